@@ -1,0 +1,32 @@
+"""What a user can ask of a check. The command line, Python and HTTP share this one model."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class CheckOptions(BaseModel):
+    """Options of a check. None of them names a file, so they are safe to take from a request."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    dims: dict[str, Annotated[int, Field(ge=0, le=2**31)]] = Field(
+        default_factory=dict, description="Sizes for the dynamic dimensions of generated inputs."
+    )
+    seed: int = Field(0, ge=0, lt=2**63, description="Seeds generated inputs and the site of an injected fault.")
+    harsh: bool = Field(False, description="Add harsh input sets: negatives, ties, NaN, large integers, odd sizes.")
+    opt_level: int = Field(1, ge=0, le=1, description="0 leaves out the passes that only make the program faster.")
+    forbid_host: bool = Field(False, description="Fail if any op has to run on the host.")
+    inject: str | None = Field(None, max_length=200, description="FAULT@PASS: damage the result of that pass.")
+    tolerance: float | None = Field(
+        None, ge=0, allow_inf_nan=False, description="The share by which a float output may differ from its witness."
+    )
+    pass_tolerance: float | None = Field(
+        None, ge=0, allow_inf_nan=False, description="The share by which a single pass may move a float."
+    )
+    numerics: Literal["every-pass", "end-to-end"] = Field("every-pass", description="When values are compared.")
+    check_types: bool = Field(True, description="Check each op against its type rule.")
+    check_before: bool = Field(True, description="Apply the rules before each pass as well as after it.")
+    unchecked: list[str] = Field(default_factory=list, description="Passes to run with no checker around them.")
+    twice: bool = Field(False, description="Run each pass twice, and fail if the results differ.")
+    pass_limit: int | None = Field(None, ge=0, description="Run only this many passes after import, for bisecting.")

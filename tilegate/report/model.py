@@ -1,0 +1,166 @@
+"""The report: the same fields from the command line, Python and HTTP."""
+
+from typing import Literal, Protocol
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Verdict = Literal["passed", "failed", "rejected", "error"]
+Status = Literal["passed", "failed", "not_run"]
+Severity = Literal["error", "warning", "note"]
+Phase = Literal["before", "during", "after"]
+
+EXIT_CODES: dict[Verdict, int] = {"passed": 0, "failed": 1, "rejected": 2, "error": 3}
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+
+class Mismatch(Record):
+    """Where and how two tensors differ. Values are text, since JSON has no NaN and rounds large integers."""
+
+    tensor: str
+    input_set: int
+    count: int = Field(description="How many elements differ.")
+    size: int
+    index: list[int] = Field(description="The worst element.")
+    got: str
+    want: str
+    pattern: str | None = Field(None, description="What the differing elements have in common, if anything.")
+
+
+class Access(Record):
+    """One instruction's part in a finding about the machine."""
+
+    op: str
+    function: str
+    pipe: str
+    core: int
+    tier: str | None = None
+    bytes: tuple[int, int] | None = Field(None, description="The first byte, and one past the last.")
+    origin: list[str] = []
+
+
+class Finding(Record):
+    rule: str
+    code: str
+    severity: Severity = "error"
+    phase: Phase = "after"
+    message: str
+    function: str | None = None
+    op: str | None = Field(None, description="The op's kind and its number in the function's text form.")
+    origin: list[str] = Field([], description="The submitted nodes that the op came from.")
+    mismatch: Mismatch | None = None
+    accesses: list[Access] = []
+
+
+class Numerics(Record):
+    status: Status = "not_run"
+    max_abs_error: float | None = None
+    method: str | None = Field(None, description="What was compared with what, or why nothing was.")
+
+
+class PassReport(Record):
+    name: str
+    status: Status = "not_run"
+    changed: bool = False
+    seconds: float = Field(0.0, description="In the pass itself.")
+    check_seconds: float = Field(0.0, description="In the checkers around it.")
+    ops: int | None = Field(None, description="Ops in the module after the pass.")
+    numerics: Numerics = Field(default_factory=Numerics)
+    findings: list[Finding] = []
+
+
+class Blame(Record):
+    pass_: str | None = Field(alias="pass")
+    rule: str | None = None
+    device: str | None = None
+    function: str | None = None
+    op: str | None = None
+    origin: list[str] = []
+
+
+class HostOp(Record):
+    node: str
+    reason: str
+
+
+class Placement(Record):
+    npu_ops: int = 0
+    host_ops: int = 0
+    host: list[HostOp] = []
+
+
+class KernelRun(Record):
+    """All the calls of one kernel in one run."""
+
+    name: str
+    calls: int
+    cycles: int
+    bound: str = Field(description="The pipe that is busy longest, or `DDR` or `latency`.")
+    busy_cycles: dict[str, int] = Field(description="By pipe, summed over cores.")
+    stall_cycles: dict[str, int] = Field(description="Waiting for flags, by pipe, summed over cores.")
+    origin: list[str] = Field(description="The nodes of its first call.")
+
+
+class Run(Record):
+    """The final program on one input set. Cycles are a model's estimate."""
+
+    dims: dict[str, int] = {}
+    cycles: int | None = None
+    lower_bound_cycles: int | None = None
+    instructions: int = 0
+    macs: int = 0
+    flags: int = 0
+    barriers: int = 0
+    peak_bytes: dict[str, int] = Field({}, description="By tier, for one core. DDR is shared.")
+    moved_bytes: dict[str, int] = {}
+    arena_bytes: int = Field(0, description="DDR set aside for the tensors between kernels.")
+    live_bytes: int = Field(0, description="The most of those tensors that is live at once.")
+    busy_cycles: dict[str, int] = {}
+    stall_cycles: dict[str, int] = {}
+    kernels: list[KernelRun] = []
+
+
+class TargetSummary(Record):
+    name: str
+    capacity_bytes: dict[str, int]
+
+
+class DeviceReport(Record):
+    name: str
+    status: Status
+    max_abs_error: float | None = None
+
+
+class Snapshot(Record):
+    """The text form of the functions at fault, around the pass that was blamed."""
+
+    name: str = Field(description="`Before<Pass>` or `After<Pass>`.")
+    text: str
+
+
+class Report(Record):
+    schema_version: Literal[1] = 1
+    verdict: Verdict
+    summary: str
+    blame: Blame | None = None
+    passes: list[PassReport] = []
+    placement: Placement = Field(default_factory=Placement)
+    programs: int = 0
+    runs: list[Run] = []
+    target: TargetSummary | None = None
+    devices: list[DeviceReport] = []
+    seed: int | None = None
+    witness: str | None = Field(None, description="What the outputs were compared with.")
+    tolerances: dict[str, float] = Field({}, description="The `t` that each float output was held to.")
+    notes: list[str] = Field([], description="What was specialised, loosened or left unchecked.")
+    snapshots: list[Snapshot] = []
+
+
+class Progress(Protocol):
+    """Told of each pass as a check goes. The final report has the last word on every row."""
+
+    def started(self, name: str) -> None: ...
+
+    def finished(self, row: PassReport) -> None: ...

@@ -1,0 +1,1 @@
+"""What the service keeps: tables, the job state machine and blobs."""

@@ -1,0 +1,93 @@
+"""The database's tables. Invariants of the job state machine are constraints here."""
+
+from datetime import UTC, datetime
+from typing import Any, ClassVar
+
+from sqlalchemy import (
+    BigInteger,
+    CheckConstraint,
+    DateTime,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    MetaData,
+    Text,
+    TypeDecorator,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+
+class UtcDateTime(TypeDecorator[datetime]):
+    """SQLite drops a time's offset without converting it, so convert on the way in and out."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "ck": "ck_%(table_name)s_%(constraint_name)s",
+        }
+    )
+    type_annotation_map: ClassVar[dict[Any, Any]] = {str: Text, float: Double, int: BigInteger, datetime: UtcDateTime}
+
+
+class Job(Base):
+    __tablename__ = "jobs"
+    __table_args__ = (
+        CheckConstraint("state IN ('queued', 'running', 'done', 'cancelled')", name="state"),
+        CheckConstraint("(state = 'running') = (lease_until IS NOT NULL)", name="lease"),
+        CheckConstraint("(state = 'done') = (verdict IS NOT NULL AND report IS NOT NULL)", name="outcome"),
+        CheckConstraint("(state IN ('done', 'cancelled')) = (finished IS NOT NULL)", name="finished"),
+        Index("ix_jobs_created", "created", "id"),
+        Index("ix_jobs_state", "state", "project"),
+    )
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    created: Mapped[datetime]
+    project: Mapped[str]
+    name: Mapped[str]
+    branch: Mapped[str | None]
+    commit: Mapped[str | None]
+    priority: Mapped[int] = mapped_column(default=0)
+    request: Mapped[str]  # JSON: the options, and the digests of the uploaded blobs
+
+    state: Mapped[str] = mapped_column(default="queued")
+    attempt: Mapped[int] = mapped_column(default=0)  # counts claims; only the latest may write
+    losses: Mapped[int] = mapped_column(default=0)  # attempts that ended with no answer
+    worker: Mapped[str | None]
+    lease_until: Mapped[float | None]  # seconds since the epoch, on the database's clock
+    current_pass: Mapped[str | None]
+    started: Mapped[datetime | None]
+    finished: Mapped[datetime | None]
+
+    verdict: Mapped[str | None]
+    summary: Mapped[str | None]
+    blamed_pass: Mapped[str | None]
+    blamed_rule: Mapped[str | None]
+    report: Mapped[str | None] = mapped_column(deferred=True)  # JSON as text, which JSONB would reorder
+
+
+class PassRow(Base):
+    """One pass of one attempt, written as the pass ends."""
+
+    __tablename__ = "passes"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    attempt: Mapped[int] = mapped_column(primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    status: Mapped[str]
+    seconds: Mapped[float]
+    max_abs_error: Mapped[float | None]
+    report: Mapped[str]  # JSON: the whole row, findings included
