@@ -7,6 +7,7 @@ from typing import Annotated, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 DDR = "DDR"  # the one tier that cores share, and the only one whose name is fixed
+MAX_ON_CHIP = 64 << 20
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,31}$")]
 Count = Annotated[int, Field(gt=0, le=2**50)]
@@ -77,6 +78,9 @@ class Target(Table):
         for key, tier in units.items():
             if tier == DDR:
                 raise ValueError(f"{key}: a unit works on an on-chip tier, not on {DDR}")
+        for name, size in self.capacities().items():
+            if name != DDR and size > MAX_ON_CHIP:
+                raise ValueError(f"tiers.{name}.capacity: an on-chip tier is simulated up to {MAX_ON_CHIP:,} bytes")
         trips = [(DDR, cube.left), (DDR, cube.right), (cube.accumulator, DDR)]
         for source, destination in [*trips, (DDR, self.vector.tier), (self.vector.tier, DDR)]:
             if self.route(source, destination) is None:
@@ -108,6 +112,9 @@ class Target(Table):
 
     def cube_takes(self, dtype: str) -> bool:
         return dtype in self.cube.macs_per_cycle
+
+    def row_alignment(self, tier: str) -> int:
+        return 1 if tier == DDR else self.tiers[tier].alignment
 
     def capacities(self) -> dict[str, int]:
         return {name: tier.capacity for name, tier in self.tiers.items()}

@@ -1,0 +1,1 @@
+"""Submitted graphs and their inputs, into the IR."""

@@ -1,0 +1,104 @@
+"""Questions about symbolic sizes. What cannot be proved is decided by the input sets, and kept as a guard.
+
+One program serves every input set that meets its guards. The others get a program of their own.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tilegate.ir import Guard, Size
+from tilegate.ir.sizes import Bindings, at_most, differ, evaluate, names_in
+from tilegate.ops import IllTyped
+from tilegate.simulator.binding import holds, value_digest
+
+
+class NotStatic(Exception):
+    """The answer changes from one trip of a loop to the next, so that loop has to be unrolled."""
+
+
+@dataclass(frozen=True)
+class Example:
+    inputs: Mapping[str, Any]
+    sizes: Bindings
+
+
+class Assumptions:
+    def __init__(self, examples: Sequence[Example]) -> None:
+        # The largest leads: at size 1, too many things are equal by accident.
+        self.examples = sorted(examples, key=lambda example: -sum(example.sizes.values()))
+        self.guards: dict[tuple[Size, str, Size], Guard] = {}
+        self.pinned: dict[str, str] = {}
+        self.notes: list[str] = []
+        self.node = ""  # the node being imported, which guards and notes name
+
+    @property
+    def lead(self) -> Example:
+        return self.examples[0]
+
+    def at_most(self, a: Size, b: Size) -> bool:
+        if at_most(a, b) or at_most(b + 1, a):
+            return at_most(a, b)
+        if self._now(a) <= self._now(b):
+            self._assume(a, "<=", b)
+            return True
+        self._assume(b + 1, "<=", a)
+        return False
+
+    def equal(self, a: Size, b: Size) -> bool:
+        if a == b or differ(a, b):
+            return a == b
+        if self._now(a) == self._now(b):
+            self._assume(a, "==", b)
+            return True
+        self.at_most(a, b) and self.at_most(b, a)  # noqa: B018  (for the guard that keeps them apart)
+        return False
+
+    def same(self, a: Size, b: Size) -> Size:
+        """The simpler of two sizes that the graph needs to be equal."""
+        if not self.equal(a, b):
+            raise IllTyped(f"the sizes {self._spelled(a)} and {self._spelled(b)} must be equal")
+        return min(a, b, key=lambda size: (not isinstance(size, int), len(str(size)), str(size)))
+
+    def broadcast(self, a: Size, b: Size) -> tuple[Size, Size]:
+        """Two sizes respelled so that they are equal or one is a literal 1."""
+        if a == b or 1 in (a, b):
+            return a, b
+        readings: list[tuple[Size, Size]] = [(a, b), (a, 1), (b, 1)]
+        for examples in (self.examples, self.examples[:1]):
+            for left, right in readings:
+                if all(self._now(left, example) == self._now(right, example) for example in examples):
+                    size = self.same(left, right)
+                    return (size, size) if (left, right) == (a, b) else (1, b) if left == a else (a, 1)
+        raise IllTyped(f"the sizes {self._spelled(a)} and {self._spelled(b)} do not broadcast")
+
+    def static(self, size: Size) -> int:
+        """Specialise the program on this size."""
+        if isinstance(size, int):
+            return size
+        value = self._now(size)
+        if (size, "==", value) not in self.guards:
+            self._assume(size, "==", value)
+            self.notes.append(f"Specialised on {size} = {value}, for {self.node}.")
+        return value
+
+    def pin(self, name: str) -> Any:
+        """Specialise the program on this input's value."""
+        if name not in self.pinned:
+            self.pinned[name] = digest = value_digest(self.lead.inputs[name])
+            self.examples = [example for example in self.examples if value_digest(example.inputs[name]) == digest]
+            self.notes.append(f"Specialised on the values of the input {name!r}, for {self.node}.")
+        return self.lead.inputs[name]
+
+    def _now(self, size: Size, example: Example | None = None) -> int:
+        if not names_in(size) <= self.lead.sizes.keys():
+            raise NotStatic(f"{size} depends on a loop's trip")
+        value: int = evaluate(size, (example or self.lead).sizes)
+        return value
+
+    def _spelled(self, size: Size) -> str:
+        return str(size) if isinstance(size, int) else f"{size} (here {self._now(size)})"
+
+    def _assume(self, left: Size, relation: Literal["==", "<="], right: Size) -> None:
+        guard = self.guards.setdefault((left, relation, right), Guard(left, relation, right, f"for {self.node}"))
+        self.examples = [example for example in self.examples if holds(guard, example.sizes)]

@@ -1,0 +1,111 @@
+"""The JSON form's layout. `docs/graph.schema.json` is generated from these models.
+
+They check shape only: what a module means is for the rules, which can say much more about it.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from typing_extensions import TypeAliasType
+
+FORMAT = "tilegate"
+
+Identifier = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Integer = Annotated[int, Field(ge=-(2**63), lt=2**64)]
+SizeJson = TypeAliasType(
+    "SizeJson",
+    Annotated[Integer | str, Field(description="An integer, or an expression such as `min(128, seq - 128*i)`.")],
+)
+
+
+class Node(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class SizeAttr(Node):
+    size: str
+
+
+class FloatAttr(Node):
+    float: Literal["inf", "-inf", "nan"]
+
+
+class TensorAttr(Node):
+    """A constant: its `values` in row-major order, its bytes in `base64`, or their `offset` in the sidecar."""
+
+    dtype: str
+    shape: list[Annotated[int, Field(ge=0)]]
+    values: list[bool | Integer | float | str] | None = None
+    base64: str | None = None
+    offset: Annotated[int, Field(ge=0)] | None = None
+
+
+AttrJson = TypeAliasType(  # type: ignore[misc]
+    "AttrJson",
+    "bool | Integer | float | str | SizeAttr | FloatAttr | TensorAttr | list[AttrJson]",  # type: ignore[misc]
+)
+
+
+class ValueJson(Node):
+    name: str
+    dtype: str
+    shape: list[SizeJson] = []
+    tier: str | None = None
+    valid: list[SizeJson] | None = None
+    slots: int = 1
+    address: SizeJson | None = None
+
+
+class OpJson(Node):
+    op: str
+    operands: list[str | None] = Field([], description="Names of values. Null is an operand that is missing.")
+    results: list[ValueJson | str | None] = Field([], description="A bare name leaves the type to be inferred.")
+    attrs: dict[Identifier, AttrJson | None] = {}
+    regions: list[RegionJson] = []
+    origin: list[str | int] = []
+
+
+class RegionJson(Node):
+    params: list[ValueJson] = []
+    ops: list[OpJson] = []
+    yields: list[str] = []
+
+
+class FunctionJson(RegionJson):
+    name: str
+    primitive: bool = False
+    attrs: dict[Identifier, AttrJson | None] = {}
+
+
+class DimJson(Node):
+    name: Identifier
+    label: str | None = None
+    hint: Annotated[int, Field(ge=0, le=2**40)] | None = None
+
+
+class GuardJson(Node):
+    left: SizeJson
+    relation: Literal["==", "<="]
+    right: SizeJson
+    reason: str = ""
+
+
+class ModuleJson(Node):
+    """A tilegate module, at the graph, tile or machine level."""
+
+    model_config = ConfigDict(title="tilegate module")
+
+    format: Literal["tilegate"]
+    version: Literal[1]
+    entry: str = "main"
+    outputs: list[str] = []
+    properties: list[str] = []
+    target: str | None = None
+    dims: list[DimJson] = []
+    guards: list[GuardJson] = []
+    pinned: dict[str, str] = {}
+    derived: list[Annotated[tuple[Identifier, SizeJson], Field(strict=False)]] = []
+    weights: str | None = Field(None, description="The name of the sidecar file, beside this one.")
+    functions: list[FunctionJson]

@@ -1,0 +1,101 @@
+"""The one descriptor that views and copies share, and its meaning on numpy arrays.
+
+Tile axis `t` walks the tensor's axis `axes[t]` in steps of `steps[t]`, starting from `offset`. A step
+of 0 broadcasts, a negative step flips, and two tile axes on one tensor axis make a window.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from tilegate.ir.dtypes import Array
+from tilegate.ops.movement import combine_at, in_range, scalar
+from tilegate.ops.primitive import Trap
+
+
+class Box(NamedTuple):
+    offset: tuple[int, ...]
+    axes: tuple[int, ...]
+    steps: tuple[int, ...]
+    extent: tuple[int, ...]
+
+    def corners(self) -> tuple[list[int], list[int]]:
+        """The least and the greatest index that it touches on each axis of the tensor."""
+        low, high = list(self.offset), list(self.offset)
+        for axis, step, count in zip(self.axes, self.steps, self.extent, strict=True):
+            if step > 0:
+                high[axis] += step * (count - 1)
+            elif step:
+                low[axis] += step * (count - 1)
+        return low, high
+
+    def inside(self, shape: tuple[int, ...]) -> bool:
+        for low, high, size in zip(*self.corners(), shape, strict=True):
+            if low < 0 or high >= size:
+                return 0 in self.extent
+        return True
+
+    def outside(self, shape: tuple[int, ...]) -> Trap:
+        low, high = self.corners()
+        return Trap("out-of-bounds", f"touches {low} to {high} of a tensor of shape {list(shape)}")
+
+
+def select(tensor: Array, box: Box) -> Array:
+    """The box as a writable window onto the tensor."""
+    if not box.inside(tensor.shape):
+        raise box.outside(tensor.shape)
+    return _window(tensor, box)
+
+
+def read(tensor: Array, box: Box, fill: Any = None) -> Array:
+    """The box's elements. Those outside the tensor are `fill`, or a trap if there is none."""
+    if fill is None:
+        return select(tensor, box)
+    if box.inside(tensor.shape):
+        return _window(tensor, box)
+    low, high = box.corners()
+    padded = np.full([b - a + 1 for a, b in zip(low, high, strict=True)], scalar(fill, tensor.dtype))
+    kept = [(max(a, 0), min(b + 1, size)) for a, b, size in zip(low, high, tensor.shape, strict=True)]
+    if all(start < stop for start, stop in kept):
+        places = tuple(slice(start - a, stop - a) for (start, stop), a in zip(kept, low, strict=True))
+        padded[places] = tensor[tuple(slice(*ends) for ends in kept)]
+    return _window(padded, box._replace(offset=tuple(o - a for o, a in zip(box.offset, low, strict=True))))
+
+
+def gather(tensor: Array, box: Box, axis: int, indices: Array) -> Array:
+    """The box's elements, with the tensor's `axis` taken from a tile of indices."""
+    if 0 in box.extent:
+        return np.empty(box.extent, tensor.dtype)
+    return np.broadcast_to(tensor[_places(tensor, box, axis, indices)], box.extent)
+
+
+def scatter(tensor: Array, box: Box, axis: int, indices: Array, updates: Array, combine: str) -> None:
+    if 0 not in box.extent:
+        places = tuple(np.broadcast_to(place, box.extent) for place in _places(tensor, box, axis, indices))
+        combine_at(tensor, places, updates, combine)
+
+
+def _places(tensor: Array, box: Box, indexed: int, indices: Array) -> tuple[Any, ...]:
+    picked = in_range(indices, tensor.shape[indexed])
+    if not box.inside(tensor.shape):
+        raise box.outside(tensor.shape)
+    places: list[Any] = list(box.offset)
+    for axis, step, counts in zip(box.axes, box.steps, np.indices(box.extent, sparse=True), strict=True):
+        if step:
+            places[axis] = places[axis] + step * counts
+    places[indexed] = picked
+    return tuple(places)
+
+
+def _window(tensor: Array, box: Box) -> Array:
+    if 0 in box.extent:
+        return np.empty(box.extent, tensor.dtype)
+    whole = tensor.strides
+    strides = [step and step * whole[axis] for axis, step in zip(box.axes, box.steps, strict=True)]
+    if tensor.flags.c_contiguous:
+        start = sum(index * stride for index, stride in zip(box.offset, whole, strict=True))
+        return np.ndarray(box.extent, tensor.dtype, tensor, start, strides)
+    corner = tensor[(*(slice(index, None) for index in box.offset), ...)]
+    # `as_strided` loses the dtypes that numpy does not know itself, so stride over plain integers.
+    return as_strided(corner.view(f"u{tensor.itemsize}"), box.extent, strides).view(tensor.dtype)

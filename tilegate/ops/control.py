@@ -1,0 +1,41 @@
+"""Ops that bind, call, branch and repeat. Their type rules need their regions and callees, so are in `typing`."""
+
+from tilegate.ops.primitive import BOOL, MANY, NAME, NAMES, SIZE, SIZES, TENSOR, TEXT, Trait, define
+
+_ANY = (0, MANY)
+
+# Another name for its operand, or for the function `callee`.
+define("let", Trait.GRAPH, (0, 1), attrs={"callee": TEXT.optional()})
+# Calls `callee`, or without one its first operand.
+define("call", Trait.GRAPH, _ANY, attrs={"callee": TEXT.optional()}, results=_ANY)
+# The results of its first region if its operand is true, else of its second.
+define("if", Trait.GRAPH, 1, results=_ANY, regions=2)
+# Carries its operands through `trips` trips, which the size `var` counts. What the body yields beyond those is
+# stacked. If `conditional`, it also stops once the first carried value is false.
+define(
+    "loop",
+    Trait.GRAPH,
+    _ANY,
+    attrs={"var": NAME, "trips": SIZE.optional(), "conditional": BOOL.optional()},
+    results=_ANY,
+    regions=1,
+)
+# A nest of loops in a kernel, the last of `vars` fastest. It is `parallel` or carries values, never both. If it is
+# `spread`, the kernel's cores take its trips in turn. The size `counter` is the number of trips that this core has
+# finished since the kernel began.
+define(
+    "for",
+    Trait.TILE,
+    _ANY,
+    attrs={
+        "vars": NAMES,
+        "trips": SIZES,
+        "parallel": BOOL.optional(),
+        "spread": BOOL.optional(),
+        "counter": NAME.optional(),
+    },
+    results=_ANY,
+    regions=1,
+)
+# Runs a serialised ONNX `model` on the host.
+define("host", Trait.GRAPH, _ANY, attrs={"model": TENSOR, "reason": TEXT}, results=(1, MANY))

@@ -1,0 +1,35 @@
+"""How many bytes a value takes."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+from tilegate.ir import Size, Type
+from tilegate.ir.dtypes import DTYPES
+from tilegate.ir.sizes import ceil_div, product
+
+
+def tensor_bytes(type_: Type) -> Size:
+    """A tensor in DDR is dense, in row-major order. Values that only the host holds take nothing."""
+    return ceil_div(product(type_.shape) * DTYPES[type_.dtype].bits, 8) if type_.dtype in DTYPES else 0
+
+
+def dense_bytes(dtype: str, shape: Sequence[int]) -> int:
+    return -(-math.prod(shape) * DTYPES[dtype].bits // 8)
+
+
+@lru_cache(maxsize=1 << 14)
+def tile_layout(dtype: str, shape: tuple[int, ...], alignment: int) -> tuple[tuple[int, ...], int]:
+    """A tile's strides in bits, and its size in bytes. Each row starts aligned; axes of size 1 don't count."""
+    strides, stride, in_row = [], DTYPES[dtype].bits, True
+    for size in reversed(shape):
+        strides.append(stride)
+        stride *= size
+        if in_row and size != 1:
+            stride, in_row = stride + -stride % (8 * alignment), False
+    return tuple(reversed(strides)), (stride + -stride % (8 * alignment)) // 8
+
+
+def tile_bytes(type_: Type, alignment: int) -> int:
+    """Of one slot. A tile's shape is always static."""
+    return tile_layout(type_.dtype, type_.shape, alignment)[1]

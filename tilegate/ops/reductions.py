@@ -1,0 +1,100 @@
+"""Ops that combine many elements: `reduce` and `scan` on the vector unit, and `matmul` on the cube."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tilegate.ir import Attrs, Op, Type
+from tilegate.ir.dtypes import Array, accumulator, dtype_name, is_float, limits, numpy_dtype
+from tilegate.ops.elementwise import INTEGERS, NUMBERS, ORDERED
+from tilegate.ops.primitive import INT, INTS, Trait, broadcast_shapes, define, one_of, require, require_axes
+
+COMBINERS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
+_ANYWHERE = Trait.GRAPH | Trait.TILE | Trait.COMPUTE
+
+
+def neutral(combine: str, dtype: str) -> bool | int | float:
+    """The value that combining leaves others alone with."""
+    if combine in ("add", "mul"):
+        return (float if is_float(dtype) else int)(combine == "mul")
+    low, high = (-math.inf, math.inf) if is_float(dtype) else limits(dtype)
+    return low if combine == "max" else high
+
+
+def _require_combinable(combine: str, dtype: str) -> None:
+    if combine in ("min", "max"):
+        require(dtype in ORDERED, f"{dtype} has no {combine}")
+    else:
+        wide_enough = dtype in INTEGERS or dtype == accumulator(dtype)
+        require(wide_enough, f"it would accumulate in {dtype}; cast to {accumulator(dtype)} first")
+
+
+def _infer_reduce(op: Op, x: Type) -> Type:
+    require_axes(op.attrs["axes"], x.rank)
+    _require_combinable(op.attrs["combine"], x.dtype)
+    return Type(x.dtype, tuple(1 if axis in op.attrs["axes"] else size for axis, size in enumerate(x.shape)))
+
+
+def _reduce(attrs: Attrs, x: Array) -> Any:
+    start = neutral(attrs["combine"], dtype_name(x.dtype))
+    # The order of a sum follows the layout, so fix the layout.
+    dense = np.asarray(x, order="C")
+    return COMBINERS[attrs["combine"]].reduce(dense, attrs["axes"], x.dtype, keepdims=True, initial=start)
+
+
+def _infer_scan(op: Op, x: Type) -> Type:
+    require_axes([op.attrs["axis"]], x.rank)
+    _require_combinable(op.attrs["combine"], x.dtype)
+    return Type(x.dtype, x.shape)
+
+
+def _scan(attrs: Attrs, x: Array) -> Any:
+    return COMBINERS[attrs["combine"]].accumulate(x, attrs["axis"], x.dtype)
+
+
+_COMBINE = one_of(*COMBINERS)
+# A reduced axis stays, with size 1. A scan is inclusive.
+define("reduce", _ANYWHERE, 1, attrs={"axes": INTS, "combine": _COMBINE}, infer=_infer_reduce, evaluate=_reduce)
+define("scan", _ANYWHERE, 1, attrs={"axis": INT, "combine": _COMBINE}, infer=_infer_scan, evaluate=_scan)
+
+
+def matmul_groups(attrs: Attrs, a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[tuple[Any, ...], ...]:
+    """The batch, row, contracted and column axes of `a[batch, rows, contracted] × b[batch, contracted, columns]`."""
+    batch, contract = attrs["batch"], attrs["contract"]
+    split = len(a) - contract
+    return broadcast_shapes(a[:batch], b[:batch]), a[batch:split], a[split:], b[batch + contract :]
+
+
+def _infer_matmul(op: Op, a: Type, b: Type, *addend: Type) -> Type:
+    batch, contract = op.attrs["batch"], op.attrs["contract"]
+    require(min(batch, contract) >= 0 and batch + contract <= min(a.rank, b.rank), "its operands have too few axes")
+    require(a.dtype in NUMBERS, f"it is not defined on {a.dtype}")
+    require(a.dtype == b.dtype or {a.dtype, b.dtype} == {"int8", "uint8"}, f"it multiplies {a.dtype} by {b.dtype}")
+    batches, rows, depth, columns = matmul_groups(op.attrs, a.shape, b.shape)
+    other = b.shape[batch : batch + contract]
+    require(depth == other, f"it contracts {list(depth)} with {list(other)}")
+    result = Type(accumulator(a.dtype), batches + rows + columns)
+    for given in addend:
+        require(Type(given.dtype, given.shape) == result, f"it adds {given} to {result}")
+    return result
+
+
+def _matmul(attrs: Attrs, a: Array, b: Array, *addend: Array) -> Any:
+    batches, rows, depth, columns = matmul_groups(attrs, a.shape, b.shape)
+    m, k, n = math.prod(rows), math.prod(depth), math.prod(columns)
+    result = numpy_dtype(accumulator(dtype_name(a.dtype)))
+    working = result
+    if a.itemsize == 1:
+        # BLAS is far faster than numpy's integer loops, and exact while the sums fit its mantissa.
+        working = np.dtype(np.float32 if k * 255 * 255 < 2**24 else np.float64)
+    left = np.asarray(a, working, order="C").reshape(*a.shape[: len(batches)], m, k)
+    right = np.asarray(b, working, order="C").reshape(*b.shape[: len(batches)], k, n)
+    product = np.matmul(left, right).reshape(batches + rows + columns)
+    if working != result:
+        product = product.astype(np.int64).astype(result)
+    return product + addend[0] if addend else product
+
+
+# The result is in the operands' accumulator type. A third operand is added to it.
+define("matmul", _ANYWHERE, (2, 3), attrs={"batch": INT, "contract": INT}, infer=_infer_matmul, evaluate=_matmul)
