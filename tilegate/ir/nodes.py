@@ -17,7 +17,7 @@ import numpy as np
 from tilegate.ir.dtypes import Array, dtype_name
 from tilegate.ir.sizes import Size
 
-Shape: TypeAlias = "tuple[Size, ...]"
+Shape: TypeAlias = tuple[Size, ...]
 Attrs: TypeAlias = Mapping[str, Any]  # bool, int, float, str, Expr, Constant, or tuples of them
 
 # Properties that lowering establishes, in order. Each implies those before it.

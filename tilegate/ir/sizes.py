@@ -12,9 +12,6 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
-Size: TypeAlias = "int | Expr"
-Monomial: TypeAlias = "tuple[Atom, ...]"
-
 
 @dataclass(frozen=True, order=True)
 class Atom:
@@ -87,6 +84,10 @@ class Expr:
 
     def __rmod__(self, other: Size) -> Size:
         return _remainder(other, self)
+
+
+Size: TypeAlias = int | Expr
+Monomial: TypeAlias = tuple[Atom, ...]
 
 
 def symbol(name: str) -> Expr:
