@@ -18,6 +18,7 @@ from sqlalchemy import ColumnElement, and_, delete, func, select, update
 from sqlalchemy.orm import Session, aliased
 
 from tilegate.report import PassReport, Report
+from tilegate.report.encoding import as_json
 from tilegate.store.database import Clock, Database, storable
 from tilegate.store.tables import Job, PassRow
 
@@ -140,7 +141,8 @@ def _current(lease: Lease) -> ColumnElement[bool]:
 
 
 def _requeue(session: Session, lease: Lease) -> None:
-    session.execute(update(Job).where(_current(lease)).values(state="queued", lease_until=None, worker=None))
+    requeue = update(Job).where(_current(lease))
+    session.execute(requeue.values(state="queued", lease_until=None, worker=None, current_pass=None))
 
 
 def _lose(session: Session, lease: Lease, reason: str) -> None:
@@ -167,7 +169,7 @@ def _end(session: Session, lease: Lease, report: Report) -> None:
         summary=storable(report.summary),
         blamed_pass=blame and blame.pass_ and storable(blame.pass_),
         blamed_rule=blame and blame.rule,
-        report=report.model_dump_json(),
+        report=as_json(report),
     )
     session.execute(outcome)
     # The last comparison can convict a pass whose row was already written, so the report's rows replace those.
@@ -184,7 +186,7 @@ def _pass_row(lease: Lease, position: int, row: PassReport) -> PassRow:
         status=row.status,
         seconds=row.seconds,
         max_abs_error=row.numerics.max_abs_error,
-        report=row.model_dump_json(),
+        report=as_json(row),
     )
 
 

@@ -1,0 +1,1 @@
+"""One file a revision. They only go forward: to go back, restore a backup."""

@@ -1,0 +1,66 @@
+"""Fixtures for real servers, started once in each test process, and only when a test asks for them."""
+
+import os
+from contextlib import closing
+
+import pytest
+
+import tilegate  # noqa: F401  Switches ONNX Runtime's telemetry off before any test imports it.
+from tests.support.servers import Postgres, Redis
+
+for variable in [name for name in os.environ if name.startswith("TILEGATE_")]:
+    del os.environ[variable]  # or a developer's own service could be the one under test
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _failed_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _failed_if_skipped_in_ci((yield))
+
+
+def _failed_if_skipped_in_ci(report):
+    if report.skipped and os.environ.get("CI") and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"In CI nothing may skip. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def redis():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request, tmp_path):
+    """An empty database, of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/jobs.db"
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def store(database_url, tmp_path):
+    """A migrated store on each kind of database, with the embedded broker."""
+    from tests.support.stores import open_store
+
+    with closing(open_store(tmp_path, database_url=database_url)) as store:
+        yield store
+
+
+@pytest.fixture
+def sqlite_store(tmp_path):
+    """For tests that do not depend on the kind of database."""
+    from tests.support.stores import open_store
+
+    with closing(open_store(tmp_path)) as store:
+        yield store

@@ -1,0 +1,94 @@
+"""Private Postgres and Redis servers, on free ports of loopback."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import eventually
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Server:
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def _spawn(self, line, **details):
+        self.process = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **details)
+        eventually(lambda: self.process.poll() is not None or self._answers())
+        assert self.process.poll() is None, f"{line[0]} did not start"
+
+
+class Postgres(Server):
+    def __init__(self):
+        debians = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+        initdb = debians[-1] if debians else shutil.which("initdb")
+        if not initdb:
+            pytest.skip("Install PostgreSQL's server, as with `apt install postgresql`.")
+        self.programs, self.port = Path(initdb).resolve().parent, free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="tilegate-postgres-"))
+        self.account = {"cwd": self.folder}
+        if os.geteuid() == 0:  # Postgres refuses to run as root
+            shutil.chown(self.folder, "nobody")
+            self.account["user"] = "nobody"
+        line = [initdb, "-D", "data", "-U", "tilegate", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
+        subprocess.run(line, check=True, stdout=subprocess.DEVNULL, **self.account)
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        options = ["-D", "data", "-F", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        self._spawn([self.programs / "postgres", *options], **self.account)
+
+    def stop(self):
+        self.process.send_signal(signal.SIGINT)  # SIGTERM would wait for the clients to leave
+        self.process.wait(30)
+
+    def new_database(self):
+        name = f"test_{uuid.uuid4().hex}"
+        subprocess.run(self._client("createdb", name), check=True)
+        return f"postgresql://tilegate@127.0.0.1:{self.port}/{name}"
+
+    def _answers(self):
+        return subprocess.run(self._client("pg_isready", "-q")).returncode == 0
+
+    def _client(self, program, argument):
+        return [self.programs / program, "-h", "127.0.0.1", "-p", str(self.port), "-U", "tilegate", argument]
+
+
+class Redis(Server):
+    """It saves nothing, so a restart also empties it."""
+
+    def __init__(self):
+        if not shutil.which("redis-server"):
+            pytest.skip("Install Redis, as with `apt install redis-server`.")
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+
+    def start(self):
+        self._spawn(["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""])
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def _answers(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0

@@ -1,0 +1,34 @@
+"""The parts of the store, opened together. This is all that the API and the workers share."""
+
+from contextlib import suppress
+
+from sqlalchemy.exc import ArgumentError
+
+from tilegate.store.blobs import open_blobs
+from tilegate.store.broker import Broker
+from tilegate.store.database import Database
+from tilegate.store.jobs import Jobs
+from tilegate.store.queries import Queries
+from tilegate.store.settings import BadSetting, Settings
+
+
+class Store:
+    """Opening one connects to no server, so a process can start before its database or broker does."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.database = open_database(settings.database_url)
+        self.broker = Broker(settings.broker_url)
+        self.blobs = open_blobs(settings.blob_url)
+        self.jobs = Jobs(self.database)
+        self.queries = Queries(self.database)
+
+    def close(self) -> None:
+        self.broker.close()
+        self.database.close()
+
+
+def open_database(url: str) -> Database:
+    if url.startswith(("postgresql://", "postgresql+psycopg://", "postgres://", "sqlite:///")):
+        with suppress(ArgumentError, ValueError):
+            return Database(url)
+    raise BadSetting("The database URL must look like postgresql://USER:PASSWORD@HOST:PORT/NAME or sqlite:///PATH.")
