@@ -1,0 +1,138 @@
+"""One attempt at a time, with real children but no Celery."""
+
+import shutil
+import sys
+import threading
+from contextlib import contextmanager
+
+import pytest
+from tilegate.workers.child import Caps
+from tilegate.workers.runner import Runner
+from tilegate.workers.sandbox import Sandbox
+
+from tests.support import scripted
+from tests.support.processes import eventually, is_alive
+from tests.support.stores import PASSED, enqueue, report_of, upload
+from tilegate.store.jobs import MAX_LOSSES, Lease
+from tilegate.store.request import JobOptions
+
+
+@pytest.fixture
+def store(sqlite_store):
+    return sqlite_store
+
+
+def runner(store, seconds=60, **details):
+    return Runner(store, Sandbox(Caps(seconds, 2**29), [scripted.__name__]), **{"check": scripted.check} | details)
+
+
+def run(store, script, seconds=60, **parts):
+    job_id = enqueue(store, script, **parts)
+    runner(store, seconds).run_queued()
+    return report_of(store, job_id)
+
+
+@contextmanager
+def in_background(runner):
+    thread = threading.Thread(target=runner.run_queued)
+    thread.start()
+    try:
+        yield thread
+    finally:
+        runner.stopping.set()
+        thread.join()
+
+
+def test_each_row_is_stored_as_its_pass_ends(store, tmp_path):
+    job_id = enqueue(store, f"pass import; start tile; wait-for {tmp_path}/go")
+    with in_background(runner(store)):
+        eventually(lambda: store.queries.job(job_id).current_pass == "tile")
+        assert [row.name for row in store.queries.passes(store.queries.job(job_id))] == ["import"]
+        (tmp_path / "go").touch()
+        assert eventually(lambda: report_of(store, job_id)).verdict == "passed"
+
+
+def test_a_pass_that_runs_out_of_time_is_blamed_and_killed(store, tmp_path):
+    report = run(store, f"write-pid {tmp_path}/pid; pass import; start tile; sleep 600", seconds=1.5)
+    assert (report.verdict, report.blame.pass_, report.blame.rule) == ("failed", "tile", "pass-time-limit")
+    assert [(row.name, row.status) for row in report.passes] == [("import", "passed"), ("tile", "failed")]
+    assert report.passes[1].findings[0].code == "PASS_TIME_LIMIT"
+    assert not is_alive((tmp_path / "pid").read_text())
+
+
+if sys.platform == "linux":  # elsewhere there is no memory cap
+
+    def test_a_pass_that_runs_out_of_memory_is_blamed(store):
+        report = run(store, "allocate 100; pass import; start tile; allocate 600")
+        assert (report.verdict, report.blame.pass_, report.blame.rule) == ("failed", "tile", "pass-memory-limit")
+        assert [row.name for row in report.passes] == ["import", "tile"]
+        assert report.passes[1].findings[0].code == "PASS_MEMORY_LIMIT"
+        assert "512 MiB" in report.summary
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("pass import; start tile; die", "in pass tile: its process was killed by signal 9"),
+        ("pass import; start tile; raise", "in pass tile: its process exited with status 1"),
+        ("pass import; allocate 100000000", "lost: the job ran past its memory limit"),
+    ],
+)
+def test_a_child_lost_any_other_way_is_retried_and_then_an_error(store, script, words):
+    lost, following = enqueue(store, script), enqueue(store, "pass import")
+    runner(store).run_queued()
+    report = report_of(store, lost)
+    assert (report.verdict, report.blame, store.queries.job(lost).attempt) == ("error", None, MAX_LOSSES)
+    assert words in report.summary
+    assert [row.name for row in report.passes] == ["import"]
+    assert report_of(store, following).verdict == "passed"
+
+
+def test_the_graphs_folder_holds_only_the_graph_and_its_weights_and_is_removed(store, tmp_path):
+    inputs = [upload(store, "set.npz", b"0"), upload(store, "set.npz", b"1")]
+    job_id = enqueue(store, "list-files", weights=[upload(store, "data/w.bin", b"w")], inputs=inputs)
+    (scratch := tmp_path / "scratch").mkdir()
+    runner(store, scratch=scratch).run_queued()
+    files = ["graph/data/w.bin=w", "graph/model.onnx=list-files", "inputs-0/set.npz=0", "inputs-1/set.npz=1"]
+    assert report_of(store, job_id).notes == files
+    assert list(scratch.iterdir()) == []
+
+
+def test_reports_name_the_users_files_and_not_the_servers(store):
+    for script in ("quote-paths", "quote-paths; die"):
+        report = run(store, script, inputs=[upload(store, "set.npz", b"")])
+        assert report.passes[0].findings[0].message == "cannot parse model.onnx or set.npz"
+
+
+def test_a_missing_blob_is_an_error_that_names_no_path(store):
+    job_id = enqueue(store, "pass import")
+    shutil.rmtree(store.blobs.root)
+    runner(store).run_queued()
+    assert report_of(store, job_id).summary.endswith("its worker could not run it (No such file or directory).")
+
+
+def test_a_targets_name_is_never_taken_for_a_path(store, tmp_path):
+    (path := tmp_path / "secret.toml").write_text("password = 1")
+    job_id = enqueue(store, "", options=JobOptions(target=str(path)))
+    Runner(store, Sandbox(Caps(60, 2**30))).run_queued()
+    report = report_of(store, job_id)
+    assert report.verdict == "rejected" and report.summary.startswith("There is no target")
+
+
+def test_the_lease_is_renewed_through_a_long_silent_pass(store):
+    store.jobs.lease_seconds = 1
+    job_id = enqueue(store, "start tile; sleep 2")
+    with in_background(runner(store)):
+        eventually(lambda: store.jobs.reap() or report_of(store, job_id))
+    assert (store.queries.job(job_id).verdict, store.queries.job(job_id).attempt) == ("passed", 1)
+
+
+def test_a_worker_that_lost_its_job_kills_the_child_and_writes_nothing(store, tmp_path):
+    store.jobs.lease_seconds = 1
+    job_id = enqueue(store, f"write-pid {tmp_path}/pid; sleep 600")
+    with in_background(runner(store)) as thread:
+        eventually((tmp_path / "pid").exists)
+        store.jobs.finish(Lease(job_id, 1), PASSED)
+        eventually(lambda: not thread.is_alive())
+    assert not is_alive((tmp_path / "pid").read_text())
+    assert report_of(store, job_id) == PASSED

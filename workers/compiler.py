@@ -1,0 +1,40 @@
+"""The call into the compiler. It is made in the sandbox: the worker's own process never opens a graph."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import tilegate
+from tilegate import targets
+from tilegate.errors import Rejected
+from tilegate.options import CheckOptions
+from tilegate.report import Progress, Report
+
+PRELOAD = (__name__, "tilegate.api", "onnxruntime")
+
+
+@dataclass(frozen=True)
+class Submission:
+    graph: Path
+    inputs: list[Path]
+    expected: list[Path]
+    target: str | bytes  # a built-in's name, or a TOML file's content
+    options: CheckOptions
+    tmp: Path
+
+
+Check = Callable[[Submission, Progress], Report]
+
+
+def check(submission: Submission, progress: Progress) -> Report:
+    tempfile.tempdir = str(submission.tmp)
+    named = submission.target
+    try:
+        # Never `targets.load`, which would take a name from a request for a path on this server.
+        target = targets.builtin(named) if isinstance(named, str) else targets.parse(named)
+    except Rejected as problem:
+        return Report(verdict="rejected", summary=str(problem))
+    inputs, expected = submission.inputs or None, submission.expected or None
+    options = submission.options.model_dump()
+    return tilegate.check(submission.graph, inputs, expected, target=target, progress=progress, **options).report

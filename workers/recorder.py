@@ -1,0 +1,49 @@
+"""Storing each pass as it ends, and making a report of those rows when a cap cuts the check short."""
+
+import time
+from pathlib import Path
+
+from tilegate.report import Blame, Finding, PassReport, Report
+from tilegate.store.jobs import Jobs, Lease
+
+from .sandbox import NoAnswer, OutOfMemory, OutOfTime
+from .workspace import without_paths
+
+# For each cap: its rule, its code, and the worker's flag that raises it.
+CAP_RULES: dict[type[NoAnswer], tuple[str, str, str]] = {
+    OutOfTime: ("pass-time-limit", "PASS_TIME_LIMIT", "--job-seconds"),
+    OutOfMemory: ("pass-memory-limit", "PASS_MEMORY_LIMIT", "--job-memory-mib"),
+}
+
+
+class Recorder:
+    def __init__(self, jobs: Jobs, lease: Lease, workspace: Path) -> None:
+        self.jobs, self.lease, self.workspace = jobs, lease, workspace
+        self.rows: list[PassReport] = []
+        self.current: str | None = None
+        self.since = 0.0
+
+    def started(self, name: str) -> None:
+        self.current, self.since = name, time.monotonic()
+        self.jobs.start_pass(self.lease, name)
+
+    def finished(self, row: PassReport) -> None:
+        row = without_paths(row, self.workspace)
+        self.jobs.record_pass(self.lease, len(self.rows), row)
+        self.rows.append(row)
+        self.current = None
+
+    def blame(self, cause: NoAnswer) -> Report | None:
+        """The report that blames the running pass, if it hit a cap. Any other death says nothing about the pass."""
+        if self.current is None or type(cause) not in CAP_RULES:
+            return None
+        rule, code, flag = CAP_RULES[type(cause)]
+        message = f"{cause} in this pass. If the graph needs more, raise the worker's {flag}."
+        finding = Finding(rule=rule, code=code, phase="during", message=message)
+        row = PassReport(name=self.current, status="failed", seconds=time.monotonic() - self.since, findings=[finding])
+        return Report(
+            verdict="failed",
+            summary=f"{self.current}: {message}",
+            blame=Blame(pass_=self.current, rule=rule),
+            passes=[*self.rows, row],
+        )
