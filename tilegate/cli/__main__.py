@@ -1,0 +1,3 @@
+from tilegate.cli import main
+
+main()

@@ -1,0 +1,72 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tilegate.cli import flags
+from tilegate.cli.paths import OutputFolder, writing
+
+
+@click.command()
+@click.argument("graph", type=flags.PATH)
+@flags.together(flags.inputs, flags.expected, flags.target, flags.compiling, flags.checking, flags.reports)
+@click.option("--outputs", type=OutputFolder(), metavar="DIR", help="Write the NPU's outputs, as outputs-K.npz.")
+@click.option("--snapshots", type=OutputFolder(), metavar="DIR", help="Write the IR; by default, after every pass.")
+@click.option("--snapshot-before", multiple=True, metavar="PASS", help="Before this pass, or `all`. Repeatable.")
+@click.option("--snapshot-after", multiple=True, metavar="PASS", help="After this pass, or `all`. Repeatable.")
+@click.option("--snapshot-on-change", is_flag=True, help="Only where the pass changed the IR.")
+def check(
+    graph: Path,
+    inputs: tuple[Path, ...],
+    expected: tuple[Path, ...],
+    target: str,
+    report_path: Path | None,
+    junit_path: Path | None,
+    outputs: Path | None,
+    snapshots: Path | None,
+    snapshot_before: tuple[str, ...],
+    snapshot_after: tuple[str, ...],
+    snapshot_on_change: bool,
+    **given: Any,
+) -> int:
+    """Compile GRAPH, check every pass, and simulate it.
+
+    GRAPH is an ONNX model, or a module in tilegate's JSON form at any level. No server is needed.
+    """
+    options = flags.check_options(given)
+    instruments = _instruments(snapshots, snapshot_before, snapshot_after, snapshot_on_change)
+
+    from rich.console import Console
+
+    from tilegate.cli.npz import write_npz
+    from tilegate.cli.results import exit_status, write_reports
+    from tilegate.report import terminal
+
+    with terminal.progress(graph.name, Console(stderr=True)) as progress:
+        from tilegate import api
+
+        sets = list(inputs) or None, list(expected) or None
+        result = api.check(graph, *sets, target=target, instruments=instruments, progress=progress, **options)
+    reports = [(str(graph), result.report)]
+    write_reports(reports, report_path, junit_path)
+    if outputs:
+        for k, values in enumerate(result.outputs):
+            with writing(outputs / f"outputs-{k}.npz") as path:
+                write_npz(path, values)
+    terminal.show(str(graph), result.report, Console())
+    return exit_status(reports)
+
+
+def _instruments(folder: Path | None, before: tuple[str, ...], after: tuple[str, ...], on_change: bool) -> list[Any]:
+    if folder is None:
+        if before or after or on_change:
+            raise click.UsageError("The --snapshot-* flags need --snapshots DIR.")
+        return []
+
+    from tilegate import catalogue
+    from tilegate.pipeline import Snapshots
+
+    known = {"all", "import", *(entry["name"] for entry in catalogue.passes())}
+    if unknown := [name for name in before + after if name not in known]:
+        raise click.UsageError(f"There is no pass {unknown[0]!r} to snapshot. `tilegate passes` lists them.")
+    return [Snapshots(folder, before=before, after=after if before or after else ("all",), on_change=on_change)]

@@ -1,0 +1,85 @@
+"""Flags that several commands share. They repeat `CheckOptions`, because importing pydantic would slow `--help`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from tilegate.cli.paths import OutputFile
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Flag = Callable[[Any], Any]
+
+PATH = click.Path(path_type=Path, readable=False)  # an unreadable input is a `rejected` report, not a usage error
+
+
+def together(*flags: Flag) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        for flag in reversed(flags):
+            function = flag(function)
+        return function
+
+    return decorate
+
+
+def _dims(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, int]:
+    dims = {}
+    for value in values:
+        name, _equals, size = value.rpartition("=")
+        if not (name and size.isdecimal()):
+            raise click.BadParameter(f"{value!r} is not NAME=N, as in batch=4.")
+        dims[name] = int(size)
+    return dims
+
+
+def _switch(flag: str, field: str, value: bool, help: str) -> Flag:
+    return click.option(flag, field, flag_value=value, default=None, help=help)
+
+
+target = click.option("--target", default="default", metavar="NAME|FILE", help="A built-in target, or a TOML file.")
+inputs = click.option(
+    "--inputs", type=PATH, multiple=True, metavar="F.npz", help="One input set. Repeatable. Default: generated."
+)
+expected = click.option(
+    "--expected", type=PATH, multiple=True, metavar="F.npz", help="Outputs for the input set in the same position."
+)
+reports = together(
+    click.option("--report", "report_path", type=OutputFile(), metavar="F.json", help="Write the report."),
+    click.option("--junit", "junit_path", type=OutputFile(), metavar="F.xml", help="Write the report as JUnit XML."),
+)
+
+# Each flag below sets the field of `CheckOptions` that it is named for.
+compiling = together(
+    click.option("--dim", "dims", multiple=True, callback=_dims, metavar="NAME=N", help="Size a dynamic dimension."),
+    click.option("--seed", type=int, help="Seeds generated inputs and the site of an injected fault."),
+    click.option("-O", "--opt-level", type=int, metavar="0|1", help="0 leaves out the passes that only add speed."),
+    click.option("--inject", metavar="FAULT@PASS", help="Damage the result of a pass, to see it caught."),
+)
+checking = together(
+    _switch("--harsh", "harsh", True, "Add harsh input sets: negatives, ties, NaN, large integers, odd sizes."),
+    _switch("--forbid-host", "forbid_host", True, "Fail if any op has to run on the host."),
+    click.option("--tolerance", type=float, help="The share by which a float output may differ from its witness."),
+    click.option("--pass-tolerance", type=float, help="The share by which a single pass may move a float."),
+    click.option("--numerics", type=click.Choice(["every-pass", "end-to-end"]), help="When values are compared."),
+    _switch("--no-check-types", "check_types", False, "Do not check each op against its type rule."),
+    _switch("--no-check-before", "check_before", False, "Apply the rules only after each pass, not before it too."),
+    click.option("--unchecked", multiple=True, metavar="PASS", help="Run this pass with no checker. Repeatable."),
+    _switch("--twice", "twice", True, "Run each pass twice, and fail if the results differ."),
+    click.option("--pass-limit", type=int, metavar="N", help="Run only this many passes after import, to bisect."),
+)
+
+
+def check_options(flags: dict[str, Any]) -> dict[str, Any]:
+    """The options that were given, validated. Those left out keep the defaults of whoever runs the check."""
+    from pydantic import ValidationError
+
+    from tilegate.options import CheckOptions
+
+    given = {field: value for field, value in flags.items() if value not in (None, (), {})}
+    try:
+        return CheckOptions(**given).model_dump(exclude_unset=True)
+    except ValidationError as problem:
+        error = problem.errors()[0]
+        flag = next(flag for flag in click.get_current_context().command.params if flag.name == error["loc"][0])
+        raise click.BadParameter(f"{error['msg']}.", param=flag) from None

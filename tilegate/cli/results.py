@@ -1,0 +1,22 @@
+"""How `check` and `submit --wait` end."""
+
+from pathlib import Path
+
+from tilegate.cli.paths import writing
+from tilegate.report import EXIT_CODES, Report
+from tilegate.report.encoding import as_json
+from tilegate.report.junit import junit
+
+
+def write_reports(reports: list[tuple[str, Report]], report_path: Path | None, junit_path: Path | None) -> None:
+    if report_path:
+        [(_, report)] = reports
+        with writing(report_path):
+            report_path.write_text(as_json(report, indent=2) + "\n", encoding="utf-8")
+    if junit_path:
+        with writing(junit_path):
+            junit_path.write_bytes(junit(reports))
+
+
+def exit_status(reports: list[tuple[str, Report]]) -> int:
+    return max((EXIT_CODES[report.verdict] for _, report in reports), default=0)

@@ -1,0 +1,103 @@
+"""The operator's commands: `serve`, `worker` and `migrate`."""
+
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tilegate.cli.flags import Flag, together
+
+POSITIVE = click.IntRange(min=1)
+
+
+def setting(flag: str, **details: Any) -> Flag:
+    """A flag that its `TILEGATE_*` variable can stand in for."""
+    variable = "TILEGATE_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, envvar=variable, show_envvar=True, show_default=True, **details)
+
+
+data = setting("--data", type=Path, default=".tilegate", metavar="DIR", help="The folder of embedded mode.")
+database = setting("--database-url", metavar="URL", help="postgresql://USER:PASSWORD@HOST:PORT/NAME")
+servers = together(
+    database,
+    setting("--broker-url", metavar="URL", help="redis://HOST:PORT/DB"),
+    setting("--blob-url", metavar="URL", help="A folder that the API and all workers share."),
+)
+working = together(
+    setting("--concurrency", type=POSITIVE, default=2, metavar="N", help="Jobs that a worker runs at once."),
+    setting("--job-seconds", type=click.IntRange(1, 10**6), default=1800, metavar="N", help="A job's time limit."),
+    setting("--job-memory-mib", type=click.IntRange(1, 2**30), default=8192, metavar="N", help="Its memory limit."),
+)
+
+
+@click.command()
+@setting("--host", default="127.0.0.1", help="The address to listen on.")
+@setting("--port", type=click.IntRange(0, 65535), default=8000, metavar="N", help="0 takes any free port.")
+@setting("--allow-anonymous", is_flag=True, help="Listen beyond loopback, although nobody has to log in.")
+@setting("--max-upload-mib", type=POSITIVE, default=8192, metavar="N", help="The largest request.")
+@together(servers, data, working)
+def serve(
+    host: str,
+    port: int,
+    allow_anonymous: bool,
+    max_upload_mib: int,
+    database_url: str | None,
+    broker_url: str | None,
+    blob_url: str | None,
+    data: Path,
+    **worker_settings: int,
+) -> None:
+    """Serve the HTTP API.
+
+    With no database or broker configured, this is the whole service: SQLite, blobs and a worker, under --data.
+    Only then do --concurrency and the job limits apply.
+    """
+    from tilegate.cli import running
+    from tilegate.service import server
+    from tilegate.service.context import Context
+
+    with running.as_a_daemon(), ExitStack() as stack:
+        listener = stack.enter_context(server.listen(host, port, allow_anonymous=allow_anonymous))
+        if database_url or broker_url:
+            store = stack.enter_context(running.shared_store(database_url, broker_url, blob_url))
+        else:
+            store, scratch = stack.enter_context(running.embedded_store(data, blob_url))
+            stack.enter_context(running.worker(store, scratch, **worker_settings))
+        api = server.Server(Context(store, max_upload_mib * 2**20))
+        click.echo(f"tilegate is serving at {server.url_of(listener)}")
+        api.run([listener])
+
+
+@click.command()
+@together(servers, working)
+def worker(database_url: str | None, broker_url: str | None, blob_url: str | None, **worker_settings: int) -> None:
+    """Run jobs from a service's queue."""
+    from tilegate.cli import running
+
+    with (
+        running.as_a_daemon(),
+        running.shared_store(database_url, broker_url, blob_url) as store,
+        running.worker(store, None, **worker_settings),
+    ):
+        click.echo("tilegate is waiting for jobs")
+        running.until_stopped()
+
+
+@click.command()
+@together(database, data)
+def migrate(database_url: str | None, data: Path) -> None:
+    """Bring the database's schema up to date."""
+    from tilegate import migrations
+    from tilegate.cli import running
+    from tilegate.store.settings import Settings
+    from tilegate.store.store import open_database
+
+    if not (database_url or data.is_dir()):
+        raise click.UsageError("Name the database with --database-url, or an embedded service's folder with --data.")
+    with running.explained(), closing(open_database(database_url or Settings.embedded(data).database_url)) as opened:
+        migrations.upgrade(opened)
+    click.echo("The schema is up to date.")
+
+
+COMMANDS = (serve, worker, migrate)

@@ -1,0 +1,159 @@
+"""A report in a terminal. Whatever came from a graph goes through `printable` into a `Text`, so it is never markup."""
+
+import difflib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console, RenderableType
+from rich.status import Status
+from rich.table import Table
+from rich.text import Text
+
+from tilegate.report.model import Finding, PassReport, Progress, Report
+from tilegate.report.text import details, one_line, printable
+
+STYLES = {"passed": "green", "failed": "red", "rejected": "yellow", "error": "red", "warning": "yellow"}
+DIFF_STYLES = {"-": "red", "+": "green", "@": "cyan"}
+SHOWN_FINDINGS = 10
+SHOWN_HOST_OPS = 10
+SHOWN_DIFF_LINES = 40
+BAR_WIDTH = 20
+
+
+class Spinner:
+    def __init__(self, status: Status, title: str) -> None:
+        self.status, self.title, self.done = status, title, 0
+
+    def started(self, name: str) -> None:
+        self.status.update(Text.assemble(one_line(f"{self.title}: {name}"), (f"  {self.done} done", "dim")))
+
+    def finished(self, row: PassReport) -> None:
+        self.done += 1
+
+
+@contextmanager
+def progress(title: str, console: Console) -> Iterator[Progress | None]:
+    """A line that names the running pass and then vanishes. A log file gets none."""
+    if not console.is_terminal:
+        yield None
+        return
+    with console.status(Text(one_line(title))) as status:
+        yield Spinner(status, title)
+
+
+def show(title: str, report: Report, console: Console) -> None:
+    target = f" on {report.target.name}" if report.target else ""
+    console.print(Text(one_line(title + target), "bold"), soft_wrap=True)
+    for section in (_passes, _findings, _diff, _tiers, _cycles, _notes):
+        if blocks := list(section(report)):
+            for block in blocks:
+                # Lines of text are left whole, for the sake of whoever searches a log.
+                console.print(block, soft_wrap=isinstance(block, Text))
+            console.print()
+    verdict = (report.verdict.upper(), f"bold {STYLES[report.verdict]}")
+    console.print(Text.assemble(verdict, "  ", printable(report.summary)), soft_wrap=True)
+
+
+def _passes(report: Report) -> Iterator[RenderableType]:
+    if not report.passes:
+        return
+    table = _table("Pass", "Status", "Numerics", numbers=("Max error", "Ops", "Pass ms", "Check ms"))
+    for row in report.passes:
+        error = row.numerics.max_abs_error
+        table.add_row(
+            Text(one_line(row.name)),
+            _status(row.status),
+            Text("no change", "dim") if row.status == "passed" and not row.changed else _status(row.numerics.status),
+            "" if error is None or not row.changed else f"{error:.2g}",
+            _count(row.ops),
+            *("" if row.status == "not_run" else f"{1000 * s:,.0f}" for s in (row.seconds, row.check_seconds)),
+        )
+    yield table
+
+
+def _findings(report: Report) -> Iterator[RenderableType]:
+    found = [(row.name, finding) for row in report.passes for finding in row.findings]
+    found.sort(key=lambda pair: pair[1].severity != "error")
+    for name, finding in found[:SHOWN_FINDINGS]:
+        yield _finding(name, finding)
+    yield from _more(len(found) - SHOWN_FINDINGS, "findings")
+
+
+def _finding(pass_name: str, finding: Finding) -> Text:
+    return Text.assemble(
+        (finding.severity, f"bold {STYLES.get(finding.severity, 'cyan')}"),
+        (one_line(f" {finding.rule}"), "bold"),
+        (one_line(f" ({finding.code}), {finding.phase} {pass_name}"), "dim"),
+        *(f"\n  {line}" for line in [*printable(finding.message).splitlines(), *details(finding)]),
+    )
+
+
+def _diff(report: Report) -> Iterator[RenderableType]:
+    before = next((snapshot for snapshot in report.snapshots if snapshot.name.startswith("Before")), None)
+    after = next((snapshot for snapshot in report.snapshots if snapshot.name.startswith("After")), None)
+    if before is None or after is None:
+        return
+    old, new = before.text.split("\n"), after.text.split("\n")
+    lines = list(difflib.unified_diff(old, new, before.name, after.name, n=2, lineterm=""))
+    for line in lines[:SHOWN_DIFF_LINES]:
+        yield Text(one_line(line), DIFF_STYLES.get(line[:1], ""))
+    yield from _more(len(lines) - SHOWN_DIFF_LINES, "lines")
+
+
+def _tiers(report: Report) -> Iterator[RenderableType]:
+    if not (report.runs and report.target):
+        return
+    table = _table("Tier", "Use", numbers=("", "Peak bytes", "Capacity"))
+    for tier, capacity in report.target.capacity_bytes.items():
+        peak = max(run.peak_bytes.get(tier, 0) for run in report.runs)
+        filled = min(round(BAR_WIDTH * peak / capacity), BAR_WIDTH)
+        bar = Text.assemble(("█" * filled, "red" if peak > capacity else "cyan"), ("·" * (BAR_WIDTH - filled), "dim"))
+        table.add_row(Text(one_line(tier)), bar, f"{peak / capacity:.0%}", _count(peak), _count(capacity))
+    yield table
+
+
+def _cycles(report: Report) -> Iterator[RenderableType]:
+    if not report.runs:
+        return
+    table = _table("Input set", numbers=("Cycles", "Lower bound", "Ratio", "Instructions", "MACs"))
+    for k, run in enumerate(report.runs):
+        label = " ".join([str(k), *(f"{name}={size}" for name, size in run.dims.items())])
+        ratio = f"{run.cycles / run.lower_bound_cycles:.2f}×" if run.cycles and run.lower_bound_cycles else ""
+        cycles = _count(run.cycles), _count(run.lower_bound_cycles)
+        table.add_row(Text(one_line(label)), *cycles, ratio, _count(run.instructions), _count(run.macs))
+    yield table
+
+
+def _notes(report: Report) -> Iterator[RenderableType]:
+    placement = report.placement
+    if placement.npu_ops or placement.host_ops:
+        yield Text(f"Nodes: {placement.npu_ops:,} on the NPU, {placement.host_ops:,} on the host")
+    for op in placement.host[:SHOWN_HOST_OPS]:
+        yield Text(one_line(f"  {op.node}: {op.reason}"))
+    yield from _more(len(placement.host) - SHOWN_HOST_OPS, "nodes")
+    if report.witness:
+        yield Text(one_line(f"Witness: {report.witness}"))
+    for device in report.devices:
+        yield Text.assemble(one_line(f"Device {device.name}: "), _status(device.status))
+    for note in report.notes:
+        yield Text(printable(f"Note: {note}"))
+
+
+def _table(*words: str, numbers: tuple[str, ...]) -> Table:
+    table = Table(*words, box=None, pad_edge=False, header_style="dim")
+    for heading in numbers:
+        table.add_column(heading, justify="right")
+    return table
+
+
+def _status(status: str) -> Text:
+    return Text(status.replace("_", " "), STYLES.get(status, "dim"))
+
+
+def _count(number: int | None) -> str:
+    return "" if number is None else f"{number:,}"
+
+
+def _more(hidden: int, what: str) -> Iterator[Text]:
+    if hidden > 0:
+        yield Text(f"… and {hidden:,} more {what}; --report writes them all", "dim")
