@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint openapi lock
+
+demo: .venv/.installed  ## Start the service, submit the examples, and serve until Ctrl-C
+	@$(BIN)/python examples/demo.py
+
+test: .venv/.installed  ## Run the tests; ARGS goes to pytest
+	$(BIN)/pytest -n auto --maxprocesses 4 -ra $(ARGS)
+
+lint: .venv/.installed  ## Check style, types and the rules on imports
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	@rm -rf build/installed && mkdir -p build/installed/tilegate
+	@ln -s $(addprefix ../../../,$(wildcard tilegate/*) service workers migrations) build/installed/tilegate
+	cd build/installed && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+
+openapi: .venv/.installed  ## Write openapi/openapi.json from the routes
+	$(BIN)/python openapi/generate.py
+
+lock:  ## Pin what pyproject.toml asks for; needs uv
+	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \
+		--custom-compile-command "make lock" --output-file requirements.lock pyproject.toml
+
+.venv/.installed: pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock --editable '.[dev]'
+	@touch $@
