@@ -15,7 +15,7 @@ lint: .venv/.installed  ## Check style, types and the rules on imports
 	$(BIN)/mypy
 	@rm -rf build/installed && mkdir -p build/installed/tilegate
 	@ln -s $(addprefix ../../../,$(wildcard tilegate/*) service workers migrations) build/installed/tilegate
-	cd build/installed && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	cd build/installed && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
 
 openapi: .venv/.installed  ## Write openapi/openapi.json from the routes
 	$(BIN)/python openapi/generate.py

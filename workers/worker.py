@@ -47,7 +47,9 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.runner.stopping.set()
         state.should_stop = 0  # as Celery's own signal handler does; the value is an exit status
-        self.runner.store.broker.wake()  # ends the consumer's wait, or tells a peer of the released jobs
+        # These tell peers of the released jobs. The embedded consumer waits twice more, and they cut both waits short.
+        for _wait in range(2):
+            self.runner.store.broker.wake()
         self._consumer.join(8)  # within the ten seconds that Docker allows
         if self._crashed:
             raise RuntimeError("the Celery worker stopped by itself; the log says why")
@@ -56,13 +58,16 @@ class Worker:
         # Threads, because a slot only waits for its sandbox, and a prefork child may not have children.
         # The bare controller, because Celery's `Worker` takes over the process's signals, logging and output.
         try:
-            self.app.WorkController(
+            controller = self.app.WorkController(
                 pool_cls="threads",
                 concurrency=self.concurrency,
                 without_gossip=True,
                 without_heartbeat=True,
                 without_mingle=True,
-            ).start()
+            )
+            # Celery's loop sleeps until its next timer, a second or more, before it sees a freed slot.
+            controller.timer.call_repeatedly(0.05, lambda: None)
+            controller.start()
         finally:
             if not self.runner.stopping.is_set():  # a process that takes no jobs must not look alive
                 self._crashed = True
