@@ -54,18 +54,18 @@ def serve(
     Only then do --concurrency and the job limits apply.
     """
     from tilegate.cli import running
-    from tilegate.service import server
     from tilegate.service.context import Context
+    from tilegate.service.server import Server, listen, url_of
 
     with running.as_a_daemon(), ExitStack() as stack:
-        listener = stack.enter_context(server.listen(host, port, allow_anonymous=allow_anonymous))
+        listener = stack.enter_context(listen(host, port, allow_anonymous=allow_anonymous))
         if database_url or broker_url:
             store = stack.enter_context(running.shared_store(database_url, broker_url, blob_url))
         else:
             store, scratch = stack.enter_context(running.embedded_store(data, blob_url))
             stack.enter_context(running.worker(store, scratch, **worker_settings))
-        api = server.Server(Context(store, max_upload_mib * 2**20))
-        click.echo(f"tilegate is serving at {server.url_of(listener)}")
+        api = Server(Context(store, max_upload_mib * 2**20))
+        click.echo(f"tilegate is serving at {url_of(listener)}")
         api.run([listener])
 
 
