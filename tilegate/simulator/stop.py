@@ -4,7 +4,7 @@ from tilegate.ir import Function, Op
 from tilegate.ops import Trap
 
 # What numpy and the size arithmetic raise when a program is wrong in a way that no rule saw, or rules were off.
-PROGRAM_ERRORS = (Trap, ValueError, LookupError, TypeError, ArithmeticError, AttributeError)
+PROGRAM_ERRORS = (Trap, ValueError, LookupError, TypeError, ArithmeticError, AttributeError, RecursionError)
 
 
 class Stopped(Exception):

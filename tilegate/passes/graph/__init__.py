@@ -1,0 +1,1 @@
+"""Passes on whole-tensor graphs, from repair to kernels."""

@@ -1,0 +1,68 @@
+"""Folds a chain of movement ops into one descriptor: an offset on each source axis, and a walk for each tile axis."""
+
+from dataclasses import dataclass
+
+from tilegate.ir import Op, Shape, Size
+from tilegate.ir.sizes import product
+
+Walk = tuple[int, Size]  # a source axis, and the step along it
+STILL: Walk = (0, 0)
+
+
+@dataclass(frozen=True)
+class Index:
+    offset: Shape
+    walks: tuple[Walk, ...]
+
+    def through(self, op: Op, source: Shape) -> "Index":
+        """The same elements, named in the op's operand instead of its result."""
+        start, walks = _axis_map(op, source)
+        offset = list(start)
+        for (axis, step), position in zip(walks, self.offset, strict=True):
+            if step != 0:
+                offset[axis] += step * position
+        steps = [STILL if step == 0 else (walks[axis][0], walks[axis][1] * step) for axis, step in self.walks]
+        return Index(tuple(offset), tuple(STILL if step == 0 else (axis, step) for axis, step in steps))
+
+    def attrs(self) -> dict[str, Shape]:
+        axes, steps = tuple(axis for axis, _ in self.walks), tuple(step for _, step in self.walks)
+        return {"offset": self.offset, "axes": axes, "steps": steps}
+
+
+def _axis_map(op: Op, source: Shape) -> tuple[Shape, list[Walk]]:
+    """Where the result's first element lies in the source, and how each of its axes walks from there."""
+    origin, rank, attrs = (0,) * len(source), op.result.type.rank, op.attrs
+    match op.kind:
+        case "transpose":
+            return origin, [(axis, 1) for axis in attrs["perm"]]
+        case "broadcast":
+            return origin, [
+                (k, 1) if k >= 0 and source[k] != 1 else STILL for k in range(len(source) - rank, len(source))
+            ]
+        case "slice":
+            return attrs["start"], list(enumerate(attrs["step"]))
+        case "pad":
+            return tuple(-amount for amount in attrs["low"]), [(axis, 1) for axis in range(rank)]
+        case "window":
+            kept = len(source) - len(attrs["sizes"])
+            sliding = [*enumerate(attrs["strides"], kept), *enumerate(attrs["dilations"], kept)]
+            return origin, [*((axis, 1) for axis in range(kept)), *sliding]
+    walks = split_axes(source, op.result.type.shape)
+    if walks is None:
+        raise ValueError(f"a reshape from {list(source)} that merges axes cannot be a strided copy")
+    return origin, walks
+
+
+def split_axes(source: Shape, shape: Shape) -> list[Walk] | None:
+    """A reshape as walks, if it only splits axes and adds or drops those of size 1."""
+    if len(source) == len(shape) and sum(a != b for a, b in zip(source, shape, strict=True)) <= 1:
+        return [(axis, 1) for axis in range(len(shape))]  # at most one size is respelled
+    walks, taken = [STILL] * len(shape), 0
+    for axis, size in enumerate(source):
+        ends = (end for end in range(taken, len(shape) + 1) if product(shape[taken:end]) == size)
+        if (end := next(ends, None)) is None:
+            return None
+        for k in range(taken, end):
+            walks[k] = STILL if shape[k] == 1 else (axis, product(shape[k + 1 : end]))
+        taken = end
+    return walks if all(size == 1 for size in shape[taken:]) else None

@@ -1,0 +1,1 @@
+"""Passes that give a program its cores, addresses and flags."""

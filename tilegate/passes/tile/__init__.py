@@ -1,0 +1,1 @@
+"""Passes that cut kernels into tiles and move those between tiers."""

@@ -1,0 +1,149 @@
+from collections import defaultdict
+from dataclasses import replace
+
+from tilegate.ir import Function, Module, Op, Region, Value
+from tilegate.ir.rewrite import Names, map_kernels, map_types, with_body
+from tilegate.ops import Trait, has
+from tilegate.ops.units import on_cube, operand_tiers, result_tier
+from tilegate.pipeline import Context, Pass, use_def
+from tilegate.targets import DDR, Target
+
+
+class AssignMemory(Pass):
+    """Gives every tile a tier, and puts a `convert` wherever its reader needs it in another."""
+
+    name = "assign-memory"
+    requires = ("tiled",)
+    provides = "assigned"
+    exact = True
+
+    def run(self, module: Module, context: Context) -> Module:
+        return replace(map_kernels(module, lambda kernel: assign(kernel, context.target)), target=context.target.name)
+
+
+def assign(kernel: Function, target: Target) -> Function:
+    homes = _Homes(kernel, target)
+    placed = with_body(kernel, map_types(kernel.body, lambda value: replace(value.type, tier=homes.of(value.name))))
+    return with_body(placed, _Converter(placed, target).region(placed.body))
+
+
+class _Homes:
+    """The tier in which each value is made."""
+
+    def __init__(self, kernel: Function, target: Target) -> None:
+        self.types, self.target, self.uses = kernel.types, target, use_def.compute(kernel)
+        self.tensors = {param.name for param in kernel.body.params}
+        self.carried: dict[str, str] = {}  # a loop's parameter or result, and what the loop yields for it
+        for loop in (op for op in kernel.ops if op.kind == "for"):
+            body = loop.regions[0]
+            for values in (body.params, loop.results):
+                self.carried.update(zip((value.name for value in values), body.yields, strict=True))
+
+    def of(self, name: str) -> str:
+        seen = set()
+        while name in self.carried and name not in seen:
+            seen.add(name)
+            name = self.carried[name]
+        op, vector = self.uses.definitions.get(name), self.target.vector.tier
+        if op is None or op.kind == "for":
+            return DDR if name in self.tensors else vector
+        if has(op, Trait.STORES):
+            return DDR
+        if op.kind in ("view", "reshape"):
+            if seen:
+                return vector
+            return self._staging(name) if self._is_panel(op.operands[0]) else self.of(op.operands[0])
+        if op.kind == "fill" and op.attrs["value"] == 0 and [user.kind for user in self.uses.users[name]] == ["for"]:
+            loop = self.uses.users[name][0]
+            return self.of(loop.results[loop.operands.index(name)].name)
+        return op.result.type.tier or result_tier(op, self.types, self.target)
+
+    def _is_panel(self, name: str) -> bool:
+        """A view of a tensor that is itself viewed: it comes on chip whole, and is read from there in parts."""
+        op = self.uses.definitions.get(name)
+        return op is not None and op.kind == "view" and self.of(name) == DDR
+
+    def _staging(self, part: str) -> str:
+        """The last tier on the way to the unit that reads this part of a panel."""
+        for user in self.uses.users[part]:
+            if on_cube(user, self.types, self.target):
+                wanted = (operand_tiers(user, self.types, self.target) or ())[user.operands.index(part)]
+                return (self.target.route(DDR, wanted) or (wanted,))[-2:][0]
+        return self.target.vector.tier
+
+
+class _Converter:
+    def __init__(self, kernel: Function, target: Target) -> None:
+        self.types, self.target, self.names = dict(kernel.types), target, Names(kernel.types)
+        self.uses = use_def.compute(kernel)
+        self.converted: dict[tuple[str, str], str] = {}
+        self.after: defaultdict[str, list[Op]] = defaultdict(list)  # converts, by the value that they follow
+
+    def region(self, region: Region, carried: tuple[Value, ...] = ()) -> Region:
+        ops: list[Op] = []
+        for op in region.ops:
+            if op.kind == "for":
+                body = op.regions[0]
+                starts = [self._own(name, param, op, ops) for name, param in zip(op.operands, body.params, strict=True)]
+                op = replace(op, operands=tuple(starts), regions=(self.region(body, body.params),))
+            else:
+                op = replace(op, operands=self._operands(op))
+            ops.append(op)
+        yields = list(region.yields)
+        for index, param in enumerate(carried):
+            if not self._overwrites_safely(region, index):
+                yields[index] = self._duplicate(yields[index], param, region.ops[-1] if region.ops else Op(""), ops)
+        placed = [new for param in region.params for new in self._following(param.name)]
+        for op in ops:
+            placed += [op, *(new for value in op.results for new in self._following(value.name))]
+        return Region(region.params, tuple(placed), tuple(yields))
+
+    def _following(self, name: str) -> list[Op]:
+        return [new for op in self.after.pop(name, []) for new in (op, *self._following(op.result.name))]
+
+    def _operands(self, op: Op) -> tuple[str, ...]:
+        names = op.operands
+        if op.kind == "assemble":  # nothing goes from DDR to DDR but through the chip
+            tile = self._in(self.target.vector.tier, names[0], op) if self.types[names[0]].tier == DDR else names[0]
+            return (self._in(DDR, tile, op),)
+        wanted = (op.result.type.tier,) if op.kind == "view" else operand_tiers(op, self.types, self.target)
+        return (
+            names
+            if wanted is None
+            else tuple(self._in(str(tier), name, op) for tier, name in zip(wanted, names, strict=True))
+        )
+
+    def _in(self, tier: str, name: str, reader: Op) -> str:
+        """A convert follows the definition, so that what was hoisted out of a loop stays out."""
+        if self.types[name].tier == tier:
+            return name
+        if (name, tier) not in self.converted:
+            result = Value(self.names.fresh(f"{name}_{tier}"), replace(self.types[name], tier=tier))
+            self.types[result.name], self.converted[name, tier] = result.type, result.name
+            self.after[name].append(Op("convert", (name,), (result,), origin=reader.origin))
+        return self.converted[name, tier]
+
+    def _own(self, start: str, param: Value, loop: Op, ops: list[Op]) -> str:
+        """A loop overwrites what it starts from, so that must be its alone, and made anew each time."""
+        made_here = any(value.name == start for op in ops for value in op.results)
+        passed_down = start not in self.uses.definitions and self.types[start].tier != DDR
+        if (made_here or passed_down) and len(self.uses.users[start]) == 1 and start not in self.uses.yielded:
+            return self._in(str(param.type.tier), start, loop)
+        return self._duplicate(start, param, loop, ops)
+
+    def _overwrites_safely(self, body: Region, index: int) -> bool:
+        name, param = body.yields[index], body.params[index]
+        writer = self.uses.definitions.get(name)
+        if name == param.name:
+            return True
+        if writer not in body.ops or body.yields.count(name) > 1 or writer.kind in ("view", "reshape"):
+            return False
+        later = [read for op in body.ops[body.ops.index(writer) + 1 :] for read in op.reads]
+        return param.name not in (*later, *body.yields)
+
+    def _duplicate(self, name: str, like: Value, reader: Op, ops: list[Op]) -> str:
+        vector = self.target.vector.tier
+        copy = Value(self.names.fresh(name), replace(like.type, tier=vector))
+        self.types[copy.name] = copy.type
+        ops.append(Op("duplicate", (self._in(vector, name, reader),), (copy,), origin=reader.origin))
+        return self._in(str(like.type.tier), copy.name, reader)

@@ -1,0 +1,94 @@
+"""A kernel seen as loop nests, and the schedule that says how each is cut."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tilegate.ir import Function, Op, Shape, Size
+from tilegate.ops import Trait, has
+from tilegate.ops.reductions import matmul_groups
+
+
+@dataclass(frozen=True)
+class Nest:
+    """Computes `root`, tile by tile, into a box of the kernel's result."""
+
+    root: str
+    space: Shape  # the root's axes, with any that are reduced at their full size
+    places: tuple[int, ...]  # the result's axis for each of those
+    offset: Shape
+    ops: tuple[Op, ...]  # what it computes, in order, movement apart
+    loads: tuple[str, ...]  # what those read from DDR, and a matmul's operands apart
+    finish: Op | None = None  # a scan or scatter, which takes the place of a plain store
+    parallel: bool = True
+
+    @property
+    def matmul(self) -> Op | None:
+        return next((op for op in self.ops if op.kind == "matmul"), None)
+
+    @property
+    def swept(self) -> tuple[int, ...]:
+        """The axes that are reduced or scanned, whose tiles are therefore not independent."""
+        if self.finish is not None and self.finish.kind == "scan":
+            return (self.finish.attrs["axis"],)
+        return next((op.attrs["axes"] for op in self.ops if op.kind == "reduce"), ())
+
+
+@dataclass(frozen=True)
+class Schedule:
+    tiles: tuple[int, ...]  # for each axis of the nest's space
+    depth: tuple[int, ...] = ()  # for each contracted axis: what one matmul takes
+    panel: tuple[int, ...] = ()  # for each contracted axis: what is brought on chip at once
+    inner: tuple[int, ...] = ()  # axes whose loops go inside the others, so that an operand is loaded once for them
+
+    def as_attr(self) -> tuple[tuple[int, ...], ...]:
+        return self.tiles, self.depth, self.panel, self.inner
+
+
+def schedules_of(kernel: Function) -> list[Schedule] | None:
+    plan: Any = kernel.attrs.get("plan")
+    return None if plan is None else [Schedule(*entry) for entry in plan]
+
+
+def groups_of(matmul: Op, kernel: Function) -> tuple[Shape, ...]:
+    """Its batch, row, contracted and column sizes."""
+    return matmul_groups(matmul.attrs, *(kernel.types[name].shape for name in matmul.operands[:2]))
+
+
+def nests_of(kernel: Function) -> list[Nest]:
+    definitions, types = {op.result.name: op for op in kernel.body.ops}, kernel.types
+    root = kernel.body.yields[0]
+    places = tuple(range(types[root].rank))
+    while (op := definitions.get(root)) and op.kind == "transpose":
+        places = tuple(places[op.attrs["perm"].index(axis)] for axis in range(len(places)))
+        root = op.operands[0]
+    origin: Shape = (0,) * len(places)
+
+    def nest(name: str, offset: Shape = origin, finish: Op | None = None, parallel: bool = True) -> Nest:
+        ops, loads = _cone([name, *(finish.operands[1:2] if finish else ())], kernel, definitions)
+        reduced = next((each.operands[0] for each in ops if each.kind == "reduce"), name)
+        return Nest(name, types[reduced].shape, places, offset, ops, loads, finish, parallel)
+
+    if op is None or op.kind not in ("concat", "scan", "scatter"):
+        return [nest(root)]
+    if op.kind == "scan":
+        return [nest(op.operands[0], finish=op)]
+    if op.kind == "scatter":  # one core, in order: indices may repeat
+        return [nest(op.operands[0], parallel=False), nest(op.operands[2], finish=op, parallel=False)]
+    nests, axis = [], op.attrs["axis"]
+    start: Size = 0
+    for name in op.operands:
+        nests.append(nest(name, tuple(start if k == axis else 0 for k in places)))
+        start += types[name].shape[axis]
+    return nests
+
+
+def _cone(roots: list[str], kernel: Function, definitions: dict[str, Op]) -> tuple[tuple[Op, ...], tuple[str, ...]]:
+    computed, loads = set(), {}
+    while roots:
+        op = definitions.get(name := roots.pop())
+        if op is None or has(op, Trait.MOVEMENT):
+            loads[name] = None
+        elif op not in computed:
+            computed.add(op)
+            roots += op.operands[{"gather": 1, "matmul": 2}.get(op.kind, 0) :]
+    return tuple(op for op in kernel.body.ops if op in computed), tuple(loads)
