@@ -2,6 +2,6 @@
 
 from tilegate.frontends.building.assumptions import Example, NotStatic
 from tilegate.frontends.building.builder import Builder
-from tilegate.frontends.building.tensor import Tensor
+from tilegate.frontends.building.tensor import Depends, Tensor
 
-__all__ = ["Builder", "Example", "NotStatic", "Tensor"]
+__all__ = ["Builder", "Depends", "Example", "NotStatic", "Tensor"]

@@ -3,18 +3,36 @@
 One program serves every input set that meets its guards. The others get a program of their own.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from tilegate.ir import Guard, Size
-from tilegate.ir.sizes import Bindings, at_most, differ, evaluate, names_in
+from tilegate.ir.sizes import Bindings, at_most, differ, evaluate, maximum, minimum, names_in, substitute, symbol
 from tilegate.ops import IllTyped
 from tilegate.simulator.binding import holds, value_digest
 
 
 class NotStatic(Exception):
     """The answer changes from one trip of a loop to the next, so that loop has to be unrolled."""
+
+
+class Unequal(IllTyped):
+    """Two sizes that the graph needs to be equal, and what they are on the lead input set."""
+
+    def __init__(self, a: tuple[Size, int], b: tuple[Size, int], complaint: str) -> None:
+        spelled = (str(size) if isinstance(size, int) else f"{size} (here {value})" for size, value in (a, b))
+        super().__init__(f"the sizes {' and '.join(spelled)} {complaint}")
+        self.wanted = {str(a[0]): b[1], str(b[0]): a[1]}
+
+    @staticmethod
+    def lesson(problem: BaseException | None, dims: Set[str]) -> tuple[str, int] | None:
+        """One of these dims and the size that would have avoided the problem, if this is what caused it."""
+        while problem and not isinstance(problem, Unequal):
+            problem = problem.__cause__
+        wanted = problem.wanted if isinstance(problem, Unequal) else {}
+        return next(((name, size) for name, size in wanted.items() if name in dims), None)
 
 
 @dataclass(frozen=True)
@@ -31,19 +49,65 @@ class Assumptions:
         self.pinned: dict[str, str] = {}
         self.notes: list[str] = []
         self.node = ""  # the node being imported, which guards and notes name
+        self.trips: dict[str, Size | None] = {}  # the counters of the loops being built
 
     @property
     def lead(self) -> Example:
         return self.examples[0]
 
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that forgets all that is assumed after now."""
+        saved = self.examples, dict(self.guards), dict(self.pinned), list(self.notes)
+
+        def restore() -> None:
+            self.examples, self.guards, self.pinned, self.notes = saved
+
+        return restore
+
+    @contextmanager
+    def counting(self, counter: str, trips: Size | None) -> Iterator[None]:
+        self.trips[counter] = trips
+        try:
+            yield
+        finally:
+            del self.trips[counter]
+
     def at_most(self, a: Size, b: Size) -> bool:
         if at_most(a, b) or at_most(b + 1, a):
             return at_most(a, b)
+        if counters := names_in(b - a) & self.trips.keys():
+            return self._on_every_trip(b - a, max(counters))
         if self._now(a) <= self._now(b):
             self._assume(a, "<=", b)
             return True
         self._assume(b + 1, "<=", a)
         return False
+
+    def _on_every_trip(self, slack: Size, counter: str) -> bool:
+        """Whether `0 <= slack`. If it is linear in the counter, the first and the last trip decide for all."""
+        trips, first = self.trips[counter], substitute(slack, {counter: 0})
+        slope = substitute(slack, {counter: 1}) - first
+        if trips is not None and slack == first + slope * symbol(counter):
+            answer = self.at_most(0, first)
+            if answer == self.at_most(0, first + slope * maximum(trips - 1, 0)):
+                return answer
+        raise NotStatic(f"the sign of {slack} depends on a loop's trip")
+
+    def minimum(self, a: Size, b: Size) -> Size:
+        """Plainly one of the two if it is the less on every input set, which keeps later sizes simple."""
+        if at_most(a, b) or at_most(b, a):
+            return minimum(a, b)
+        if names_in((a, b)) & self.trips.keys():
+            return a if self.at_most(a, b) else b
+        for low, high in ((a, b), (b, a)):
+            if all(self._now(low, example) <= self._now(high, example) for example in self.examples):
+                self._assume(low, "<=", high)
+                return low
+        return minimum(a, b)
+
+    def maximum(self, a: Size, b: Size) -> Size:
+        least = self.minimum(a, b)
+        return b if least == a else a if least == b else maximum(a, b)
 
     def equal(self, a: Size, b: Size) -> bool:
         if a == b or differ(a, b):
@@ -57,7 +121,7 @@ class Assumptions:
     def same(self, a: Size, b: Size) -> Size:
         """The simpler of two sizes that the graph needs to be equal."""
         if not self.equal(a, b):
-            raise IllTyped(f"the sizes {self._spelled(a)} and {self._spelled(b)} must be equal")
+            raise Unequal((a, self._now(a)), (b, self._now(b)), "must be equal")
         return min(a, b, key=lambda size: (not isinstance(size, int), len(str(size)), str(size)))
 
     def broadcast(self, a: Size, b: Size) -> tuple[Size, Size]:
@@ -70,7 +134,7 @@ class Assumptions:
                 if all(self._now(left, example) == self._now(right, example) for example in examples):
                     size = self.same(left, right)
                     return (size, size) if (left, right) == (a, b) else (1, b) if left == a else (a, 1)
-        raise IllTyped(f"the sizes {self._spelled(a)} and {self._spelled(b)} do not broadcast")
+        raise Unequal((a, self._now(a)), (b, self._now(b)), "do not broadcast")
 
     def static(self, size: Size) -> int:
         """Specialise the program on this size."""
@@ -95,9 +159,6 @@ class Assumptions:
             raise NotStatic(f"{size} depends on a loop's trip")
         value: int = evaluate(size, (example or self.lead).sizes)
         return value
-
-    def _spelled(self, size: Size) -> str:
-        return str(size) if isinstance(size, int) else f"{size} (here {self._now(size)})"
 
     def _assume(self, left: Size, relation: Literal["==", "<="], right: Size) -> None:
         guard = self.guards.setdefault((left, relation, right), Guard(left, relation, right, f"for {self.node}"))

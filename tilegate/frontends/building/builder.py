@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from tilegate.frontends.building.assumptions import Assumptions, Example
-from tilegate.frontends.building.demand import Demand
-from tilegate.frontends.building.folding import fold, sizes_array
+from tilegate.frontends.building.assumptions import Assumptions, Example, NotStatic
+from tilegate.frontends.building.demand import Demand, sizes_used
+from tilegate.frontends.building.folding import fold, is_symbolic, sizes_array
 from tilegate.frontends.building.functions import outline_functions
-from tilegate.frontends.building.tensor import Operand, Tensor
-from tilegate.ir import Constant, Dim, Expr, Function, Module, Op, Region, Size, Type, Value, symbol
+from tilegate.frontends.building.tensor import Depends, Operand, Tensor
+from tilegate.ir import Attrs, Constant, Dim, Expr, Function, Module, Op, Region, Size, Type, Value, symbol
 from tilegate.ir.dtypes import DTYPES, Array, dtype_name, is_float
 from tilegate.ir.rewrite import Names
+from tilegate.ir.sizes import names_in
 from tilegate.ops import PRIMITIVES
 from tilegate.ops.elementwise import cast
 from tilegate.ops.primitive import require
@@ -45,10 +46,10 @@ class Builder:
         self.functions: list[tuple[str, int, int]] = []
 
     @contextmanager
-    def node(self, name: str) -> Iterator[None]:
-        """Ops made in this block come from the submitted node `name`."""
+    def node(self, *names: str) -> Iterator[None]:
+        """Ops made in this block come from these submitted nodes, the innermost last."""
         outer = self.origin, self.assumptions.node
-        self.origin, self.assumptions.node = (name,), name
+        self.origin, self.assumptions.node = names, names[-1]
         try:
             yield
         finally:
@@ -62,16 +63,31 @@ class Builder:
         if len(self.scopes) == 1:
             self.functions[earlier:] = [(re.sub(r"\W", "_", name, flags=re.ASCII)[:40], start, len(self.scopes[0].ops))]
 
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """If this block raises, what it assumed is forgotten. Its ops are dead, and `finish` drops them."""
+        restore = self.assumptions.checkpoint()
+        try:
+            yield
+        except Exception:
+            restore()
+            self.demand.values.clear()
+            raise
+
     # Values from nothing.
+
+    def _known(self, type_: Type, array: Array) -> Tensor:
+        depends = Depends.SIZES if is_symbolic(array, type_) else Depends.NOTHING
+        return Tensor(self, type_, known=array, depends=depends)
 
     def constant(self, array: Any) -> Tensor:
         array = np.asarray(array)
-        return Tensor(self, Type(dtype_name(array.dtype), array.shape), known=array)
+        return self._known(Type(dtype_name(array.dtype), array.shape), array)
 
     def sizes(self, sizes: Size | Sequence[Size]) -> Tensor:
         """An int64 scalar or vector that holds these sizes."""
         array = sizes_array(sizes, "int64")
-        return Tensor(self, Type("int64", array.shape), known=array)
+        return self._known(Type("int64", array.shape), array)
 
     def full(self, shape: Sequence[Size], value: Any, dtype: str) -> Tensor:
         return self.emit("fill", dtype=dtype, shape=tuple(shape), value=self.scalar(value, dtype))
@@ -100,7 +116,7 @@ class Builder:
         result = infer(op, *(operand.type for operand in operands))
         knowns = [operand.known for operand in operands if operand.known is not None]
         if len(knowns) == len(operands) and (known := fold(op, result, knowns)) is not None:
-            return Tensor(self, result, known=known)
+            return self._known(result, known)
         return self._append(replace(op, operands=tuple(map(self.name_of, operands))), [result], operands)[0]
 
     def elementwise(self, kind: str, *operands: Operand) -> Tensor:
@@ -137,8 +153,12 @@ class Builder:
 
     def host(self, model: bytes, operands: Sequence[Tensor], results: Sequence[Type], reason: str) -> list[Tensor]:
         """A serialised ONNX model, whose inputs are the operands in order, to run on the host."""
-        attrs = {"model": Constant(np.frombuffer(model, np.uint8)), "reason": reason}
-        return self._append(Op("host", tuple(map(self.name_of, operands)), attrs=attrs), results, operands)
+        op = Op("host", tuple(map(self.name_of, operands)), attrs=self.host_attrs(model, reason))
+        return self._append(op, results, operands)
+
+    @staticmethod
+    def host_attrs(model: bytes, reason: str) -> Attrs:
+        return {"model": Constant(np.frombuffer(model, np.uint8)), "reason": reason}
 
     # Control flow.
 
@@ -163,15 +183,18 @@ class Builder:
 
         def build() -> list[Tensor]:
             results = list(body(symbol(var), list(params)))
-            return [new.reshape(old.shape) if new.rank == old.rank and self._alike(new, old) else new
-                    for new, old in zip(results, params, strict=False)] + results[len(params) :]  # fmt: skip
+            return [*map(self._respelled, results, params), *results[len(params) :]]
 
         attrs: dict[str, Any] = {"var": var} | ({} if trips is None else {"trips": trips})
         attrs |= {"conditional": True} if conditional else {}
-        return self._control(Op("loop", tuple(map(self.name_of, carried)), (), attrs, (self._region(params, build),)))
+        with self.assumptions.counting(var, trips):
+            region = self._region(params, build)
+        return self._control(Op("loop", tuple(map(self.name_of, carried)), (), attrs, (region,)))
 
-    def _alike(self, a: Tensor, b: Tensor) -> bool:
-        return all(map(self.assumptions.equal, a.shape, b.shape))
+    def _respelled(self, new: Tensor, old: Tensor) -> Tensor:
+        if new.rank != old.rank or not all(map(self.assumptions.equal, new.shape, old.shape)):
+            raise NotStatic("a carried value changes its shape")
+        return new.reshape(old.shape)
 
     def _region(self, params: Sequence[Tensor], build: Callable[[], Sequence[Tensor]]) -> Region:
         self.scopes.append(scope := _Scope())
@@ -189,9 +212,12 @@ class Builder:
     # Names, and the finished module.
 
     def _append(self, op: Op, types: Sequence[Type], reads: Sequence[Tensor]) -> list[Tensor]:
+        if self.assumptions.trips and any(names_in(type_.shape) & self.assumptions.trips.keys() for type_ in types):
+            raise NotStatic("a shape changes from trip to trip")
+        depends = max([Depends.SIZES if sizes_used(op) else Depends.NOTHING, *(read.depends for read in reads)])
         results = tuple(Value(self.names.fresh(op.kind), type_) for type_ in types)
         self.scopes[-1].ops.append(op := replace(op, results=results, origin=self.origin))
-        tensors = [Tensor(self, value.type, value.name, None, op, reads) for value in results]
+        tensors = [Tensor(self, value.type, value.name, None, op, reads, depends) for value in results]
         self.named.update((value.name, tensor) for value, tensor in zip(results, tensors, strict=True))
         return tensors
 

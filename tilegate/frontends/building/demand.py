@@ -5,9 +5,9 @@ from typing import Any
 
 from tilegate.frontends.building.assumptions import Assumptions, NotStatic
 from tilegate.frontends.building.folding import fold, is_shape_like, sizes_array
-from tilegate.frontends.building.tensor import Tensor
+from tilegate.frontends.building.tensor import Depends, Tensor
 from tilegate.ir import Function, Module, Op, Region, Value, symbol
-from tilegate.ir.dtypes import STRING, Array
+from tilegate.ir.dtypes import Array
 from tilegate.ir.sizes import names_in
 from tilegate.ops import IllTyped
 from tilegate.simulator import Interpreter, Stopped
@@ -21,10 +21,7 @@ class Demand:
 
     def is_constant(self, tensor: Tensor) -> bool:
         """Whether it depends on no input, neither on its values nor on its sizes."""
-        for each in _ancestry(tensor, lambda _: False):
-            if (each.op is None and each.known is None) or _is_symbolic(each) or _sizes_used(each.op):
-                return False
-        return True
+        return tensor.depends == Depends.NOTHING
 
     def value(self, tensor: Tensor) -> Any:
         """Its value on the lead input set. The program is specialised on all that this depends on."""
@@ -49,7 +46,7 @@ class Demand:
 
     def _compute(self, tensor: Tensor) -> Any:
         if tensor.known is not None:
-            if not _is_symbolic(tensor):
+            if self.is_constant(tensor):
                 return tensor.known
             sizes = [self.assumptions.static(size) for size in tensor.known.flat]
             return sizes_array(sizes, tensor.dtype).reshape(tensor.known.shape)
@@ -57,7 +54,7 @@ class Demand:
             if tensor.name not in self.assumptions.lead.inputs:
                 raise NotStatic("the value is carried by a loop")
             return self.assumptions.pin(tensor.name)
-        for name in sorted(_sizes_used(tensor.op)):
+        for name in sorted(sizes_used(tensor.op)):
             self.assumptions.static(symbol(name))
         op = tensor.op
         reads = dict(zip(op.reads if op.regions else op.operands, tensor.reads, strict=True))
@@ -84,11 +81,8 @@ def _ancestry(tensor: Tensor, settled: Callable[[Tensor], bool]) -> Iterator[Ten
             stack += [(read, False) for read in each.reads]
 
 
-def _is_symbolic(tensor: Tensor) -> bool:
-    return tensor.known is not None and tensor.known.dtype == object and tensor.dtype != STRING
-
-
-def _sizes_used(op: Op | None) -> frozenset[str]:
-    ops = list(Region((), (op,)).walk()) if op else []
+def sizes_used(op: Op) -> frozenset[str]:
+    """The dims and the counters of outer loops that an op's attributes name."""
+    ops = list(Region((), (op,)).walk()) if op.regions else [op]
     used = frozenset().union(*(names_in(value) for each in ops for value in each.attrs.values()))
     return used - {each.attrs.get("var") for each in ops}

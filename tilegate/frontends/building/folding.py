@@ -8,11 +8,12 @@ import numpy as np
 
 from tilegate.frontends.building.assumptions import Assumptions
 from tilegate.ir import Expr, Op, Size, Type
-from tilegate.ir.dtypes import Array, is_integer, numpy_dtype
+from tilegate.ir.dtypes import STRING, Array, is_integer, numpy_dtype
 from tilegate.ir.sizes import at_most, differ, maximum, minimum, names_in, product
 from tilegate.ops import PRIMITIVES, Trap
 
 MAX_ELEMENTS = 256
+MAX_SYMBOLIC_ELEMENTS = 32  # each costs an op if it is ever needed as data
 _REARRANGING = ("reshape", "transpose", "broadcast", "slice", "concat", "gather", "scatter", "select")
 _COMBINING: dict[str, Callable[..., Any]] = {"add": operator.add, "mul": operator.mul, "min": minimum, "max": maximum}
 _ARITHMETIC: dict[str, Callable[..., Any]] = {**_COMBINING, "sub": operator.sub, "neg": operator.neg}
@@ -28,6 +29,10 @@ def sizes_array(values: Any, dtype: str) -> Array:
     return array if any(isinstance(item, Expr) for item in array.flat) else array.astype(numpy_dtype(dtype))
 
 
+def is_symbolic(array: Array, type_: Type) -> bool:
+    return array.dtype == object and type_.dtype != STRING
+
+
 def is_shape_like(type_: Type) -> bool:
     small = not names_in(type_.shape) and at_most(product(type_.shape), MAX_ELEMENTS)
     return small and (is_integer(type_.dtype) or type_.dtype == "bool")
@@ -38,13 +43,16 @@ def fold(op: Op, result: Type, operands: Sequence[Array], assumptions: Assumptio
     compute = PRIMITIVES[op.kind].evaluate
     if compute is None or not is_shape_like(result):
         return None
+    symbolic = names_in(op.attrs.get("value")) or any(operand.dtype == object for operand in operands)
+    if symbolic and not at_most(product(result.shape), MAX_SYMBOLIC_ELEMENTS):
+        return None
     try:
-        if op.kind == "fill":
+        if op.kind == "fill" and symbolic:
             return sizes_array(np.full(result.shape, op.attrs["value"], object), result.dtype)  # type: ignore[arg-type]
         if any(map(names_in, op.attrs.values())):
             return None
         with np.errstate(all="ignore"):
-            if all(operand.dtype != object for operand in operands):
+            if not symbolic:
                 return np.asarray(compute(op.attrs, *operands))
             return sizes_array(_symbolic(op, result, operands, assumptions), result.dtype)
     except (_Open, Trap):

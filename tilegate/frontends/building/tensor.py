@@ -4,17 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tilegate.ir import Op, Shape, Size, Type
 from tilegate.ir.dtypes import Array, accumulator, is_float
 from tilegate.ir.sizes import product
-from tilegate.ops.primitive import require
+from tilegate.ops.primitive import IllTyped, require
 
 if TYPE_CHECKING:
     from tilegate.frontends.building.builder import Builder
 
 Operand: TypeAlias = "Tensor | float | Size"  # a bare number takes the other operand's dtype
+
+
+class Depends(IntEnum):
+    """The most that must be known of the inputs to work out a value."""
+
+    NOTHING = 0
+    SIZES = 1
+    DATA = 2
 
 
 @dataclass(eq=False, repr=False)
@@ -25,6 +34,7 @@ class Tensor:
     known: Array | None = None  # its value, if that is a constant or shape arithmetic
     op: Op | None = None
     reads: Sequence[Tensor] = field(default=())
+    depends: Depends = Depends.DATA
 
     __array_ufunc__ = None  # so that `np.float32(2) * tensor` comes here
 
@@ -102,6 +112,12 @@ class Tensor:
     def eq(self, other: Operand) -> Tensor:
         return self.apply("eq", other)
 
+    def max(self, other: Operand) -> Tensor:
+        return self.apply("max", other)
+
+    def min(self, other: Operand) -> Tensor:
+        return self.apply("min", other)
+
     def select(self, if_true: Operand, if_false: Operand) -> Tensor:
         return self.apply("select", if_true, if_false)
 
@@ -114,9 +130,51 @@ class Tensor:
     def reshape(self, shape: Iterable[Size]) -> Tensor:
         if (shape := _sizes(shape)) == self.shape:
             return self
-        equal = self.builder.assumptions.equal(product(self.shape), product(shape))
-        require(equal, f"{list(self.shape)} cannot be reshaped to {list(shape)}")
+        if not self.builder.assumptions.equal(product(self.shape), product(shape)):
+            raise IllTyped(f"{list(self.shape)} cannot be reshaped to {list(shape)}")
         return self._then("reshape", shape=shape)
+
+    def unsqueeze(self, axis: int) -> Tensor:
+        """A new axis of size 1, at this position of the result."""
+        require(-self.rank - 1 <= axis <= self.rank, f"a tensor of rank {self.rank + 1} has no axis {axis}")
+        axis %= self.rank + 1
+        return self.reshape([*self.shape[:axis], 1, *self.shape[axis:]])
+
+    def squeeze(self, axis: int) -> Tensor:
+        axis = self.axis(axis)
+        self.builder.assumptions.same(self.shape[axis], 1)
+        return self.reshape([*self.shape[:axis], *self.shape[axis + 1 :]])
+
+    def ranked(self, rank: int) -> Tensor:
+        """With leading axes of size 1, up to this rank."""
+        return self.reshape([*[1] * (rank - self.rank), *self.shape])
+
+    def along(self, axis: int, rank: int) -> Tensor:
+        """Shaped to broadcast against a tensor of this rank, with its own axes from `axis` on."""
+        return self.reshape([*[1] * axis, *self.shape, *[1] * (rank - axis - self.rank)])
+
+    def flatten(self, start: int = 0, stop: int | None = None) -> Tensor:
+        """These axes made one."""
+        stop = self.rank if stop is None else stop
+        return self.reshape([*self.shape[:start], product(self.shape[start:stop]), *self.shape[stop:]])
+
+    def unflatten(self, axis: int, sizes: Sequence[Size]) -> Tensor:
+        axis = self.axis(axis)
+        return self.reshape([*self.shape[:axis], *sizes, *self.shape[axis + 1 :]])
+
+    def move(self, source: int, destination: int) -> Tensor:
+        """One axis moved, and the others kept in order."""
+        perm = [axis for axis in range(self.rank) if axis != self.axis(source)]
+        perm.insert(self.axis(destination), self.axis(source))
+        return self.transpose(perm)
+
+    def flip(self, axis: int) -> Tensor:
+        size = self.shape[self.axis(axis)]
+        return self if size in (0, 1) else self.slice(axis, size - 1, size, -1)
+
+    def at(self, axis: int, index: Size) -> Tensor:
+        """One position of an axis, without the axis."""
+        return self.slice(axis, index, 1).squeeze(axis)
 
     def transpose(self, perm: Iterable[int]) -> Tensor:
         perm = tuple(map(int, perm))
@@ -170,7 +228,7 @@ class Tensor:
         return self._accumulating(combine)._then("scan", axis=self.axis(axis), combine=combine).cast(self.dtype)
 
     def matmul(self, other: Tensor, batch: int = 0, contract: int = 1) -> Tensor:
-        """`[batch, rows, contracted] × [batch, contracted, columns]`, each any number of axes, in the accumulator type."""
+        """`[batch, rows, contracted] × [batch, contracted, columns]`, each any number of axes. Not narrowed."""
         assumptions, left, right = self.builder.assumptions, list(self.shape), list(other.shape)
         require(batch + contract <= min(self.rank, other.rank), f"{self.type} and {other.type} have too few axes")
         for axis in range(batch):

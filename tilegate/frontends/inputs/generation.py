@@ -1,0 +1,150 @@
+"""Input sets for a graph that came with none, and harsh ones on request."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilegate.errors import Rejected
+from tilegate.frontends.building.assumptions import Unequal
+from tilegate.frontends.inputs import values
+from tilegate.frontends.inputs.signature import Port, Signature
+from tilegate.frontends.inputs.uses import Use, uses
+from tilegate.frontends.source import Arrays
+from tilegate.ir import Dim, Malformed, Module, symbol
+from tilegate.ir.dtypes import DTYPES, STRING, numpy_dtype
+from tilegate.ir.sizes import evaluate, names_in
+from tilegate.ir.syntax import parse_size
+from tilegate.options import CheckOptions
+
+MAX_GENERATED_BYTES = 2**31
+# (batch, any other size), tried in turn. The first leaves a tail in any tile; graphs that halve an image again and
+# again, or add a fixed table of positions, need a later one.
+_USUAL_SIZES = ((2, 19), (2, 67), (2, 64), (1, 224), (1, 256), (3, 3), (1, 1))
+_HARSH_SIZES = ((1, 1), (1, 129), (3, 63))
+
+Sizes = dict[str, int]
+
+
+def generate(
+    signature: Signature, options: CheckOptions, given: Sequence[Arrays], module_for: Callable[[Arrays], Module]
+) -> list[Arrays]:
+    """`module_for` gives the module that serves an input set, or raises `Rejected`."""
+    asked = _asked(signature, options)
+    if given and not options.harsh:
+        return []
+    generator = _Generator(signature, asked, module_for, np.random.default_rng(options.seed))
+    plan = generator.plan_like(given[0]) if given else generator.usual_plan()
+    sets = [] if given else [generator.draw(plan, values.usual)]
+    if options.harsh:
+        sets += [generator.draw(plan, style) for style in values.HARSH]
+        sets += [generator.draw(other, values.usual) for other in generator.harsh_plans(plan)]
+    return sets
+
+
+def _asked(signature: Signature, options: CheckOptions) -> Sizes:
+    names = {dim.name: dim.name for dim in signature.dims} | {dim.label: dim.name for dim in signature.dims}
+    if unknown := [label for label in options.dims if label not in names]:
+        listing = ", ".join(repr(dim.label) for dim in signature.dims) or "none"
+        raise Rejected(f"The graph has no dynamic dimension {unknown[0]!r}. Those that it has are: {listing}.")
+    return {names[label]: size for label, size in options.dims.items()}
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """An input set that the graph accepts, and what may be put in the place of its values."""
+
+    template: Arrays
+    sizes: Sizes
+    uses: dict[str, Use]
+    fixed: set[str]  # they decide shapes
+
+
+@dataclass
+class _Generator:
+    signature: Signature
+    asked: Sizes
+    module_for: Callable[[Arrays], Module]
+    random: np.random.Generator
+
+    def draw(self, plan: _Plan, style: values.Style) -> Arrays:
+        def redrawn(name: str, old: Any) -> Any:
+            if name in plan.fixed or not isinstance(old, np.ndarray):
+                return old
+            return values.draw(self.random, name, old, plan.uses.get(name, Use()), style)
+
+        return {name: redrawn(name, old) for name, old in plan.template.items()}
+
+    def plan_like(self, template: Arrays) -> _Plan:
+        module, sizes = self.module_for(template), self.signature.sizes(template)
+        return _Plan(template, sizes, uses(module, sizes), set(module.pinned))
+
+    def usual_plan(self) -> _Plan:
+        hints = {dim.name: dim.hint for dim in self.signature.dims if dim.hint is not None}
+        problems, tried = [], []
+        for batch, other in _USUAL_SIZES:
+            if (sizes := self._sizes(batch, other, hints)) not in tried:
+                tried.append(sizes)
+                try:
+                    return self._plan_for(sizes)
+                except Rejected as problem:
+                    problems.append(str(problem))
+        shapes_may_be_at_fault = len(tried) > 1 or any(port.dtype == "int64" for port in self.signature.required)
+        advice = " The inputs were generated: if they do not suit the graph, give `--dim` or `--inputs`."
+        raise Rejected(problems[0] + advice * shapes_may_be_at_fault)
+
+    def harsh_plans(self, usual: _Plan) -> Iterator[_Plan]:
+        tried = [usual.sizes]
+        for batch, other in _HARSH_SIZES if self.signature.dims else ():
+            with suppress(Rejected):  # a graph need not take every size
+                plan = self._plan_for(self._sizes(batch, other, {}))
+                if plan.sizes not in tried:
+                    tried.append(plan.sizes)
+                    yield plan
+
+    def _plan_for(self, sizes: Sizes) -> _Plan:
+        """Where the graph turns out to need one dimension to equal something, it is made so."""
+        settled = set(self.asked)
+        while True:
+            try:
+                return self.plan_like({port.name: _ones(port, sizes) for port in self.signature.required})
+            except Rejected as problem:
+                lesson = Unequal.lesson(problem, sizes.keys() - settled)
+                if lesson is None:
+                    raise
+                sizes = sizes | dict([lesson])
+                settled.add(lesson[0])
+
+    def _sizes(self, batch: int, other: int, hints: Sizes) -> Sizes:
+        dims = self.signature.dims
+        sizes = {dim.name: batch if self._is_batch(dim) else other for dim in dims}
+        by_label = {dim.label: self.asked.get(dim.name, sizes[dim.name]) for dim in dims}
+        for dim in dims:
+            with suppress(Malformed):  # exporters label a dimension with its formula: "past + seq"
+                formula = parse_size(dim.label)
+                if names_in(formula) <= by_label.keys():
+                    sizes[dim.name] = max(0, evaluate(formula, by_label))
+        return sizes | hints | self.asked
+
+    def _is_batch(self, dim: Dim) -> bool:
+        shapes = [port.shape for port in self.signature.required if port.shape and symbol(dim.name) in port.shape]
+        leads = all(len(shape) > 1 and symbol(dim.name) not in shape[1:] for shape in shapes)
+        return "batch" in dim.label.lower() or (leads and not re.search("seq|len|time", dim.label.lower()))
+
+
+def _ones(port: Port, sizes: Sizes) -> Any:
+    """Ones are the likeliest value to make sense as a shape, an axis, a count or a scale."""
+    if port.container == "optional":
+        return None
+    if port.container == "map" or (port.dtype not in DTYPES and port.dtype != STRING):
+        raise Rejected(f"The input {port.name!r} is not of a type that can be generated. Give `--inputs`.")
+    shape, dtype = evaluate((19,) if port.shape is None else port.shape, sizes), numpy_dtype(port.dtype)
+    if (size := math.prod(shape) * dtype.itemsize) > MAX_GENERATED_BYTES or min(shape, default=0) < 0:
+        limit = f"past the limit of {MAX_GENERATED_BYTES:,} for a generated input"
+        raise Rejected(f"The input {port.name!r} of shape {list(shape)} needs {size:,} bytes, {limit}.")
+    ones = np.full(shape, "1" if port.dtype == STRING else 1, dtype)
+    return [ones, ones] if port.container else ones

@@ -1,0 +1,57 @@
+"""What a graph takes and gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from tilegate.frontends.source import Arrays
+from tilegate.ir import Dim, Shape, Type, Value, symbol
+from tilegate.ir.dtypes import OBJECT
+from tilegate.ir.rewrite import Names
+from tilegate.ir.sizes import names_in
+from tilegate.simulator.binding import read_dims
+
+Container = Literal["", "sequence", "optional", "map"]
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output. If it is a container, `dtype` and `shape` are those of the tensors in it."""
+
+    name: str
+    dtype: str
+    shape: Shape | None  # None if even the rank is open
+    container: Container = ""
+    has_default: bool = False
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    dims: Sequence[Dim]
+
+    @property
+    def required(self) -> list[Port]:
+        return [port for port in self.inputs if not port.has_default]
+
+    def entry(self, inputs: Arrays) -> tuple[tuple[Value, ...], tuple[Dim, ...]]:
+        """The parameters and dims of an entry function for this input set, which settles defaults and open ranks."""
+        params, dims, names = [], list(self.dims), Names(dim.name for dim in self.dims)
+        for port in self.inputs:
+            if port.has_default and port.name not in inputs:
+                continue
+            shape = () if port.container else port.shape
+            if shape is None:
+                rank = getattr(inputs.get(port.name), "ndim", 0)
+                axes = [Dim(names.fresh("axis"), f"{port.name}[{axis}]") for axis in range(rank)]
+                dims += axes
+                shape = tuple(symbol(dim.name) for dim in axes)
+            params.append(Value(port.name, Type(OBJECT if port.container else port.dtype, shape)))
+        used = names_in(tuple(param.type.shape for param in params))
+        return tuple(params), tuple(dim for dim in dims if dim.name in used)
+
+    def sizes(self, inputs: Arrays) -> dict[str, int]:
+        """The size of each dim. Raises `Rejected` if the inputs are not what the graph takes."""
+        params, dims = self.entry(inputs)
+        return read_dims(params, inputs, {dim.name: dim.label for dim in dims})

@@ -1,0 +1,141 @@
+"""An ONNX model's files: the model in any of its forms, and the external data beside it."""
+
+import mmap
+import re
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import onnx
+from google.protobuf import json_format, text_format
+from google.protobuf.message import DecodeError
+
+from tilegate.errors import Rejected
+from tilegate.frontends.formats import as_text, graph_bytes, opened
+from tilegate.ops.host import tensors_in
+
+
+def external_files(path: Path) -> list[str]:
+    """The locations that a model keeps external data in, unchecked. None, if it is not a readable ONNX model."""
+    try:
+        model = ModelFile(Path(path)).load()
+    except Rejected:
+        return []
+    return list(dict.fromkeys(_entries(tensor).get("location", "") for tensor in external_tensors(model)))
+
+
+def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    return [tensor for tensor in tensors_in(model) if is_external(tensor)]
+
+
+def is_external(tensor: onnx.TensorProto) -> bool:
+    return bool(tensor.data_location == onnx.TensorProto.EXTERNAL)
+
+
+def _entries(tensor: onnx.TensorProto) -> dict[str, str]:
+    return {str(entry.key): str(entry.value) for entry in tensor.external_data}
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    given: Path | bytes
+
+    @property
+    def name(self) -> str:
+        return self.given.name if isinstance(self.given, Path) else "The graph"
+
+    @property
+    def folder(self) -> Path | None:
+        return self.given.absolute().parent if isinstance(self.given, Path) else None
+
+    def load(self) -> onnx.ModelProto:
+        """The model, without its external data."""
+        return self.parse(graph_bytes(self.given, self.name))
+
+    def parse(self, content: bytes) -> onnx.ModelProto:
+        text = as_text(content)
+        model = self._from_binary(content) if text is None else self._from_text(text)
+        if not model.HasField("graph"):
+            raise Rejected(f"{self.name} holds no graph: it is truncated, or not an ONNX model.")
+        return model
+
+    def _from_binary(self, content: bytes) -> onnx.ModelProto:
+        model = onnx.ModelProto()
+        try:
+            model.ParseFromString(content)
+        except DecodeError:
+            if content.startswith(b"\x08"):  # the tag of `ir_version`, which every writer puts first
+                raise Rejected(f"{self.name} is truncated or damaged, or its subgraphs nest too deeply.") from None
+            raise Rejected(f"{self.name} is not a graph: neither ONNX nor tilegate's JSON form.") from None
+        return model
+
+    def _from_text(self, text: str) -> onnx.ModelProto:
+        start = re.sub(r"(?m)^\s*#.*", "", text[:10_000]).lstrip()
+        model = onnx.ModelProto()
+        try:
+            if start.startswith("{"):
+                json_format.Parse(text, model)
+            elif re.match(r"\w+\s*[:{]", start):
+                text_format.Parse(text, model)
+            elif start.startswith("<") or "=>" in text:
+                model = onnx.parser.parse_model(text)
+            else:
+                raise Rejected(f"{self.name} is text, but not a graph: neither ONNX nor tilegate's JSON form.")
+        except (
+            json_format.Error,
+            text_format.Error,
+            onnx.parser.ParseError,
+            ValueError,
+            RuntimeError,
+            IndexError,
+        ) as problem:
+            detail = problem.args[0].decode(errors="replace") if isinstance(problem.args[0], bytes) else str(problem)
+            raise Rejected(f"{self.name} cannot be parsed as ONNX text: {' '.join(detail.split())[:300]}") from None
+        return model
+
+
+class ExternalData:
+    """Maps a model's external data. Every location is checked before any file is opened."""
+
+    def __init__(self, file: ModelFile, model: onnx.ModelProto) -> None:
+        self.file = file
+        locations = dict.fromkeys(_entries(tensor).get("location", "") for tensor in external_tensors(model))
+        paths = {location: self._confined(location) for location in locations}
+        self.maps = {location: self._map(location, path) for location, path in paths.items()}
+
+    def bytes_of(self, tensor: onnx.TensorProto, size: int) -> memoryview:
+        entries = _entries(tensor)
+        location = entries.get("location", "")
+        offset, length = entries.get("offset", "0"), entries.get("length", str(size))
+        if not offset.isdecimal() or length != str(size):
+            raise ValueError(f"it needs {size:,} bytes, but names offset {offset!r} and length {length!r}")
+        data = self.maps[location][int(offset) : int(offset) + size]
+        if len(data) < size:
+            raise Rejected(f"{_base(location)} is truncated: it ends before the weight {tensor.name!r} does.")
+        return data
+
+    def _confined(self, location: str) -> Path:
+        name, folder = self.file.name, self.file.folder
+        if folder is None:
+            raise Rejected(f"{name} keeps weights in {_base(location)!r}, so it must be given as a path.")
+        try:
+            path = (folder / location).resolve()
+        except (ValueError, OSError, RuntimeError):
+            raise Rejected(f"{name} keeps weights in {location!r}, which is no usable path.") from None
+        parts = PurePosixPath(location)
+        if parts.is_absolute() or ".." in parts.parts or not path.is_relative_to(folder.resolve()):
+            raise Rejected(f"{name} keeps weights in {location!r}, which is outside its folder and is not read.")
+        return path
+
+    def _map(self, location: str, path: Path) -> memoryview:
+        if not path.exists():
+            raise Rejected(
+                f"{self.file.name} keeps weights in {location!r}, which is missing. It belongs beside the model."
+            )
+        with opened(path, _base(location)) as file:
+            if file.read(23) == b"version https://git-lfs":
+                raise Rejected(f"{_base(location)} is a Git LFS pointer, not the weights. Run `git lfs pull`.")
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def _base(location: str) -> str:
+    return PurePosixPath(location).name

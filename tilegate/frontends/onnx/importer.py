@@ -1,0 +1,192 @@
+"""Walks a model's nodes and writes their IR. Subgraphs and functions are imported where they are used."""
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import defs, helper
+
+from tilegate.errors import Rejected
+from tilegate.frontends.building import Builder, Tensor
+from tilegate.frontends.onnx.host import on_host
+from tilegate.frontends.onnx.node import Item, Node, Subgraph
+from tilegate.frontends.onnx.registry import OPS, Entry, schema_of, standard
+from tilegate.frontends.onnx.support import Opsets, opsets_of, require_conforming
+from tilegate.frontends.onnx.tensors import Weights, type_proto
+from tilegate.ir.dtypes import OBJECT, STRING
+from tilegate.ops.primitive import IllTyped, require
+
+MAX_NODES = 1_000_000  # once functions are expanded and loops unrolled
+MAX_CALL_DEPTH = 40
+# How Python says that attributes and operands do not fit together, where no op has a better message.
+_MISFITS = (ValueError, LookupError, TypeError, ArithmeticError, AttributeError)
+
+
+class BadNode(IllTyped):
+    """An `IllTyped` whose message names its node already."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    values: ChainMap[str, Item]
+    opsets: Opsets
+    attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)  # of the function that it is in
+    callers: tuple[str, ...] = ()  # the submitted nodes whose functions it is in
+    submitted: bool = True  # False in a body from the spec, whose nodes the user has never seen
+
+
+class Importer:
+    def __init__(self, model: onnx.ModelProto, weights: Weights, builder: Builder) -> None:
+        self.model, self.weights, self.builder = model, weights, builder
+        self.functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+        self.count = 0
+
+    def run(self) -> Mapping[str, Item]:
+        """Every value of the main graph, by name."""
+        scope = Scope(ChainMap(), opsets_of(self.model.opset_import))
+        self._graph(self.model.graph, self.builder.inputs, scope)
+        return scope.values
+
+    def _graph(self, graph: onnx.GraphProto, arguments: Mapping[str, Item], scope: Scope) -> list[Item]:
+        for tensor in graph.initializer:
+            scope.values[tensor.name] = self.builder.constant(self.weights.array(tensor))
+        for sparse in graph.sparse_initializer:
+            scope.values[sparse.values.name] = self.builder.constant(self.weights.array(sparse))
+        scope.values.update(arguments)
+        self._nodes(graph.node, scope)
+        return [scope.values[output.name] for output in graph.output]
+
+    def _nodes(self, nodes: Iterable[onnx.NodeProto], scope: Scope) -> None:
+        for proto in nodes:
+            self.count += 1
+            if self.count > MAX_NODES:
+                raise Rejected(
+                    f"With its functions and loops expanded, the graph is past the limit of {MAX_NODES:,} nodes."
+                )
+            inputs = [scope.values[name] if name else None for name in proto.input]
+            with self.builder.node(*scope.callers, proto.name) if scope.submitted else nullcontext():
+                try:
+                    results = self._node(_resolved(proto, scope.attributes), inputs, scope)
+                    require(not any(proto.output[len(results) :]), f"it has more than the op's {len(results)} outputs")
+                except (IllTyped, *_MISFITS) as problem:
+                    if isinstance(problem, BadNode) or not scope.submitted:
+                        raise
+                    raise BadNode(_blame(proto, inputs, problem)) from problem
+            scope.values.update((name, result) for name, result in zip(proto.output, results, strict=False) if name)
+
+    def _node(self, proto: onnx.NodeProto, inputs: list[Item], scope: Scope) -> Sequence[Item]:
+        if scope.submitted and (function := self.functions.get((proto.domain, proto.op_type, proto.overload))):
+            require(len(scope.callers) < MAX_CALL_DEPTH, f"functions recurse, or nest more than {MAX_CALL_DEPTH} deep")
+            inner = Scope(ChainMap(), scope.opsets, callers=(*scope.callers, proto.name))
+            with self.builder.function(function.name):
+                return self._call(function, proto, function.attribute_proto, inputs, inner)
+        domain = standard(proto.domain)
+        opset = scope.opsets.get(domain, 1)
+        schema, entry = schema_of(domain, proto.op_type, opset), OPS.get((domain, proto.op_type))
+        if schema and scope.submitted:
+            require_conforming(proto, schema)
+        if entry:
+            attributes = {each.name: self._attribute(each, scope) for each in proto.attribute}
+            return _apply(entry, Node(self.builder, proto, opset, attributes), inputs)
+        if schema is None:
+            raise IllTyped(f"it needs the unknown op {proto.op_type}")
+        defaults = [each.default_value for each in schema.attributes.values() if each.default_value.name]
+        inner = replace(scope, values=scope.values.new_child(), submitted=False)
+        return self._call(_spec_body(schema, opset, proto, inputs), proto, defaults, inputs, inner)
+
+    def _call(
+        self,
+        function: onnx.FunctionProto,
+        call: onnx.NodeProto,
+        defaults: Iterable[onnx.AttributeProto],
+        inputs: list[Item],
+        scope: Scope,
+    ) -> list[Item]:
+        require(len(inputs) <= len(function.input), f"{function.name} takes only {len(function.input)} inputs")
+        scope.values.update(dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False)))
+        attributes = {each.name: each for each in (*defaults, *call.attribute)}
+        opsets = {**scope.opsets, **opsets_of(function.opset_import)}
+        self._nodes(function.node, replace(scope, opsets=opsets, attributes=attributes))
+        return [scope.values.get(name) for name in function.output]
+
+    def _attribute(self, attribute: onnx.AttributeProto, scope: Scope) -> Any:
+        def decoded(value: Any) -> Any:
+            if isinstance(value, list):
+                return list(map(decoded, value))
+            if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
+                return self.weights.array(value)
+            if isinstance(value, onnx.GraphProto):
+                return self._subgraph(value, scope)
+            return value.decode() if isinstance(value, bytes) else value
+
+        return decoded(helper.get_attribute_value(attribute))
+
+    def _subgraph(self, graph: onnx.GraphProto, scope: Scope) -> Subgraph:
+        def run(arguments: Sequence[Item]) -> list[Item]:
+            named = {info.name: argument for info, argument in zip(graph.input, arguments, strict=True)}
+            return self._graph(graph, named, replace(scope, values=scope.values.new_child()))
+
+        return Subgraph(graph, run)
+
+
+def _apply(entry: Entry, node: Node, inputs: list[Item]) -> Sequence[Item]:
+    if not entry.any_value:
+        for each in inputs:
+            container = isinstance(each, list) or (each is not None and each.dtype == OBJECT)
+            require(not container, "it takes tensors, and is given a sequence, an optional or a map")
+        if any(isinstance(each, Tensor) and each.dtype == STRING for each in inputs):
+            return on_host(node, inputs, "it works on strings")
+    while inputs and inputs[-1] is None and not entry.any_value:
+        inputs = inputs[:-1]
+    keywords = {**node.attributes, "node": node} if entry.takes_node else node.attributes
+    try:
+        entry.signature.bind(*inputs, **keywords)
+    except TypeError as problem:
+        raise IllTyped(f"tilegate does not support this form of the op: {problem}") from None
+    with np.errstate(all="ignore"):
+        results = entry.function(*inputs, **keywords)
+    return results if isinstance(results, tuple) else (results,)
+
+
+def _resolved(proto: onnx.NodeProto, outer: Mapping[str, onnx.AttributeProto]) -> onnx.NodeProto:
+    """The node, with its function's attributes in place of its references to them."""
+    if not any(each.ref_attr_name for each in proto.attribute):
+        return proto
+    resolved = onnx.NodeProto()
+    resolved.CopyFrom(proto)
+    del resolved.attribute[:]
+    for each in proto.attribute:
+        if not each.ref_attr_name or each.ref_attr_name in outer:
+            resolved.attribute.append(outer[each.ref_attr_name] if each.ref_attr_name else each)
+            resolved.attribute[-1].name = each.name
+    return resolved
+
+
+def _spec_body(schema: defs.OpSchema, opset: int, proto: onnx.NodeProto, inputs: list[Item]) -> onnx.FunctionProto:
+    spec: Any = schema  # its stubs lack these methods
+    versions = spec.context_dependent_function_opset_versions or spec.function_opset_versions
+    require(bool(versions), f"it needs the unknown op {proto.op_type}")
+    version = max((each for each in versions if each <= opset), default=min(versions))
+    if not spec.has_context_dependent_function:
+        return onnx.FunctionProto.FromString(spec.get_function_with_opset_version(version))
+    types = [type_proto(each.type) if isinstance(each, Tensor) else onnx.TypeProto() for each in inputs]
+    try:
+        body = spec.get_context_dependent_function_with_opset_version(
+            version, proto.SerializeToString(), [each.SerializeToString() for each in types]
+        )
+    except Exception as problem:  # the C++ behind it raises several kinds
+        raise IllTyped(str(problem)) from None
+    function = onnx.FunctionProto.FromString(body)
+    require(bool(function.node), "the spec does not define the op for these attributes and operands")
+    return function
+
+
+def _blame(proto: onnx.NodeProto, inputs: list[Item], problem: Exception) -> str:
+    types = [str(each.type) if isinstance(each, Tensor) else "a sequence" for each in inputs if each is not None]
+    operands = f" of {', '.join(types[:6])}" if types else ""
+    why = problem if isinstance(problem, IllTyped) else f"its attributes and operands do not fit ({problem!r})"
+    return f"The node {proto.name!r} ({proto.op_type}{operands}) cannot be imported: {why}."

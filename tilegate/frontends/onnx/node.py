@@ -1,0 +1,83 @@
+"""What an op's function can ask about the node that it is importing, and about its operands."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+
+from tilegate.frontends.building import Builder, Tensor
+from tilegate.ir import Size
+from tilegate.ir.dtypes import is_integer
+from tilegate.ops.primitive import require
+
+# A sequence made inside the graph is a list, and an optional is what it holds, or None.
+Item: TypeAlias = Tensor | list[Tensor] | None
+# An attribute in early opsets, and an input in later ones.
+Ints: TypeAlias = Tensor | Sequence[int]
+
+
+@dataclass(frozen=True)
+class Node:
+    builder: Builder
+    proto: onnx.NodeProto
+    opset: int  # of its own domain
+    attributes: Mapping[str, Any]
+
+    @property
+    def outputs(self) -> int:
+        return len(self.proto.output)
+
+    def wants(self, output: int) -> bool:
+        return output < self.outputs and bool(self.proto.output[output])
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute. Calling it imports its nodes once more, on these arguments."""
+
+    proto: onnx.GraphProto
+    run: Callable[[Sequence[Item]], list[Any]]
+
+    def __call__(self, *arguments: Item) -> list[Any]:
+        wanted = len(self.proto.input)
+        require(len(arguments) == wanted, f"its subgraph takes {wanted} inputs, and is given {len(arguments)}")
+        return self.run(arguments)
+
+
+def sizes(given: Ints | int) -> list[Size]:
+    """An operand that is a shape, or part of one. It stays symbolic if it is shape arithmetic."""
+    if not isinstance(given, Tensor):
+        return [given] if isinstance(given, int) else list(given)
+    require(is_integer(given.dtype), f"it needs integers where it is given {given.type}")
+    return list(given.builder.demand.sizes(given).ravel().tolist())
+
+
+def size(given: Tensor | int) -> Size:
+    found = sizes(given)
+    require(len(found) == 1, f"it needs one integer where it is given {len(found)}")
+    return found[0]
+
+
+def ints(given: Ints | int) -> list[int]:
+    """An operand that must be known outright, such as axes. The program is specialised on it if need be."""
+    if isinstance(given, Tensor):
+        return [given.builder.assumptions.static(each) for each in sizes(given)]
+    return [given] if isinstance(given, int) else list(given)
+
+
+def integer(given: Tensor | int) -> int:
+    return given.builder.assumptions.static(size(given)) if isinstance(given, Tensor) else given
+
+
+def floats(given: Tensor | Sequence[float]) -> list[float]:
+    values = given.builder.demand.value(given) if isinstance(given, Tensor) else given
+    return list(np.asarray(values, np.float64).ravel().tolist())
+
+
+def constant_scalar(tensor: Tensor) -> Any:
+    """The number that a tensor holds, if it is one number and a constant. Otherwise None."""
+    if any(each != 1 for each in tensor.shape) or not tensor.builder.demand.is_constant(tensor):
+        return None
+    return tensor.builder.demand.value(tensor).item()

@@ -1,0 +1,134 @@
+"""Pieces that several families are made of."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from tilegate.frontends.building import Tensor
+from tilegate.frontends.onnx.node import constant_scalar
+from tilegate.ir import Size
+from tilegate.ir.dtypes import DTYPES, is_float
+from tilegate.ir.sizes import product
+from tilegate.ops.primitive import require
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def widened(x: Tensor) -> Tensor:
+    return x.cast("float32") if is_float(x.dtype) and DTYPES[x.dtype].bits < 32 else x
+
+
+def in_float32(function: Callable[P, R]) -> Callable[P, R]:
+    """Compute on narrow floats in float32, and round once, to the type of the first operand."""
+
+    def wide(value: Any) -> Any:
+        return widened(value) if isinstance(value, Tensor) else value
+
+    @wraps(function)
+    def wrapper(*operands: Any, **attributes: Any) -> Any:
+        def narrow(value: Any) -> Any:
+            floating = isinstance(value, Tensor) and is_float(value.dtype) and is_float(operands[0].dtype)
+            return value.cast(operands[0].dtype) if floating else value
+
+        result = function(*map(wide, operands), **attributes)
+        return tuple(map(narrow, result)) if isinstance(result, tuple) else narrow(result)
+
+    return wrapper
+
+
+def require_one_of(value: object, name: str, *allowed: object) -> None:
+    require(value in allowed, f"its {name} is {value!r}, not one of {', '.join(map(repr, allowed))}")
+
+
+def like(x: Tensor, value: float | Size) -> Tensor:
+    """A number as a scalar of the tensor's dtype."""
+    return x.builder.full((), value, x.dtype)
+
+
+def positions(x: Tensor, axis: int, dtype: str = "int64") -> Tensor:
+    """The indices of one axis, shaped to broadcast against the tensor."""
+    axis = x.axis(axis)
+    return x.builder.iota([size if k == axis else 1 for k, size in enumerate(x.shape)], axis, dtype)
+
+
+def is_nan(x: Tensor) -> Tensor:
+    return ~x.eq(x)
+
+
+def clamp(x: Tensor, low: Tensor | float | Size, high: Tensor | float | Size) -> Tensor:
+    return x.max(low).min(high)
+
+
+def modulo(a: Tensor, b: Tensor | Size) -> Tensor:
+    """The remainder that has the divisor's sign."""
+    b = b if isinstance(b, Tensor) else like(a, b)
+    rest = a.apply("rem", b)
+    return (~rest.eq(0) & (rest < 0).apply("xor", b < 0)).select(rest + b, rest)
+
+
+def mean(x: Tensor, axes: Iterable[int]) -> Tensor:
+    axes = {x.axis(axis) for axis in axes}
+    return x.reduce("add", axes) / product(x.shape[axis] for axis in axes)
+
+
+def log1p(x: Tensor) -> Tensor:
+    """The quotient makes up for what rounding `1 + x` lost."""
+    rounded = x + 1
+    return (rounded.eq(1) | x.eq(math.inf)).select(x, rounded.apply("log") * (x / (rounded - 1)))
+
+
+def expm1(x: Tensor) -> Tensor:
+    half = (x * 0.5).apply("tanh")
+    return (x.apply("abs") < 1).select(2 * half / (1 - half), x.apply("exp") - 1)
+
+
+def power(x: Tensor, exponent: float) -> Tensor:
+    """Small whole powers as products, which are faster and round better."""
+    if exponent == 0.5 and is_float(x.dtype):
+        return x.apply("sqrt")
+    if exponent in (1, 2, 3, 4):
+        return x if exponent == 1 else power(x, exponent - 1) * x
+    return x.apply("pow", exponent)
+
+
+def pad_with(x: Tensor, low: Iterable[Size], high: Iterable[Size], value: Tensor | float) -> Tensor:
+    """Pad with a value that may be known only at run time. Negative amounts crop."""
+    assumptions, before, after = x.builder.assumptions, [], []
+    for axis, amounts in enumerate(zip(low, high, strict=True)):
+        front, back = (assumptions.maximum(amount, 0) for amount in amounts)
+        before.append(front)
+        after.append(back)
+        kept = x.shape[axis] + amounts[0] - front + amounts[1] - back
+        require(assumptions.at_most(0, kept), f"it crops more than all of axis {axis}")
+        x = x.slice(axis, front - amounts[0], kept)
+    if not isinstance(value, Tensor):
+        return x.pad(before, after, value)
+    if (known := constant_scalar(value)) is not None or all(amount == 0 for amount in before + after):
+        return x.pad(before, after, known or 0)
+    inside = x.builder.full(x.shape, True, "bool").pad(before, after, False)
+    return inside.select(x.pad(before, after), value.reshape(()))
+
+
+def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """As numpy's `take`: the axes of the indices replace `axis`."""
+    axis = x.axis(axis)
+    if not indices.rank:
+        return take(x, indices.reshape([1]), axis).squeeze(axis)
+    table = x.unflatten(axis, [*[1] * (indices.rank - 1), x.shape[axis]])
+    return table.gather(indices.along(axis, table.rank), axis + indices.rank - 1)
+
+
+def first_where(chosen: Tensor, axis: int, last: bool = False) -> Tensor:
+    """The index of the first true element along an axis, which is kept."""
+    index = positions(chosen, axis)
+    if last:
+        return chosen.select(index, -1).reduce("max", [axis])
+    return chosen.select(index, chosen.shape[axis]).reduce("min", [axis])
+
+
+def arg_extreme(x: Tensor, combine: str, axis: int, last: bool = False) -> Tensor:
+    """A NaN is the extreme, as in numpy."""
+    chosen = x.eq(x.reduce(combine, [axis]))
+    return first_where(chosen | is_nan(x) if is_float(x.dtype) else chosen, axis, last)

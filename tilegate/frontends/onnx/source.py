@@ -1,0 +1,81 @@
+"""An ONNX model as a `Source`."""
+
+from collections.abc import Mapping, Sequence
+
+import onnx
+
+from tilegate.errors import Rejected
+from tilegate.frontends import inputs
+from tilegate.frontends.building import Builder, Example, Tensor
+from tilegate.frontends.inputs import Port
+from tilegate.frontends.onnx.files import ExternalData, ModelFile
+from tilegate.frontends.onnx.host import pack
+from tilegate.frontends.onnx.importer import BadNode, Importer
+from tilegate.frontends.onnx.node import Item
+from tilegate.frontends.onnx.ops.chance import RANDOM, draws_at_random
+from tilegate.frontends.onnx.signature import signature_of
+from tilegate.frontends.onnx.structure import arrange
+from tilegate.frontends.onnx.support import all_nodes, require_supported
+from tilegate.frontends.onnx.tensors import Weights
+from tilegate.frontends.onnx.witnesses import witnesses
+from tilegate.frontends.source import Arrays, Imported, Witness
+from tilegate.ir import UNTYPED, Module
+from tilegate.ops import IllTyped
+from tilegate.options import CheckOptions
+
+
+class OnnxSource:
+    own_form = False
+
+    def __init__(self, file: ModelFile, model: onnx.ModelProto) -> None:
+        self.file = file
+        self.weights = Weights(model, ExternalData(file, model))
+        # A protobuf gives no memory back while any part of it lives, so only a fresh copy is small.
+        self.model = onnx.ModelProto.FromString(model.SerializeToString())
+        arrange(self.model)
+        require_supported(self.model)
+        self.signature = signature_of(self.model.graph)
+        nodes = [node for node, _ in all_nodes(self.model)]
+        self.nodes, self.random = len(nodes), any(map(draws_at_random, nodes))
+
+    def generate_inputs(self, options: CheckOptions, given: Sequence[Arrays]) -> list[Arrays]:
+        return inputs.generate(self.signature, options, given, lambda each: self.to_module([each]).module)
+
+    def read_inputs(self, given: object) -> Arrays:
+        return inputs.read_inputs(self.signature, given)
+
+    def read_expected(self, given: object) -> Arrays:
+        return inputs.read_expected(self.signature, given)
+
+    def witnesses(self) -> list[Witness]:
+        return [] if self.random else witnesses(self.file, self.signature.outputs)
+
+    def to_module(self, input_sets: Sequence[Arrays]) -> Imported:
+        input_sets = input_sets or self.generate_inputs(CheckOptions(), [])
+        entry = self.signature.entry(input_sets[0])
+        alike = [each for each in input_sets if self.signature.entry(each) == entry]
+        builder = Builder(*entry, [Example(each, self.signature.sizes(each)) for each in alike])
+        try:
+            values = Importer(self.model, self.weights, builder).run()
+        except BadNode as problem:
+            raise Rejected(str(problem)) from problem
+        except (IllTyped, ValueError, IndexError) as problem:
+            raise Rejected(f"A sparse weight cannot be read: {problem}.") from problem
+        module = builder.finish([(port.name, self._output(builder, port, values)) for port in self.signature.outputs])
+        self.random |= any(op.attrs.get("reason") == RANDOM for each in module.functions.values() for op in each.ops)
+        return Imported(module, self.nodes, self._inner(module, values), builder.assumptions.notes)
+
+    def _output(self, builder: Builder, port: Port, values: Mapping[str, Item]) -> Tensor:
+        value = values[port.name]
+        if not isinstance(value, Tensor) or value.known is not None:
+            makers = [node.name for node in self.model.graph.node if port.name in node.output]
+            with builder.node(*makers or [port.name]):
+                builder.name_of(value := pack(builder, value))
+        if not port.container and port.dtype not in (value.dtype, UNTYPED.dtype):
+            raise Rejected(f"The output {port.name!r} is declared as {port.dtype}, but the graph makes {value.dtype}.")
+        return value
+
+    def _inner(self, module: Module, values: Mapping[str, Item]) -> dict[str, str]:
+        held = {value.name for op in module.main.body.ops for value in op.results}
+        made = ((name, values[name]) for node in self.model.graph.node for name in node.output if name)
+        return {name: str(value.name) for name, value in made if isinstance(value, Tensor) and value.name in held}

@@ -1,0 +1,106 @@
+"""Puts a model's nodes in order, and refuses a graph that has no order."""
+
+import heapq
+from collections.abc import Iterable, Iterator, Set
+from typing import TypeAlias
+
+import onnx
+
+from tilegate.errors import Rejected
+
+Body: TypeAlias = onnx.GraphProto | onnx.FunctionProto
+_SHOWN = 6
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[tuple[str, onnx.GraphProto]]:
+    return ((attribute.name, attribute.g) for attribute in node.attribute if attribute.HasField("g"))
+
+
+def nodes_in(body: Body) -> Iterator[onnx.NodeProto]:
+    for node in body.node:
+        yield node
+        for _, graph in subgraphs(node):
+            yield from nodes_in(graph)
+
+
+def arrange(model: onnx.ModelProto) -> None:
+    """Name every node and sort every graph, in place."""
+    for body, prefix in [(model.graph, ""), *((function, f"{function.name}/") for function in model.functions)]:
+        if undefined := _arrange(body, prefix):
+            name, reader = next(iter(undefined.items()))
+            others = f" Nor does anything define {_some(map(repr, list(undefined)[1:]), ', ')}." * (len(undefined) > 1)
+            raise Rejected(f"Nothing defines {name!r}, which {reader}.{others}")
+
+
+def _arrange(body: Body, prefix: str) -> dict[str, str]:
+    """Returns the names that the body reads and does not define, each with who wants it."""
+    nodes = list(body.node)
+    for index, node in enumerate(nodes):
+        node.name = f"{prefix}{node.op_type}#{index}" if not node.name or isinstance(node.name, bytes) else node.name
+    given, results = _boundary(body)
+    makers = _makers(nodes, given)
+    free: dict[str, str] = {}
+    needs: list[set[int]] = []
+    for node in nodes:
+        reads = dict.fromkeys(filter(None, node.input), f"the node {node.name!r} reads")
+        for attribute, graph in subgraphs(node):
+            reads |= _arrange(graph, f"{node.name}/{attribute}/")
+        needs.append({makers[name] for name in reads if name in makers})
+        free |= {name: why for name, why in reads.items() if name not in makers and name not in given}
+    free |= {name: f"is an output of {body.name!r}" for name in results if name not in makers and name not in given}
+    if any(need >= index for index, each in enumerate(needs) for need in each):
+        ordered = [nodes[index].SerializeToString() for index in _order(nodes, needs)]
+        del body.node[:]
+        body.node.extend(map(onnx.NodeProto.FromString, ordered))
+    return free
+
+
+def _boundary(body: Body) -> tuple[set[str], list[str]]:
+    if isinstance(body, onnx.FunctionProto):
+        return set(body.input), list(body.output)
+    given = (*body.input, *body.initializer, *(sparse.values for sparse in body.sparse_initializer))
+    return {each.name for each in given}, [output.name for output in body.output]
+
+
+def _makers(nodes: list[onnx.NodeProto], given: Set[str]) -> dict[str, int]:
+    makers: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if name in makers or name in given:
+                first = f"the node {nodes[makers[name]].name!r}" if name in makers else "an input or a weight"
+                raise Rejected(f"The value {name!r} is defined twice: by {first}, and by the node {node.name!r}.")
+            makers[name] = index
+    return makers
+
+
+def _order(nodes: list[onnx.NodeProto], needs: list[set[int]]) -> list[int]:
+    """The sound order that is nearest to the given one."""
+    readers: list[list[int]] = [[] for _ in nodes]
+    for index, each in enumerate(needs):
+        for need in each:
+            readers[need].append(index)
+    ready, order = [index for index, each in enumerate(needs) if not each], []
+    while ready:
+        order.append(done := heapq.heappop(ready))
+        for reader in readers[done]:
+            needs[reader].remove(done)
+            if not needs[reader]:
+                heapq.heappush(ready, reader)
+    if len(order) < len(nodes):
+        raise Rejected(f"The graph has a cycle: {_some((nodes[index].name for index in _cycle(needs)), ' -> ')}.")
+    return order
+
+
+def _cycle(waiting: list[set[int]]) -> list[int]:
+    """Whatever still waits, waits for another that does, so following them comes round."""
+    path: dict[int, int] = {}
+    index = next(index for index, each in enumerate(waiting) if each)
+    while index not in path:
+        path[index] = len(path)
+        index = min(waiting[index])
+    return [index, *reversed(list(path)[path[index] :])]
+
+
+def _some(words: Iterable[str], separator: str) -> str:
+    listed = list(words)
+    return separator.join(listed if len(listed) <= _SHOWN else [*listed[:_SHOWN], f"{len(listed) - _SHOWN} more"])

@@ -1,0 +1,43 @@
+"""Picks the frontend for a submitted graph."""
+
+import os
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import EncodeError
+
+from tilegate.errors import Rejected
+from tilegate.frontends import native
+from tilegate.frontends.formats import graph_bytes
+from tilegate.frontends.onnx.files import ModelFile
+from tilegate.frontends.onnx.source import OnnxSource
+from tilegate.frontends.source import Source
+from tilegate.ir import Module
+
+
+def read(graph: object) -> Source:
+    if isinstance(graph, Module):
+        return native.NativeSource(graph)
+    file = ModelFile(_path_or_bytes(graph))
+    content = graph_bytes(file.given, file.name)
+    if module := native.parse(content, file.name, file.folder):
+        return native.NativeSource(module)
+    model = file.parse(content)
+    del content  # a whole copy of the weights
+    return OnnxSource(file, model)
+
+
+def _path_or_bytes(graph: object) -> Path | bytes:
+    if isinstance(graph, str | os.PathLike):
+        return Path(graph)
+    if isinstance(graph, bytes | bytearray | memoryview):
+        return bytes(graph)
+    if not isinstance(graph, onnx.ModelProto):
+        raise Rejected(f"A graph is a path, bytes, an onnx.ModelProto or a Module, not {type(graph).__name__}.")
+    try:
+        content: bytes = graph.SerializeToString()
+    except (EncodeError, ValueError):
+        raise Rejected(
+            "The model is past protobuf's limit of 2 GB. Save it with external data, and give its path."
+        ) from None
+    return content
