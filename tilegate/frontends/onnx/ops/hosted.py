@@ -1,0 +1,25 @@
+"""Ops that cannot live on an NPU."""
+
+from typing import Any
+
+from tilegate.frontends.building import Tensor
+from tilegate.frontends.onnx.host import on_host
+from tilegate.frontends.onnx.node import Item, Node
+from tilegate.frontends.onnx.registry import op
+
+ML = "ai.onnx.ml"
+
+
+def _hosted(reason: str, *names: str, domain: str = "") -> None:
+    @op(*names, domain=domain, on_host=reason, any_value=True)
+    def hosted(*inputs: Item, node: Node, **attributes: Any) -> tuple[Tensor, ...]:
+        return on_host(node, inputs, reason)
+
+
+_hosted("the shape of its result depends on its data", "NonZero", "Unique", "Compress", "NonMaxSuppression")
+_hosted("it works on strings", "StringConcat", "StringNormalizer", "StringSplit", "RegexFullMatch")
+_hosted("it decodes a file format", "ImageDecoder")
+_hosted("it looks keys up in a dictionary", "TfIdfVectorizer")
+_hosted("it looks keys up in a dictionary", "LabelEncoder", "OneHotEncoder", "DictVectorizer", domain=ML)
+_hosted("it walks decision trees", "TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor", domain=ML)
+_hosted("its labels may be strings", "LinearClassifier", "SVMClassifier", domain=ML)
