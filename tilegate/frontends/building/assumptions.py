@@ -115,7 +115,7 @@ class Assumptions:
         if self._now(a) == self._now(b):
             self._assume(a, "==", b)
             return True
-        self.at_most(a, b) and self.at_most(b, a)  # noqa: B018  (for the guard that keeps them apart)
+        self.at_most(a, b) and self.at_most(b, a)
         return False
 
     def same(self, a: Size, b: Size) -> Size:

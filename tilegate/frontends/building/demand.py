@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tilegate.frontends.building.assumptions import Assumptions, NotStatic
-from tilegate.frontends.building.folding import fold, is_shape_like, sizes_array
+from tilegate.frontends.building.folding import fold, is_shape_like, is_small, sizes_array
+from tilegate.frontends.building.ratios import fold_ratios
 from tilegate.frontends.building.tensor import Depends, Tensor
 from tilegate.ir import Function, Module, Op, Region, Value, symbol
 from tilegate.ir.dtypes import Array
@@ -32,16 +33,22 @@ class Demand:
     def sizes(self, tensor: Tensor) -> Array:
         """Its value with symbolic sizes kept symbolic, specialising only on what is not shape arithmetic."""
         found: dict[Tensor, Array | None] = {}
-        for each in _ancestry(tensor, lambda _: False):
-            found[each] = each.known
-            if each.known is None and each.op is not None and is_shape_like(each.type):
-                operands = [self._or_value(read, found[read]) for read in each.reads if is_shape_like(read.type)]
-                if len(operands) == len(each.reads):
-                    found[each] = fold(each.op, each.type, operands, self.assumptions)
-        return self._or_value(tensor, found[tensor])
+        for each in _ancestry(tensor, lambda each: each.depends == Depends.NOTHING):
+            found[each] = each.known if each.op is None else self._fold(each, each.op, found)
+        return self._or_value(tensor, found)
 
-    def _or_value(self, tensor: Tensor, known: Array | None) -> Array:
-        array: Array = self.value(tensor) if known is None else known
+    def _fold(self, tensor: Tensor, op: Op, found: dict[Tensor, Array | None]) -> Array | None:
+        involved = (tensor, *tensor.reads)
+        if not all(is_small(each.type) for each in involved):
+            return None
+        if all(is_shape_like(each.type) for each in involved):
+            return fold(op, tensor.type, [self._or_value(read, found) for read in tensor.reads], self.assumptions)
+        if any(not self.is_constant(read) and found[read] is None for read in tensor.reads):
+            return None
+        return fold_ratios(op, tensor.dtype, [self._or_value(read, found) for read in tensor.reads], self.assumptions)
+
+    def _or_value(self, tensor: Tensor, found: dict[Tensor, Array | None]) -> Array:
+        array: Array = self.value(tensor) if (known := found.get(tensor)) is None else known
         return array
 
     def _compute(self, tensor: Tensor) -> Any:
@@ -53,7 +60,7 @@ class Demand:
         if tensor.op is None:
             if tensor.name not in self.assumptions.lead.inputs:
                 raise NotStatic("the value is carried by a loop")
-            return self.assumptions.pin(tensor.name)
+            return self.assumptions.pin(str(tensor.name))
         for name in sorted(sizes_used(tensor.op)):
             self.assumptions.static(symbol(name))
         op = tensor.op

@@ -33,9 +33,12 @@ def is_symbolic(array: Array, type_: Type) -> bool:
     return array.dtype == object and type_.dtype != STRING
 
 
+def is_small(type_: Type) -> bool:
+    return not names_in(type_.shape) and at_most(product(type_.shape), MAX_ELEMENTS)
+
+
 def is_shape_like(type_: Type) -> bool:
-    small = not names_in(type_.shape) and at_most(product(type_.shape), MAX_ELEMENTS)
-    return small and (is_integer(type_.dtype) or type_.dtype == "bool")
+    return (is_integer(type_.dtype) or type_.dtype == "bool") and is_small(type_)
 
 
 def fold(op: Op, result: Type, operands: Sequence[Array], assumptions: Assumptions | None = None) -> Array | None:
@@ -48,7 +51,7 @@ def fold(op: Op, result: Type, operands: Sequence[Array], assumptions: Assumptio
         return None
     try:
         if op.kind == "fill" and symbolic:
-            return sizes_array(np.full(result.shape, op.attrs["value"], object), result.dtype)  # type: ignore[arg-type]
+            return sizes_array(np.full(op.attrs["shape"], op.attrs["value"], object), result.dtype)
         if any(map(names_in, op.attrs.values())):
             return None
         with np.errstate(all="ignore"):

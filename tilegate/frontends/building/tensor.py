@@ -77,7 +77,8 @@ class Tensor:
     def __mul__(self, other: Operand) -> Tensor:
         return self.apply("mul", other)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __truediv__(self, other: Operand) -> Tensor:
         return self.apply("div", other)
@@ -184,7 +185,8 @@ class Tensor:
         """Stretch to exactly this shape. Sizes that are equal only by assumption take its spelling."""
         shape = _sizes(shape)
         require(self.rank <= len(shape), f"{list(self.shape)} cannot be broadcast to {list(shape)}")
-        assumptions, stretched = self.builder.assumptions, []
+        assumptions = self.builder.assumptions
+        stretched: list[Size] = []
         for old, new in zip(self.shape, shape[len(shape) - self.rank :], strict=True):
             if assumptions.broadcast(old, new)[0] == 1:
                 stretched.append(1)

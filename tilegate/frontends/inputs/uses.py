@@ -51,7 +51,7 @@ class _Tracer:
         for op in region.ops:
             operands = [values[name] for name in op.operands]
             callee, passed = call_parts(op, known) if op.kind == "call" else (None, ())
-            if callee in self.module.functions and any(operands) and self.calls < _MAX_CALLS:
+            if callee is not None and callee in self.module.functions and any(operands) and self.calls < _MAX_CALLS:
                 self.calls += 1
                 results = self.call(self.module.functions[callee], [values[name] for name in passed])
             elif op.regions:

@@ -67,9 +67,9 @@ def _node(
     proto = helper.make_node(name, inputs, [f"y{index}" for index in range(outputs)], domain=domain)
     schema = schema_of(domain, name, opset)
     for key, value in attributes.items():
-        kind: Any = int(schema.attributes[key].type) if schema else None  # an empty list does not tell its own
+        kind: Any = schema.attributes[key].type if schema else None  # an empty list does not tell its own
         value = numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
-        proto.attribute.append(helper.make_attribute(key, value, attr_type=kind))
+        proto.attribute.append(helper.make_attribute(key, value, attr_type=kind and int(kind)))
     return proto
 
 

@@ -171,8 +171,10 @@ def _spec_body(schema: defs.OpSchema, opset: int, proto: onnx.NodeProto, inputs:
     versions = spec.context_dependent_function_opset_versions or spec.function_opset_versions
     require(bool(versions), f"it needs the unknown op {proto.op_type}")
     version = max((each for each in versions if each <= opset), default=min(versions))
+    function = onnx.FunctionProto()
     if not spec.has_context_dependent_function:
-        return onnx.FunctionProto.FromString(spec.get_function_with_opset_version(version))
+        function.ParseFromString(spec.get_function_with_opset_version(version))
+        return function
     types = [type_proto(each.type) if isinstance(each, Tensor) else onnx.TypeProto() for each in inputs]
     try:
         body = spec.get_context_dependent_function_with_opset_version(
@@ -180,7 +182,7 @@ def _spec_body(schema: defs.OpSchema, opset: int, proto: onnx.NodeProto, inputs:
         )
     except Exception as problem:  # the C++ behind it raises several kinds
         raise IllTyped(str(problem)) from None
-    function = onnx.FunctionProto.FromString(body)
+    function.ParseFromString(body)
     require(bool(function.node), "the spec does not define the op for these attributes and operands")
     return function
 

@@ -1,6 +1,7 @@
 """Whether tilegate knows a model's ops, and whether each node uses its op as the spec says."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import onnx
 from onnx import defs
@@ -78,6 +79,7 @@ def require_conforming(node: onnx.NodeProto, schema: defs.OpSchema) -> None:
     declared, given = schema.attributes, {attribute.name: attribute.type for attribute in node.attribute}
     for name, kind in given.items():
         require(name in declared, f"the op has no attribute {name!r} in this opset")
-        require(int(declared[name].type) == kind, f"its attribute {name!r} must be {declared[name].type.name}")
+        wanted: Any = declared[name].type
+        require(int(wanted) == kind, f"its attribute {name!r} must be of type {wanted.name}")
     for name, attribute in declared.items():
         require(name in given or not attribute.required, f"its attribute {name!r} is missing")

@@ -1,4 +1,4 @@
-"""Two other implementations of ONNX. Each reads the submitted file itself, so that it shares nothing with the importer."""
+"""Two other implementations of ONNX. Each reads the submitted file afresh, and sees nothing of the import."""
 
 import warnings
 from collections.abc import Callable, Sequence

@@ -23,7 +23,7 @@ def _variadic(kind: str) -> Callable[..., Tensor]:
     return lambda *operands: reduce(_binary(kind), operands)
 
 
-for _name in ("Abs", "Neg", "Floor", "Round", "Not", "Sqrt", "Exp", "Log", "Erf", "Tanh", "Sin", "Cos", "Atan"):
+for _name in ("Abs", "Neg", "Floor", "Round", "Not", "Sqrt", "Exp", "Erf", "Tanh", "Sin", "Cos", "Atan"):
     op(_name)(_unary(_name.lower()))
 for _name in ("Add", "Sub", "Mul", "Div"):
     op(_name)(_binary(_name.lower()))
@@ -45,6 +45,19 @@ op("Where")(lambda condition, a, b: condition.select(a, b))
 op("IsNaN")(lambda x: is_nan(widened(x)))
 op("Log1p")(in_float32(log1p))
 op("Expm1")(in_float32(expm1))
+
+
+@op("Log")
+def log(x: Tensor) -> Tensor:
+    """Of a narrow sum, it reads the accumulator: near 1, rounding the sum would lose all of its logarithm."""
+    return _before_rounding(x).apply("log").cast(x.dtype)
+
+
+def _before_rounding(x: Tensor) -> Tensor:
+    if x.op is None or x.op.kind != "cast" or (source := x.reads[0].op) is None:
+        return x
+    # A cast from a node of its own is rounding that the graph asked for.
+    return x.reads[0] if source.kind == "reduce" and source.origin == x.op.origin else x
 
 
 @op("Mean")

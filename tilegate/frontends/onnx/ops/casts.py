@@ -9,7 +9,7 @@ from tilegate.frontends.onnx.ops.maths import clamp, is_nan, require_one_of, wid
 from tilegate.frontends.onnx.registry import op
 from tilegate.frontends.onnx.tensors import code_of, dtype_of
 from tilegate.ir import Type
-from tilegate.ir.dtypes import DTYPES, STRING, is_float, limits
+from tilegate.ir.dtypes import DTYPES, STRING, is_float, is_integer, limits
 
 
 @op("Cast")
@@ -35,6 +35,10 @@ def bit_cast(x: Tensor, *, to: int) -> Tensor:
 
 def convert(x: Tensor, dtype: str, saturate: bool = True, round_mode: str = "up") -> Tensor:
     """The primitive never saturates, and ONNX's floats of 8 bits or fewer do."""
+    if is_float(x.dtype) and is_integer(dtype) and DTYPES[dtype].bits < 8:
+        # The spec leaves a value out of range undefined. Its reference gives 0.
+        x, (low, high) = widened(x), limits(dtype)
+        return ((x > low - 1) & (x < high + 1)).select(x, 0).cast(dtype)
     if x.dtype == dtype or not is_float(dtype) or DTYPES[dtype].bits > 8:
         return x.cast(dtype)
     x = widened(x) if is_float(x.dtype) else x.cast("float32")
@@ -46,7 +50,7 @@ def convert(x: Tensor, dtype: str, saturate: bool = True, round_mode: str = "up"
 def _to_power_of_two(x: Tensor, saturate: bool, round_mode: str) -> Tensor:
     """float8_e8m0fnu is a float32's exponent and nothing else, and 255 is its NaN."""
     require_one_of(round_mode, "round_mode", "up", "down", "nearest")
-    carry = {"up": 2**23 - 1, "nearest": 2**22, "down": 0}[round_mode]
+    carry = {"up": 0x7F_FFFF, "nearest": 0x40_0000, "down": 0}[round_mode]
     size, (least, greatest) = x.apply("abs"), limits("float8_e8m0fnu")
     exponent = (size.bitcast("uint32") + carry).apply("shr", 23)
     exponent = (size <= least).select(0, exponent).min(254)

@@ -14,7 +14,7 @@ from tilegate.ops.primitive import require
 
 
 class Convolution:
-    """Weights `[1, (groups), outputs, *kernel, channels]` by patches `[batch, (groups), *kernel, channels, *positions]`."""
+    """Weights `[1, (groups), out, *kernel, in]` times patches `[batch, (groups), *kernel, in, *positions]`."""
 
     def __init__(self, x: Tensor, w: Tensor, windows: Windows, groups: int, fill: Tensor | float = 0) -> None:
         require(x.rank == w.rank and groups > 0, "its input, weights and groups do not fit together")
@@ -65,9 +65,9 @@ def conv_transpose(
     """A convolution of the input, spread out by its strides, with the kernel turned round."""
     windows = Windows.of_weights(x, w, **geometry)
     extents, strides, spans = x.shape[2:], windows.strides, windows.spans
-    extra = output_padding or [0] * windows.rank
+    extra: Sequence[Size] = output_padding or [0] * windows.rank
     if output_shape or auto_pad.startswith("SAME"):
-        wanted = output_shape[-windows.rank :] or [
+        wanted: Sequence[Size] = output_shape[-windows.rank :] or [
             extent * stride for extent, stride in zip(extents, strides, strict=True)
         ]
         axes = zip(extents, strides, spans, extra, wanted, strict=True)

@@ -95,20 +95,17 @@ def power(x: Tensor, exponent: float) -> Tensor:
 
 def pad_with(x: Tensor, low: Iterable[Size], high: Iterable[Size], value: Tensor | float) -> Tensor:
     """Pad with a value that may be known only at run time. Negative amounts crop."""
-    assumptions, before, after = x.builder.assumptions, [], []
-    for axis, amounts in enumerate(zip(low, high, strict=True)):
-        front, back = (assumptions.maximum(amount, 0) for amount in amounts)
-        before.append(front)
-        after.append(back)
-        kept = x.shape[axis] + amounts[0] - front + amounts[1] - back
+    assumptions, low, high = x.builder.assumptions, list(low), list(high)
+    before, after = ([assumptions.maximum(amount, 0) for amount in end] for end in (low, high))
+    known = constant_scalar(value) if isinstance(value, Tensor) else value
+    padded = x.pad(before, after, 0 if known is None else known)
+    if isinstance(value, Tensor) and known is None and padded is not x:
+        padded = x.builder.full(x.shape, True, "bool").pad(before, after, False).select(padded, value.reshape(()))
+    for axis, size in enumerate(x.shape):
+        kept = low[axis] + size + high[axis]
         require(assumptions.at_most(0, kept), f"it crops more than all of axis {axis}")
-        x = x.slice(axis, front - amounts[0], kept)
-    if not isinstance(value, Tensor):
-        return x.pad(before, after, value)
-    if (known := constant_scalar(value)) is not None or all(amount == 0 for amount in before + after):
-        return x.pad(before, after, known or 0)
-    inside = x.builder.full(x.shape, True, "bool").pad(before, after, False)
-    return inside.select(x.pad(before, after), value.reshape(()))
+        padded = padded.slice(axis, before[axis] - low[axis], kept)
+    return padded
 
 
 def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:

@@ -43,9 +43,12 @@ def average_pool(x: Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, *
     declared, windows = _windows(x, 0, geometry), _windows(x, ceil_mode, geometry)
     totals = windows.reduce(windows.pad(x, 0), "add")
     counted, rest = x.builder.full([1, 1, *x.shape[2:]], 1, x.dtype), windows
-    if count_include_pad:  # but never what only `ceil_mode` adds
-        added = [whole - part for whole, part in zip(windows.high, declared.high, strict=True)]
-        counted, rest = declared.pad(counted, 1), replace(windows, low=[0] * windows.rank, high=added)
+    if count_include_pad:
+        # Whether the overhang of `ceil_mode` counts as padding is in dispute. PyTorch says no, and has no dilated
+        # pools. ONNX's test cases say yes, and raise the question only for dilated ones.
+        included = windows if max(windows.dilations) > 1 else declared
+        overhang = [whole - part for whole, part in zip(windows.high, included.high, strict=True)]
+        counted, rest = included.pad(counted, 1), replace(windows, low=[0] * windows.rank, high=overhang)
     if all(amount == 0 for amount in (*rest.low, *rest.high)):
         return windows.unwrap(totals / product(windows.kernel))
     return windows.unwrap(totals / rest.reduce(rest.pad(counted, 0), "add"))

@@ -146,7 +146,8 @@ def pad(
     if mode == "constant":
         return pad_with(x, low, high, 0 if value is None else value)
     assumptions = x.builder.assumptions
-    x = pad_with(x, *([assumptions.minimum(each, 0) for each in end] for end in (low, high)), 0)
+    front, back = ([assumptions.minimum(each, 0) for each in end] for end in (low, high))
+    x = pad_with(x, front, back, 0)
     for axis in range(x.rank):
         before, after = assumptions.maximum(low[axis], 0), assumptions.maximum(high[axis], 0)
         if (before, after) != (0, 0):

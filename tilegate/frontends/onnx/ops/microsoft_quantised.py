@@ -1,0 +1,112 @@
+"""The ops that ONNX Runtime's quantiser adds to the standard ones."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tilegate.frontends.building import Tensor
+from tilegate.frontends.onnx.ops.activations import leaky_relu, sigmoid, softmax_over
+from tilegate.frontends.onnx.ops.linear import transposed
+from tilegate.frontends.onnx.ops.maths import widened
+from tilegate.frontends.onnx.ops.pools import average_pool, global_average_pool
+from tilegate.frontends.onnx.ops.quantisation import dequantize, dynamic_quantize, matmul_integer, to_grid
+from tilegate.frontends.onnx.registry import MICROSOFT, op
+
+
+def _quantized(x: Tensor, scale: Tensor, zero: Tensor | None, dtype: str) -> Tensor:
+    return to_grid(x / scale.reshape(()), None if zero is None else zero.reshape(()), dtype)
+
+
+def _unary(name: str, function: Callable[..., Tensor]) -> None:
+    @op(name, domain=MICROSOFT)
+    def unary(
+        x: Tensor,
+        x_scale: Tensor,
+        x_zero: Tensor | None,
+        scale: Tensor,
+        zero: Tensor | None = None,
+        *,
+        channels_last: int = 0,
+        **attributes: Any,
+    ) -> Tensor:
+        result = function(dequantize(x.move(-1, 1) if channels_last else x, x_scale, x_zero), **attributes)
+        result = _quantized(result, scale, zero, x.dtype)
+        return result.move(1, -1) if channels_last else result
+
+
+def _binary(name: str, kind: str) -> None:
+    @op(name, domain=MICROSOFT)
+    def binary(
+        a: Tensor,
+        a_scale: Tensor,
+        a_zero: Tensor | None,
+        b: Tensor,
+        b_scale: Tensor,
+        b_zero: Tensor | None,
+        scale: Tensor,
+        zero: Tensor | None = None,
+    ) -> Tensor:
+        return _quantized(
+            dequantize(a, a_scale, a_zero).apply(kind, dequantize(b, b_scale, b_zero)), scale, zero, a.dtype
+        )
+
+
+def _softmax(x: Tensor, *, opset: int, axis: int = -1) -> Tensor:
+    return softmax_over(x, [axis] if opset >= 13 else list(range(x.axis(axis), x.rank)))
+
+
+_unary("QLinearSigmoid", sigmoid)
+_unary("QLinearLeakyRelu", leaky_relu)
+_unary("QLinearSoftmax", _softmax)
+_unary("QLinearAveragePool", average_pool)
+_unary("QLinearGlobalAveragePool", global_average_pool)
+_binary("QLinearAdd", "add")
+_binary("QLinearMul", "mul")
+
+
+@op("QLinearConcat", domain=MICROSOFT)
+def qlinear_concat(scale: Tensor, zero: Tensor, *triples: Tensor, axis: int) -> Tensor:
+    parts = (dequantize(*triples[start : start + 3]) for start in range(0, len(triples), 3))
+    return scale.builder.concat([_quantized(part, scale, zero, zero.dtype) for part in parts], axis)
+
+
+@op("QGemm", domain=MICROSOFT)
+def qgemm(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    bias: Tensor | None = None,
+    scale: Tensor | None = None,
+    zero: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    sums = matmul_integer(transposed(a, transA), transposed(b, transB), a_zero, b_zero)
+    sums, factor = (sums if bias is None else sums + bias).cast("float32"), alpha * a_scale * b_scale
+    return sums * factor if scale is None or zero is None else to_grid(sums * (factor / scale), zero, zero.dtype)
+
+
+@op("MatMulIntegerToFloat", domain=MICROSOFT)
+def matmul_integer_to_float(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    a_zero: Tensor | None = None,
+    b_zero: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    result = matmul_integer(a, b, a_zero, b_zero).cast("float32") * (widened(a_scale) * widened(b_scale))
+    return (result if bias is None else result + widened(bias)).cast(b_scale.dtype)
+
+
+@op("DynamicQuantizeMatMul", domain=MICROSOFT)
+def dynamic_quantize_matmul(
+    a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
+) -> Tensor:
+    steps, a_scale, a_zero = dynamic_quantize(a)
+    return matmul_integer_to_float(steps, b, a_scale, b_scale, a_zero, b_zero, bias)
