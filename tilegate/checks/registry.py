@@ -57,7 +57,7 @@ class Rule:
     check: Check | None = None  # None for a rule that a run, or the pipeline itself, reports
     # Rules of one layer rely on all lower layers holding, so they run only when those do.
     layer: int = 0
-    on: str = "function"  # or only "kernel", "graph" or "entry"
+    on: str = "function"  # or only "kernel", "graph" or "entry"; or once for the whole "module"
     since: str | None = None  # it applies to modules with this property
     until: str | None = None  # and without this one
     after: str | None = None  # or only right after this pass

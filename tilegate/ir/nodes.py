@@ -65,6 +65,13 @@ class Type:
     def rank(self) -> int:
         return len(self.shape)
 
+    @property
+    def start(self) -> Size:
+        """The address of a value that is known to have one."""
+        if self.address is None:
+            raise ValueError(f"{self} has no address")
+        return self.address
+
     @cached_property
     def text(self) -> str:
         words = [f"{self.dtype}{list(self.shape)}"]

@@ -13,7 +13,7 @@ from tilegate.ir.rewrite import fill_slots
 from tilegate.ir.sizes import Bindings, evaluate
 from tilegate.ops import Trap, host
 from tilegate.ops.elementwise import cast
-from tilegate.simulator.kernel import Kernel, Watcher
+from tilegate.simulator.kernel import Kernel, StoreWatcher, Watcher
 from tilegate.simulator.meaning import meaning, widen
 from tilegate.simulator.memory import Memory, Packed, arena_bytes, poisoned, scratch_bytes
 from tilegate.simulator.stop import PROGRAM_ERRORS, Stopped
@@ -28,12 +28,14 @@ Values = dict[str, Any]
 class Observer:
     """What a caller can ask to be shown during a run."""
 
-    # After each op at the top of the entry function, with its results.
+    # After each op at the top of the entry function, with its results. It may swap them for equal arrays.
     value: Callable[[Op, list[Any]], None] | None = None
     # Before each kernel call and at each barrier, wherever they stand, with the sizes in force.
     launch: Callable[[Op, Bindings], None] | None = None
     # After each op inside a kernel, with its result.
     inside: Watcher | None = None
+    # Each box of an output that a kernel stores, and the core that stores it.
+    stored: StoreWatcher | None = None
 
 
 class Interpreter:
@@ -71,9 +73,9 @@ class Interpreter:
         inside = self.observer.inside if function.primitive else None
         for op in region.ops:
             results = self._op(function, op, values, sizes)
-            values.update(zip((value.name for value in op.results), results, strict=True))
             if watch:
                 watch(op, results)
+            values.update(zip((value.name for value in op.results), results, strict=True))
             if inside:
                 inside(op, results[0])
             for name in op.reads:
@@ -148,7 +150,7 @@ class Interpreter:
 
     def _launch(self, op: Op, callee: Function, arguments: list[Any], sizes: Bindings) -> list[Any]:
         if callee.name not in self.kernels:
-            self.kernels[callee.name] = Kernel(callee, self.wide, self.observer.inside)
+            self.kernels[callee.name] = Kernel(callee, self.wide, self.observer.inside, self.observer.stored)
         if self.observer.launch:
             self.observer.launch(op, sizes)
         types = [value.type for value in op.results]

@@ -23,6 +23,7 @@ from tilegate.simulator.memory import Memory, is_packed, poisoned
 from tilegate.simulator.stop import PROGRAM_ERRORS, Stopped
 
 Watcher = Callable[[Op, Array], None]
+StoreWatcher = Callable[[Op, Box, int], None]
 
 
 @dataclass(slots=True)
@@ -40,8 +41,8 @@ Step = Callable[[Frame], Any]
 
 
 class Kernel:
-    def __init__(self, function: Function, wide: bool = False, watch: Watcher | None = None) -> None:
-        self.function, self.wide, self.watch = function, wide, watch
+    def __init__(self, function: Function, wide: bool, watch: Watcher | None, stored: StoreWatcher | None) -> None:
+        self.function, self.wide, self.watch, self.stored = function, wide, watch, stored
         self.body = self._block(function.body)
 
     def run(self, arguments: Sequence[Array], outputs: Sequence[Array], sizes: Bindings, memory: Memory) -> None:
@@ -116,7 +117,7 @@ class Kernel:
         return gather
 
     def _store(self, op: Op) -> Step:
-        attrs, operands, output, watch = op.attrs, self._operands(op), op.result.name, self.watch
+        attrs, operands, output, stored = op.attrs, self._operands(op), op.result.name, self.stored
         start = evaluator((attrs["offset"], attrs["axes"], attrs["steps"]))
 
         def store(frame: Frame) -> None:
@@ -127,8 +128,8 @@ class Kernel:
                 boxes.scatter(frame.values[output], box, attrs["axis"], indices[0], tile, attrs["combine"])
             else:
                 boxes.select(frame.values[output], box)[...] = tile
-            if watch:
-                watch(op, np.array([*offset, *axes, *steps]))
+            if stored:
+                stored(op, box, frame.core)
 
         return store
 

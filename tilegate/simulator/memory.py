@@ -53,7 +53,7 @@ def arena_bytes(module: Module, sizes: Bindings) -> int:
 def scratch_bytes(module: Module) -> int:
     """How much DDR each core needs, for tiles that have no direct path from one tier to the next."""
     tiles = (t for kernel in module.kernels for t in kernel.types.values() if t.tier == DDR and t.address is not None)
-    return int(max((bounds(t.address or 0)[1] + tile_bytes(t, 1) for t in tiles), default=0))
+    return int(max((bounds(t.start)[1] + tile_bytes(t, 1) for t in tiles), default=0))
 
 
 class Memory:

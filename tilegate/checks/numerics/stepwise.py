@@ -1,0 +1,184 @@
+"""Numerics after each pass: run only what the pass changed, on the values kept from before it.
+
+A value keeps its name from pass to pass, and with it its meaning. Since every op is given kept operands, an error
+cannot cascade, and the first pass that moves a value is the culprit.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tilegate.checks.numerics import locating
+from tilegate.checks.numerics.baseline import Baseline, run_whole
+from tilegate.checks.numerics.comparison import Comparison, compare, describe
+from tilegate.checks.numerics.tolerances import tolerances
+from tilegate.checks.numerics.traps import trapped
+from tilegate.checks.numerics.versions import Version
+from tilegate.checks.registry import reported
+from tilegate.ir import Module, Op
+from tilegate.ir.dtypes import dtype_name, is_float
+from tilegate.ir.rewrite import fill_slots
+from tilegate.report import Finding
+from tilegate.simulator import Stopped
+from tilegate.targets import Target
+
+WIDE_SHARE = 1e-9  # sound reorderings agree to about 1e-15 in float64
+WIDE_FLOOR = 1e-12  # for results that cancel to nothing; scaled down for small operands
+
+VALUES_UNCHANGED = reported(
+    "values-unchanged",
+    "NUMERIC_MISMATCH",
+    """A pass changed what the program computes.
+
+    A pass that leaves arithmetic and tile shapes alone must be bit-exact. One that may reorder arithmetic is judged
+    with both sides run in float64. The finding gives the tensor, the worst element and any pattern; compare the op in
+    the `Before` and `After` snapshots. A pass must not reuse a name for a value that means something else.""",
+)
+
+
+@dataclass
+class Outcome:
+    method: str = "no live op changed"
+    error: float = 0.0
+    findings: list[Finding] = field(default_factory=list)
+
+
+class Stepwise:
+    """`share` is how far any pass may move a float. With `every_call`, a kernel is run for more than its first call."""
+
+    def __init__(
+        self, module: Module, baselines: list[Baseline], target: Target, share: float = 0.0, every_call: bool = False
+    ) -> None:
+        self.current, self.baselines = Version(module, target), baselines
+        self.share, self.every_call = share, every_call
+
+    def step(self, module: Module, exact: bool) -> Outcome:
+        """Hold `module` against the current one, and make it the current one."""
+        before, after, outcome = self.current, Version(module, self.current.target), Outcome()
+        self.current = after
+        if module.has("allocated"):  # its calls share memory, so it is run whole
+            changes = None
+        elif not (changes := list(after.changes(before, self.every_call))) and before.main is after.main:
+            return outcome
+        for index, baseline in enumerate(self.baselines):
+            trial = _Trial(before, after, baseline, outcome, exact, self.share)
+            try:
+                self.baselines[index] = trial.whole() if changes is None else trial.changed(changes)
+            except Stopped as stopped:
+                outcome.findings.append(trapped(module, stopped, baseline.case.index))
+            if outcome.findings:
+                break
+        return outcome
+
+
+@dataclass
+class _Trial:
+    """One pass, on one input set."""
+
+    before: Version
+    after: Version
+    baseline: Baseline
+    outcome: Outcome
+    exact: bool
+    share: float
+
+    def changed(self, changes: list[tuple[Op, Op | None]]) -> Baseline:
+        values, unsettled = self.baseline.values, False
+        if changes and "float64" not in self.outcome.method:
+            self.outcome.method = f"{len(changes)} changed ops, bit for bit"
+        for op, old in changes:
+            for index, (value, got) in enumerate(zip(op.results, self.after.run(op, self.baseline), strict=True)):
+                if value.name not in self.before.main.types or value.name not in values:
+                    values[value.name] = got
+                elif self._settles(value.name, op, old, got, values[value.name]):
+                    pass
+                elif old is None:
+                    unsettled = True
+                else:
+                    self.outcome.method = f"{len(changes)} changed ops, in float64"
+                    self._widened(op, old, index)
+        returned = zip(
+            self.after.module.output_names, self.before.main.body.yields, self.after.main.body.yields, strict=False
+        )
+        for name, was, now in returned:
+            unsettled |= was != now and not self._settles(name, self.after.ops.get(now), None, values[now], values[was])
+        if unsettled and not self.outcome.findings:
+            self.outcome.method = "the whole program, in float64"
+            runs = (run_whole(v.module, self.baseline.case, v.target, wide=True) for v in (self.before, self.after))
+            self._first_difference(*runs, share=WIDE_SHARE, floor=_floor(self.baseline.case.inputs.values()))
+        if changes and (self.share or not self.exact) and not self.outcome.findings:
+            # Values may have moved, and later passes are held to these bit for bit.
+            return run_whole(self.after.module, self.baseline.case, self.after.target)
+        self.baseline.values = {name: value for name, value in values.items() if name in self.after.main.types}
+        return self.baseline
+
+    def whole(self) -> Baseline:
+        # Tiers hold values at their own width, so here a pass that reorders cannot be judged in float64.
+        share = self.share if self.exact else max(self.share, *tolerances(self.after.module).values())
+        self.outcome.method = f"the whole program, {f'to {share:g}' if share else 'bit for bit'}"
+        rerun = run_whole(self.after.module, self.baseline.case, self.after.target)
+        self._first_difference(self.baseline, rerun, share=share, floor=0.0)
+        return rerun
+
+    def _settles(self, tensor: str, op: Op | None, old: Op | None, got: Any, want: Any) -> bool:
+        """Compare in the values' own type. False if they differ in a way that a reordering might explain."""
+        found = compare(got, want, self.share)
+        if found.agrees or self.exact:
+            self._note(found, tensor, op, old, got, want)
+        return found.agrees or self.exact
+
+    def _widened(self, op: Op, old: Op, index: int) -> None:
+        got, want = (
+            self.after.run(op, self.baseline, wide=True)[index],
+            self.before.run(old, self.baseline, wide=True)[index],
+        )
+        floor = _floor(self.baseline.values.get(name) for name in op.reads)
+        self._note(compare(got, want, max(WIDE_SHARE, self.share), floor), op.results[index].name, op, old, got, want)
+
+    def _first_difference(self, old: Baseline, new: Baseline, share: float, floor: float) -> None:
+        """Of two whole runs. Later values would only repeat its error."""
+        after = self.after
+        kept = (
+            (v.name, op) for op in after.live for v in op.results if v.name in self.before.ops and v.name in old.values
+        )
+        pairs = [(name, op, new.values[name], old.values[name]) for name, op in kept]
+        pairs += zip(
+            after.module.output_names,
+            map(after.ops.get, after.main.body.yields),
+            new.outputs,
+            old.outputs,
+            strict=False,
+        )  # type: ignore[arg-type]
+        for name, op, got, want in pairs:
+            self._note(compare(got, want, share, floor), name, op, self.before.ops.get(name), got, want)
+            if self.outcome.findings:
+                return
+
+    def _note(self, found: Comparison, tensor: str, op: Op | None, old: Op | None, got: Any, want: Any) -> None:
+        self.outcome.error = max(self.outcome.error, found.error)
+        if found.wrong is None:
+            return
+        function, culprit, origin, now = self.after.main, op, None, None
+        kernel = self.after.callee(op) if op else None
+        if op and kernel and kernel.primitive and kernel.ops:
+            now, then = self._record(self.after, op), self._record(self.before, old)
+            function, culprit = kernel, locating.first_difference(kernel, then, now)
+            traced = then.values.keys() & now.values.keys()
+            origin = fill_slots(culprit.origin, op.origin) if traced else op.origin
+        mismatch = found.mismatch(tensor, self.baseline.case.index, locating.pattern(found.wrong, got, want, now))
+        message = f"changes {tensor}: {describe(mismatch)}"
+        finding = VALUES_UNCHANGED.at(self.after.module, function, culprit, message, mismatch=mismatch, origin=origin)
+        self.outcome.findings.append(finding)
+
+    def _record(self, version: Version, op: Op | None) -> locating.Recording:
+        if op is None or not all(name in self.baseline.values or name in version.aliases for name in op.reads):
+            return locating.Recording()
+        return locating.record(lambda observer: version.run(op, self.baseline, observer=observer))
+
+
+def _floor(operands: Iterable[Any]) -> float:
+    floats = (x for x in operands if isinstance(x, np.ndarray) and x.size and is_float(dtype_name(x.dtype)))
+    largest = max((float(np.abs(x).max()) for x in floats), default=1.0)
+    return WIDE_FLOOR * (largest if largest < 1 else 1.0)

@@ -1,0 +1,1 @@
+"""Puts a frontend, the pipeline and the checkers together, and writes the report."""
