@@ -3,7 +3,7 @@
 One program serves every input set that meets its guards. The others get a program of their own.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -19,20 +19,11 @@ class NotStatic(Exception):
 
 
 class Unequal(IllTyped):
-    """Two sizes that the graph needs to be equal, and what they are on the lead input set."""
+    """Two sizes that the graph needs to be equal are not, on the lead input set."""
 
-    def __init__(self, a: tuple[Size, int], b: tuple[Size, int], complaint: str) -> None:
-        spelled = (str(size) if isinstance(size, int) else f"{size} (here {value})" for size, value in (a, b))
-        super().__init__(f"the sizes {' and '.join(spelled)} {complaint}")
-        self.wanted = {str(a[0]): b[1], str(b[0]): a[1]}
-
-    @staticmethod
-    def lesson(problem: BaseException | None, dims: Set[str]) -> tuple[str, int] | None:
-        """One of these dims and the size that would have avoided the problem, if this is what caused it."""
-        while problem and not isinstance(problem, Unequal):
-            problem = problem.__cause__
-        wanted = problem.wanted if isinstance(problem, Unequal) else {}
-        return next(((name, size) for name, size in wanted.items() if name in dims), None)
+    def __init__(self, message: str, a: Size, b: Size) -> None:
+        super().__init__(message)
+        self.difference = a - b
 
 
 @dataclass(frozen=True)
@@ -121,7 +112,7 @@ class Assumptions:
     def same(self, a: Size, b: Size) -> Size:
         """The simpler of two sizes that the graph needs to be equal."""
         if not self.equal(a, b):
-            raise Unequal((a, self._now(a)), (b, self._now(b)), "must be equal")
+            raise Unequal(f"the sizes {a} and {b} must be equal{self.where(a, b)}", a, b)
         return min(a, b, key=lambda size: (not isinstance(size, int), len(str(size)), str(size)))
 
     def broadcast(self, a: Size, b: Size) -> tuple[Size, Size]:
@@ -134,7 +125,7 @@ class Assumptions:
                 if all(self._now(left, example) == self._now(right, example) for example in examples):
                     size = self.same(left, right)
                     return (size, size) if (left, right) == (a, b) else (1, b) if left == a else (a, 1)
-        raise Unequal((a, self._now(a)), (b, self._now(b)), "do not broadcast")
+        raise Unequal(f"the sizes {a} and {b} do not broadcast{self.where(a, b)}", a, b)
 
     def static(self, size: Size) -> int:
         """Specialise the program on this size."""
@@ -153,6 +144,11 @@ class Assumptions:
             self.examples = [example for example in self.examples if value_digest(example.inputs[name]) == digest]
             self.notes.append(f"Specialised on the values of the input {name!r}, for {self.node}.")
         return self.lead.inputs[name]
+
+    def where(self, *sizes: Size) -> str:
+        """The end of a message about these sizes: what the dims in them are."""
+        dims = [f"{name}={size}" for name, size in self.lead.sizes.items() if name in names_in(sizes)]
+        return f", with {', '.join(dims)}" if dims else ""
 
     def _now(self, size: Size, example: Example | None = None) -> int:
         if not names_in(size) <= self.lead.sizes.keys():

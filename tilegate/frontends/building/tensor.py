@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from tilegate.frontends.building.assumptions import Unequal
 from tilegate.ir import Op, Shape, Size, Type
 from tilegate.ir.dtypes import Array, accumulator, is_float
 from tilegate.ir.sizes import product
-from tilegate.ops.primitive import IllTyped, require
+from tilegate.ops.primitive import require
 
 if TYPE_CHECKING:
     from tilegate.frontends.building.builder import Builder
@@ -131,8 +132,10 @@ class Tensor:
     def reshape(self, shape: Iterable[Size]) -> Tensor:
         if (shape := _sizes(shape)) == self.shape:
             return self
-        if not self.builder.assumptions.equal(product(self.shape), product(shape)):
-            raise IllTyped(f"{list(self.shape)} cannot be reshaped to {list(shape)}")
+        assumptions, old, new = self.builder.assumptions, product(self.shape), product(shape)
+        if not assumptions.equal(old, new):
+            where = assumptions.where(old, new)
+            raise Unequal(f"{list(self.shape)} cannot be reshaped to {list(shape)}{where}", old, new)
         return self._then("reshape", shape=shape)
 
     def unsqueeze(self, axis: int) -> Tensor:

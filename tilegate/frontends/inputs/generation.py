@@ -26,6 +26,7 @@ MAX_GENERATED_BYTES = 2**31
 # again, or add a fixed table of positions, need a later one.
 _USUAL_SIZES = ((2, 19), (2, 67), (2, 64), (1, 224), (1, 256), (3, 3), (1, 1))
 _HARSH_SIZES = ((1, 1), (1, 129), (3, 63))
+_LARGEST_REMEDY = 4096
 
 Sizes = dict[str, int]
 
@@ -107,17 +108,16 @@ class _Generator:
                     yield plan
 
     def _plan_for(self, sizes: Sizes) -> _Plan:
-        """Where the graph turns out to need one dimension to equal something, it is made so."""
+        """Where the graph turns out to need two sizes to be equal, they are made so."""
         settled = set(self.asked)
         while True:
             try:
                 return self.plan_like({port.name: _ones(port, sizes) for port in self.signature.required})
             except Rejected as problem:
-                lesson = Unequal.lesson(problem, sizes.keys() - settled)
-                if lesson is None:
+                if not (changes := _remedy(problem, sizes, settled)):
                     raise
-                sizes = sizes | dict([lesson])
-                settled.add(lesson[0])
+                sizes = sizes | changes
+                settled.update(changes)
 
     def _sizes(self, batch: int, other: int, hints: Sizes) -> Sizes:
         dims = self.signature.dims
@@ -134,6 +134,21 @@ class _Generator:
         shapes = [port.shape for port in self.signature.required if port.shape and symbol(dim.name) in port.shape]
         leads = all(len(shape) > 1 and symbol(dim.name) not in shape[1:] for shape in shapes)
         return "batch" in dim.label.lower() or (leads and not re.search("seq|len|time", dim.label.lower()))
+
+
+def _remedy(problem: BaseException | None, sizes: Sizes, settled: set[str]) -> Sizes:
+    """The nearest sizes that avoid an `Unequal`. The largest dims move together if they can, so images stay square."""
+    while problem and not isinstance(problem, Unequal):
+        problem = problem.__cause__
+    if not isinstance(problem, Unequal) or not names_in(problem.difference) <= sizes.keys():
+        return {}
+    free = sorted(names_in(problem.difference) - settled, key=lambda name: (-sizes[name], name))
+    together = [name for name in free if sizes[name] == sizes[free[0]]]
+    for names in [together, *([name] for name in free)] if free else []:
+        for size in sorted(range(1, _LARGEST_REMEDY + 1), key=lambda size: abs(size - sizes[names[0]])):
+            if evaluate(problem.difference, sizes | dict.fromkeys(names, size)) == 0:
+                return dict.fromkeys(names, size)
+    return {}
 
 
 def _ones(port: Port, sizes: Sizes) -> Any:

@@ -4,7 +4,10 @@ import math
 from collections.abc import Callable
 from functools import reduce
 
-from tilegate.frontends.building import Tensor
+import numpy as np
+
+from tilegate.frontends.building import Depends, Tensor
+from tilegate.frontends.building.folding import is_shape_like
 from tilegate.frontends.onnx.node import constant_scalar
 from tilegate.frontends.onnx.ops.maths import expm1, in_float32, is_nan, log1p, modulo, power, require_one_of, widened
 from tilegate.frontends.onnx.registry import op
@@ -68,6 +71,10 @@ def mean(*operands: Tensor) -> Tensor:
 
 @op("Mod")
 def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    if not fmod and max(a.depends, b.depends) == Depends.SIZES and is_shape_like(a.type) and is_shape_like(b.type):
+        dividends, divisors = (a.builder.demand.sizes(each).astype(object) for each in (a, b))
+        if 0 not in divisors.ravel().tolist():  # sizes have this remainder built in, so it needs no guard on signs
+            return a.builder.sizes(np.asarray(dividends % divisors).tolist()).cast(a.dtype)
     if fmod or DTYPES[a.dtype].kind == "uint":
         return a.apply("rem", b)
     rest = modulo(a, b)

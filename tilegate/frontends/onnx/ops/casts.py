@@ -38,7 +38,8 @@ def convert(x: Tensor, dtype: str, saturate: bool = True, round_mode: str = "up"
     if is_float(x.dtype) and is_integer(dtype) and DTYPES[dtype].bits < 8:
         # The spec leaves a value out of range undefined. Its reference gives 0.
         x, (low, high) = widened(x), limits(dtype)
-        return ((x > low - 1) & (x < high + 1)).select(x, 0).cast(dtype)
+        inside: Tensor = (x > low - 1) & (x < high + 1)
+        return inside.select(x, 0).cast(dtype)
     if x.dtype == dtype or not is_float(dtype) or DTYPES[dtype].bits > 8:
         return x.cast(dtype)
     x = widened(x) if is_float(x.dtype) else x.cast("float32")

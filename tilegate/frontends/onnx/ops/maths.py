@@ -68,6 +68,13 @@ def modulo(a: Tensor, b: Tensor | Size) -> Tensor:
     return (~rest.eq(0) & (rest < 0).apply("xor", b < 0)).select(rest + b, rest)
 
 
+def plus(x: Tensor, *optional: Tensor | None) -> Tensor:
+    """Adds those that are given, in the first one's dtype."""
+    for other in optional:
+        x = x if other is None else x + other.cast(x.dtype)
+    return x
+
+
 def mean(x: Tensor, axes: Iterable[int]) -> Tensor:
     axes = {x.axis(axis) for axis in axes}
     return x.reduce("add", axes) / product(x.shape[axis] for axis in axes)

@@ -6,7 +6,7 @@ from typing import Any
 from tilegate.frontends.building import Tensor
 from tilegate.frontends.onnx.ops.activations import leaky_relu, sigmoid, softmax_over
 from tilegate.frontends.onnx.ops.linear import transposed
-from tilegate.frontends.onnx.ops.maths import widened
+from tilegate.frontends.onnx.ops.maths import plus, widened
 from tilegate.frontends.onnx.ops.pools import average_pool, global_average_pool
 from tilegate.frontends.onnx.ops.quantisation import dequantize, dynamic_quantize, matmul_integer, to_grid
 from tilegate.frontends.onnx.registry import MICROSOFT, op
@@ -86,7 +86,7 @@ def qgemm(
     transB: int = 0,
 ) -> Tensor:
     sums = matmul_integer(transposed(a, transA), transposed(b, transB), a_zero, b_zero)
-    sums, factor = (sums if bias is None else sums + bias).cast("float32"), alpha * a_scale * b_scale
+    sums, factor = plus(sums, bias).cast("float32"), alpha * a_scale * b_scale
     return sums * factor if scale is None or zero is None else to_grid(sums * (factor / scale), zero, zero.dtype)
 
 
@@ -101,7 +101,7 @@ def matmul_integer_to_float(
     bias: Tensor | None = None,
 ) -> Tensor:
     result = matmul_integer(a, b, a_zero, b_zero).cast("float32") * (widened(a_scale) * widened(b_scale))
-    return (result if bias is None else result + widened(bias)).cast(b_scale.dtype)
+    return plus(result, bias).cast(b_scale.dtype)
 
 
 @op("DynamicQuantizeMatMul", domain=MICROSOFT)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tilegate.frontends.building import Tensor
 from tilegate.frontends.onnx.ops.linear import product_of, transposed
-from tilegate.frontends.onnx.ops.maths import require_one_of, take, widened
+from tilegate.frontends.onnx.ops.maths import plus, require_one_of, take, widened
 from tilegate.frontends.onnx.registry import MICROSOFT, op
 from tilegate.frontends.onnx.tensors import dtype_of
 from tilegate.ir.sizes import ceil_div, product
@@ -48,8 +48,7 @@ def matmul_n_bits(
     else:
         zeros, scales = (take(each, groups.slice(0, 0, K), 1) for each in (zeros, scales))
         weights = ((steps.flatten(1).slice(1, 0, K) - zeros) * scales).cast(a.dtype)
-    result = product_of(a, transposed(weights))
-    return (result if bias is None else result + widened(bias)).cast(a.dtype)
+    return plus(product_of(a, transposed(weights)), bias).cast(a.dtype)
 
 
 class _Blocks:

@@ -17,6 +17,7 @@ from tilegate.ir import Size
 from tilegate.ir.dtypes import is_float, limits
 from tilegate.ops.primitive import require
 
+_TIE = 1e-6  # dividing by a rounded scale leaves an exact half about this far off
 _TRANSFORMS = (
     *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn"),
     *("align_corners", "asymmetric", "tf_crop_and_resize"),
@@ -91,9 +92,14 @@ class _Method:
         if mode == "legacy":  # before opset 11
             mode = "ceil" if axis.scale is not None and axis.scale < 1 else "floor"
         require_one_of(mode, "nearest_mode", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
-        if mode.startswith("round"):
-            places, mode = (places - 0.5, "ceil") if mode.endswith("floor") else (places + 0.5, "floor")
-        rounded = places.apply("floor") if mode == "floor" else -(-places).apply("floor")
+        below = places.apply("floor")
+        part = places - below
+        rounds_up = {
+            "ceil": part > 0,
+            "round_prefer_floor": part > 0.5 + _TIE,
+            "round_prefer_ceil": part >= 0.5 - _TIE,
+        }
+        rounded = below if mode == "floor" else rounds_up[mode].select(below + 1, below)
         return take(x, clamp(rounded.cast("int64"), 0, axis.old - 1), axis.index)
 
     def _weighted(self, x: Tensor, axis: _Axis, places: Tensor) -> Tensor:
