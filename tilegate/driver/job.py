@@ -6,7 +6,7 @@ from functools import cached_property
 
 from tilegate.checks.faults import Injected, parse_injection
 from tilegate.checks.numerics.baseline import Case
-from tilegate.checks.numerics.witnessing import Panel
+from tilegate.checks.numerics.panel import Panel
 from tilegate.errors import Rejected
 from tilegate.frontends.source import Arrays, Imported, Source
 from tilegate.ir import Module
@@ -86,7 +86,7 @@ class Job:
             raise refusal
         self.served.update(case.index for case in cases)
         expected = [self.source.read_expected(each) for each in self._given[1]]
-        return Panel(self.source.witnesses(), cases, expected, self.options.tolerance)
+        return Panel(self.source.witnesses(), cases, expected)
 
     def pipeline(self, passes: Pass = STANDARD) -> Pass:
         pipeline: Pass = PassSequence("check", (Import(self), passes))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from tilegate.checks.ledger import INPUT
 from tilegate.checks.numerics.tolerances import share_of
+from tilegate.checks.numerics.witnessing import ROUNDINGS_FLIPPED
 from tilegate.checks.placement import placement
 from tilegate.driver.program import Program
 from tilegate.ir import to_text
@@ -43,14 +44,15 @@ def _describe(report: Report, programs: Sequence[Program]) -> None:
         report.placement = placement(modules, programs[0].job.imported.nodes)
     witnesses: list[str] = []
     for program in programs:
-        if (panel := program.numerics.panel) is None or (module := program.numerics.first) is None:
+        if (referee := program.numerics.referee) is None:
             continue
-        witnesses += panel.names if program.numerics.witnessed else []
-        report.tolerances |= panel.shares
-        report.notes += [*program.job.imported.notes, *panel.refusals]
+        module = referee.graph
+        witnesses += [referee.names] * program.numerics.witnessed
+        report.tolerances |= referee.shares
+        report.notes += [*program.job.imported.notes, *referee.panel.refusals]
         for name, value in zip(module.output_names, module.main.body.yields, strict=True):
-            share = panel.shares.get(name, 0.0)
-            if panel.tolerance is None and share > share_of(module.main.types[value].dtype) > 0:
+            share = referee.shares.get(name, 0.0)
+            if referee.tolerance is None and share > share_of(module.main.types[value].dtype) > 0:
                 report.notes.append(f"{name} is held to {share:g}: it is quantised, or computed in a narrower type.")
     report.witness = " and ".join(dict.fromkeys(witnesses)) or None
     report.notes = list(dict.fromkeys(report.notes))
@@ -98,6 +100,8 @@ def _caveats(report: Report, program: Program) -> Iterator[str]:
         yield "types went unchecked"
     if options.numerics == "end-to-end":
         yield "values were compared only end to end"
+    if any(finding.rule == ROUNDINGS_FLIPPED.name for row in report.passes for finding in row.findings):
+        yield "they match only once flipped roundings are allowed for"
     if report.placement.host_ops:
         yield f"{report.placement.host_ops} of the graph's ops ran on the host"
 

@@ -1,6 +1,6 @@
 """The types that an op's results must have."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from tilegate.ir import UNTYPED, Function, Module, Op, Region, Type
 from tilegate.ir.dtypes import DTYPES, FUNCTION

@@ -116,7 +116,7 @@ class Context:
             instrument.before_pass(step, module, self)
         try:
             self._latest = after = self.apply(step, module)
-        except Exception as error:
+        except Exception:
             self._unwind(lambda instrument: instrument.pass_raised(step, module, error, self))  # noqa: F821
             raise
         self._unwind(lambda instrument: instrument.after_pass(step, module, after, self))

@@ -1,6 +1,7 @@
 """A report in a terminal. Whatever came from a graph goes through `printable` into a `Text`, so it is never markup."""
 
 import difflib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -73,10 +74,13 @@ def _passes(report: Report) -> Iterator[RenderableType]:
 
 def _findings(report: Report) -> Iterator[RenderableType]:
     found = [(row.name, finding) for row in report.passes for finding in row.findings]
-    found.sort(key=lambda pair: pair[1].severity != "error")
+    notes = Counter(finding.rule for _, finding in found if finding.severity == "note")
+    found = sorted((pair for pair in found if pair[1].severity != "note"), key=lambda pair: pair[1].severity != "error")
     for name, finding in found[:SHOWN_FINDINGS]:
         yield _finding(name, finding)
     yield from _more(len(found) - SHOWN_FINDINGS, "findings")
+    for rule, count in notes.items():
+        yield Text(one_line(f"note {rule}: in {count} places; --report writes them"), "dim")
 
 
 def _finding(pass_name: str, finding: Finding) -> Text:

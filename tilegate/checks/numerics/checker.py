@@ -6,9 +6,10 @@ from typing import Protocol
 from tilegate.checks.checkers import RuleChecker
 from tilegate.checks.ledger import INPUT, Ledger
 from tilegate.checks.numerics.baseline import Baseline, Case, first_not_finite, run_whole
+from tilegate.checks.numerics.panel import Panel
 from tilegate.checks.numerics.stepwise import Outcome, Stepwise
 from tilegate.checks.numerics.traps import trapped
-from tilegate.checks.numerics.witnessing import Panel
+from tilegate.checks.numerics.witnessing import Referee
 from tilegate.checks.sanitizers import sanitize
 from tilegate.errors import Rejected
 from tilegate.frontends.source import Imported
@@ -36,6 +37,7 @@ class NumericsChecker(Instrument):
     def __init__(self, ledger: Ledger, rules: RuleChecker, submission: Submission, options: CheckOptions) -> None:
         self.ledger, self.rules, self.submission, self.options = ledger, rules, submission, options
         self.panel: Panel | None = None
+        self.referee: Referee | None = None
         self.first: Module | None = None  # the first that could run
         self.stepwise: Stepwise | None = None
         self.last_run: tuple[Module, list[Baseline]] | None = None  # the latest whole run
@@ -67,7 +69,7 @@ class NumericsChecker(Instrument):
     def _first_run(self, module: Module, context: Context) -> None:
         ledger, own_form = self.ledger, self.submission.own_form
         self.first, self.panel = module, self.submission.panel(module)
-        self.panel.consult(module)
+        self.panel.consult(module.output_names)
         ran = self._run(module, context)
         if isinstance(ran, tuple):
             finding = trapped(module, ran[0], ran[1].index)
@@ -78,12 +80,12 @@ class NumericsChecker(Instrument):
             ledger.add([finding], INPUT if own_form else None)
             return
         ledger.add(self._sanitized(module, ran, context), INPUT if own_form else None)
-        judgement = self.panel.judge(module, ran, self.submission.imported.tensors)
+        tensors = self.submission.imported.tensors
+        self.referee = Referee(self.panel, module, tensors, context.target, self.options.tolerance)
+        judgement = self.referee.judge(ran)
         self.witnessed = judgement.compared
         if judgement.compared:
-            ledger.numerics(
-                judgement.error, f"the outputs, against {' and '.join(self.panel.names)}", judgement.findings
-            )
+            ledger.numerics(judgement.error, f"the outputs, against {self.referee.names}", judgement.findings)
         else:
             ledger.row.numerics = Numerics(method="there is no witness")
         ledger.add(judgement.findings, INPUT if own_form or judgement.blames_input else None)
@@ -121,7 +123,7 @@ class NumericsChecker(Instrument):
 
     def conclude(self, module: Module, context: Context) -> None:
         """Run the final program whole, and hold its outputs to what the first run was held to."""
-        if self.panel is None or self.ledger.blame is not None:
+        if self.referee is None or self.ledger.blame is not None:
             return
         last = self.ledger.history[-1]
         if self.last_run is not None and self.last_run[0] is module:
@@ -130,16 +132,18 @@ class NumericsChecker(Instrument):
             findings, ran = [trapped(module, fresh[0], fresh[1].index)], []
         else:
             findings, ran = self._sanitized(module, fresh, context), fresh
-        judgement = self.panel.confirm(module, ran)
+        judgement = self.referee.confirm(module, ran)
         wrong = judgement.findings or (not ran and findings)
         if wrong and self._convicts_an_earlier_pass(context):
             self.ledger.add(findings + judgement.findings, row=last.row)
             return
         if last.row.numerics.status == "not_run" and module is not self.first:
-            method = f"the outputs, against {' and '.join(self.panel.names)}"
+            method = f"the outputs, against {self.referee.names}"
             self.ledger.numerics(judgement.error, method, findings + judgement.findings, last.row)
         self.ledger.add(findings, row=last.row)
-        if judgement.findings:  # every pass is sound alone, so it is the rounding of the last one that reordered
+        if not any(finding.severity == "error" for finding in judgement.findings):
+            self.ledger.add(judgement.findings, row=last.row)
+        else:  # every pass is sound alone, so it is the rounding of the last one that reordered
             reordering = (step for step in reversed(self.ledger.history[1:]) if step.row.changed and not step.exact)
             culprit = next(reordering, last)
             self.ledger.numerics(judgement.error, "the final outputs", judgement.findings, culprit.row)

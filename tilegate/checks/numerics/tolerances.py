@@ -16,7 +16,11 @@ def share_of(dtype: str) -> float:
     return SHARES.get(dtype, NARROW_FLOAT) if is_float(dtype) else 0.0
 
 
-def tolerances(module: Module) -> dict[str, float]:
+def is_quantised_type(dtype: str) -> bool:
+    return is_integer(dtype) and DTYPES[dtype].bits <= 16
+
+
+def tolerances(module: Module, quantised: float = QUANTISED) -> dict[str, float]:
     """`t` for each value of the entry function."""
 
     @cache
@@ -33,7 +37,7 @@ def tolerances(module: Module) -> dict[str, float]:
             return 0.0
         dtype = op.result.type.dtype
         from_float = op.kind == "cast" and is_float(function.types[op.operands[0]].dtype)
-        return QUANTISED if from_float and is_integer(dtype) and DTYPES[dtype].bits <= 16 else share_of(dtype)
+        return quantised if from_float and is_quantised_type(dtype) else share_of(dtype)
 
     main = module.main
     upstream = dict.fromkeys((param.name for param in main.body.params), 0.0)

@@ -1,4 +1,4 @@
-"""Holds a program's outputs against the user's expected values, or against an implementation that is not ours."""
+"""Holds a program's outputs against the panel's, and works out who is wrong when they differ."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -6,15 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilegate.checks.numerics import locating
+from tilegate.checks.numerics.alignment import flipped_roundings
 from tilegate.checks.numerics.baseline import Baseline, Case
 from tilegate.checks.numerics.comparison import Comparison, compare, describe, is_vacuous
-from tilegate.checks.numerics.tolerances import share_of, tolerances
+from tilegate.checks.numerics.panel import Opinion, Panel
+from tilegate.checks.numerics.tolerances import QUANTISED, tolerances
 from tilegate.checks.registry import reported
-from tilegate.frontends.source import Arrays, NoAnswer, Witness
+from tilegate.frontends.source import NoAnswer
 from tilegate.ir import Module
+from tilegate.ir.dtypes import OBJECT, is_float
 from tilegate.report import Finding
-
-EXPECTED = "the expected outputs"
+from tilegate.targets import Target
 
 OUTPUTS_MATCH = reported(
     "outputs-match-witness",
@@ -47,6 +49,15 @@ VACUOUS = reported(
     Give inputs on which the graph does some work.""",
     "warning",
 )
+ROUNDINGS_FLIPPED = reported(
+    "roundings-agree",
+    "ROUNDINGS_FLIPPED",
+    """An output of a quantised graph is past its tolerance only because a few roundings went the other way.
+
+    Followed through each rounding, the graph matches the witness to the tolerance of unquantised arithmetic, so the
+    compiler is not at fault: the model amplifies single steps. Set `--tolerance` to hold the outputs to a fixed `t`.""",
+    "warning",
+)
 
 
 @dataclass
@@ -57,136 +68,124 @@ class Judgement:
     blames_input: bool = False
 
 
-class Panel:
-    """The witnesses for one program. Each is run at most once, on all its input sets, and then freed."""
+class Referee:
+    """`graph` is the first module that could run, and `tensors` maps the submitted graph's tensors to its values."""
 
     def __init__(
-        self, witnesses: Sequence[Witness], cases: Sequence[Case], expected: Sequence[Arrays], tolerance: float | None
+        self, panel: Panel, graph: Module, tensors: Mapping[str, str], target: Target, tolerance: float | None
     ) -> None:
-        self.witnesses, self.cases, self.tolerance = witnesses, cases, tolerance
-        self.expected = {case.index: expected[case.index] for case in cases if case.index < len(expected)}
-        self.answers: dict[str, dict[int, Arrays] | None] = {}
-        self.refusals: list[str] = []
-        self.believed: dict[tuple[int, str], tuple[str, Any]] = {}  # by input set and output: who said what
-        self.shares: dict[str, float] = {}
-
-    def consult(self, module: Module) -> None:
-        """Ask ahead for what `judge` will need, so that a witness and the kept values are never in memory together."""
-        for case in self.cases:
-            for name in module.output_names:
-                if name not in self.expected.get(case.index, ()):
-                    next(self._opinions(case, name), None)
-
-    def has_an_answer(self) -> bool:
-        return any(self._answers(witness) for witness in self.witnesses)
+        self.panel, self.graph, self.tensors, self.target, self.tolerance = panel, graph, tensors, target, tolerance
+        self.inner_shares = tolerances(graph)
+        self.shares = {
+            name: self.inner_shares[value] if tolerance is None else tolerance
+            for name, value in zip(graph.output_names, graph.main.body.yields, strict=True)
+            if is_float(graph.main.types[value].dtype) or graph.main.types[value].dtype == OBJECT
+        }
+        self.believed: dict[tuple[int, str], Opinion] = {}  # by input set and output
+        self._flips: dict[int, int | None] = {}
 
     @property
-    def names(self) -> list[str]:
-        return list(dict.fromkeys(who for who, _ in self.believed.values()))
+    def names(self) -> str:
+        return " and ".join(dict.fromkeys(opinion.who for opinion in self.believed.values()))
 
-    def judge(self, module: Module, baselines: Sequence[Baseline], tensors: Mapping[str, str]) -> Judgement:
-        """The first run of a graph. `tensors` maps the submitted graph's inner tensors to the module's."""
-        shares, judgement = tolerances(module), Judgement()
-        for name, value in zip(module.output_names, module.main.body.yields, strict=True):
-            if share_of(module.main.types[value].dtype) or module.main.types[value].dtype == "object":
-                self.shares[name] = shares[value] if self.tolerance is None else self.tolerance
-        for baseline in baselines:
-            for name, got in zip(module.output_names, baseline.outputs, strict=True):
-                self._judge_output(module, baseline, name, got, judgement, tensors)
+    def judge(self, baselines: Sequence[Baseline]) -> Judgement:
+        """The graph's first run."""
+        judgement = Judgement()
+        for baseline, name, got in _outputs(self.graph, baselines):
+            self._judge(baseline, name, got, judgement)
         if all(is_vacuous(output) for baseline in baselines for output in baseline.outputs):
             judgement.findings.append(VACUOUS.finding("Every output is empty, zero or NaN."))
         return judgement
 
     def confirm(self, module: Module, baselines: Sequence[Baseline]) -> Judgement:
-        """A later run, against what was believed of the first."""
+        """A later run, against what was believed of the first. A warning holds only if every pass is sound."""
         judgement = Judgement(compared=True)
-        for baseline in baselines:
-            for name, got in zip(module.output_names, baseline.outputs, strict=True):
-                who, want = self.believed[baseline.case.index, name]
-                found = compare(got, want, self.shares.get(name, 0.0))
-                judgement.error = max(judgement.error, found.error)
-                if not found.agrees:
-                    judgement.findings.append(self._differs(module, baseline, name, who, found, (got, want)))
+        for baseline, name, got in _outputs(module, baselines):
+            opinion = self.believed[baseline.case.index, name]
+            found = self._compare(name, got, opinion.value)
+            judgement.error = max(judgement.error, found.error)
+            if not found.agrees:
+                excuse = self._flipped(baseline.case, name, opinion, found)
+                judgement.findings.append(excuse or _differs(module, baseline.case, name, got, opinion, found))
         return judgement
 
-    def _judge_output(
-        self, module: Module, baseline: Baseline, name: str, got: Any, judgement: Judgement, tensors: Mapping[str, str]
-    ) -> None:
-        case, share = baseline.case, self.shares.get(name, 0.0)
-        opinions = self._opinions(case, name)
-        given = self.expected.get(case.index, {})
-        first = (EXPECTED, given[name]) if name in given else next(opinions, None)
-        self.believed[case.index, name] = first or ("the graph's first run", got)
+    def _compare(self, name: str, got: Any, want: Any) -> Comparison:
+        return compare(got, want, self.shares.get(name, 0.0))
+
+    def _judge(self, baseline: Baseline, name: str, got: Any, judgement: Judgement) -> None:
+        case, witnesses = baseline.case, self.panel.opinions(baseline.case, name)
+        first = self.panel.expected(case, name) or next(witnesses, None)
+        self.believed[case.index, name] = first or Opinion("the graph's first run", got)
         if first is None:
             return
-        (who, want), judgement.compared = first, True
-        found = compare(got, want, share)
-        second = (
-            None if found.agrees else next((each for each in opinions if compare(got, each[1], share).agrees), None)
-        )
-        if second and who != EXPECTED:
+        found, judgement.compared = self._compare(name, got, first.value), True
+        if found.agrees:
+            pass
+        elif excuse := self._flipped(case, name, first, found):
+            judgement.findings.append(excuse)
+        else:
+            ally = next((each for each in witnesses if self._compare(name, got, each.value).agrees), None)
             mismatch = found.mismatch(name, case.index)
-            message = f"{who} disagrees on {name} ({describe(mismatch)}), but {second[0]} agrees."
-            judgement.findings.append(WITNESSES_DISAGREE.finding(message, mismatch=mismatch))
-            self.believed[case.index, name], found = second, compare(got, second[1], share)
-        elif second and not self._has_support(case, name, want):
-            mismatch = found.mismatch(name, case.index)
-            message = f"The expected {name} of input set {case.index} is not what the graph computes"
-            message += f", by tilegate and by {second[0]}: {describe(mismatch)}"
-            judgement.findings.append(EXPECTED_IS_WRONG.finding(message, mismatch=mismatch))
-            judgement.blames_input = True
-        elif not found.agrees:
-            inner = self._first_inner(module, baseline, tensors) if not judgement.findings else None
-            judgement.findings += filter(None, [inner, self._differs(module, baseline, name, who, found, (got, want))])
+            if ally and first.witness:
+                message = f"{name} differs from {first.who} ({describe(mismatch)}), but matches {ally.who}."
+                judgement.findings.append(WITNESSES_DISAGREE.finding(message, mismatch=mismatch))
+                self.believed[case.index, name], found = ally, self._compare(name, got, ally.value)
+            elif ally and not self._backing(case, name, first):
+                message = f"The expected {name} of input set {case.index} is not what tilegate and {ally.who} compute"
+                judgement.findings.append(
+                    EXPECTED_IS_WRONG.finding(f"{message}: {describe(mismatch)}", mismatch=mismatch)
+                )
+                judgement.blames_input = True
+            else:
+                inner = None if judgement.findings else self._first_inner(baseline)
+                judgement.findings += filter(None, [inner, _differs(self.graph, case, name, got, first, found)])
         judgement.error = max(judgement.error, found.error)
 
-    def _has_support(self, case: Case, name: str, expected: Any) -> bool:
-        """Whether the most trusted witness sides with the expected values."""
-        first = next(self._opinions(case, name), None)
-        return first is not None and compare(first[1], expected, self.shares.get(name, 0.0)).agrees
+    def _backing(self, case: Case, name: str, opinion: Opinion) -> Opinion | None:
+        """The most trusted witness's opinion, if it is on this one's side."""
+        trusted = next(self.panel.opinions(case, name), None)
+        return trusted if trusted and self._compare(name, trusted.value, opinion.value).agrees else None
 
-    def _opinions(self, case: Case, output: str) -> Iterator[tuple[str, Any]]:
-        for witness in self.witnesses:
-            if (answers := self._answers(witness)) and output in answers[case.index]:
-                yield witness.name, answers[case.index][output]
+    def _flipped(self, case: Case, name: str, opinion: Opinion, found: Comparison) -> Finding | None:
+        if self.tolerance is not None or self.shares.get(name, 0.0) < QUANTISED or found.error == float("inf"):
+            return None
+        if (backing := self._backing(case, name, opinion)) is None or backing.witness is None:
+            return None
+        if case.index not in self._flips:
+            self._flips[case.index] = flipped_roundings(self.graph, self.tensors, case, backing.witness, self.target)
+        if (flips := self._flips[case.index]) is None:
+            return None
+        mismatch = found.mismatch(name, case.index)
+        message = (
+            f"{name} is up to {found.error:.3g} from {opinion.who}, past t = {self.shares[name]:g}. Followed through "
+            f"each rounding, of which {flips} went the other way, the graph matches {backing.who} at full precision."
+        )
+        return ROUNDINGS_FLIPPED.finding(message, mismatch=mismatch)
 
-    def _answers(self, witness: Witness) -> dict[int, Arrays] | None:
-        if witness.name not in self.answers:
-            try:
-                outputs = witness.run([case.inputs for case in self.cases], ())
-                self.answers[witness.name] = {case.index: each for case, each in zip(self.cases, outputs, strict=True)}
-            except NoAnswer as refusal:
-                self.answers[witness.name] = None
-                self.refusals.append(f"{witness.name} could not run the graph: {refusal}")
-        return self.answers[witness.name]
-
-    def _first_inner(self, module: Module, baseline: Baseline, tensors: Mapping[str, str]) -> Finding | None:
+    def _first_inner(self, baseline: Baseline) -> Finding | None:
         """Where in the graph the difference begins."""
-        kept = {name: value for name, value in tensors.items() if value in baseline.values}
-        shares = tolerances(module)
-        for witness in self.witnesses if kept else ():
+        kept = {name: value for name, value in self.tensors.items() if value in baseline.values}
+        for witness in self.panel.witnesses if kept else ():
             with suppress(NoAnswer):
                 theirs = witness.run([baseline.case.inputs], list(kept))[0]
-                for name in (name for name in kept if name in theirs):
-                    got, want = baseline.values[kept[name]], theirs[name]
-                    if not (found := compare(got, want, shares[kept[name]])).agrees:
-                        return self._differs(module, baseline, name, witness.name, found, (got, want), kept[name])
+                for name, value in ((name, value) for name, value in kept.items() if name in theirs):
+                    got, opinion = baseline.values[value], Opinion(witness.name, theirs[name])
+                    if not (found := compare(got, opinion.value, self.inner_shares[value])).agrees:
+                        return _differs(self.graph, baseline.case, name, got, opinion, found, value)
                 return None
         return None
 
-    def _differs(
-        self,
-        module: Module,
-        baseline: Baseline,
-        name: str,
-        who: str,
-        found: Comparison,
-        sides: tuple[Any, Any],
-        value: str = "",
-    ) -> Finding:
-        assert found.wrong is not None
-        value = value or module.main.body.yields[module.output_names.index(name)]
-        op = next((op for op in module.main.body.ops if any(each.name == value for each in op.results)), None)
-        mismatch = found.mismatch(name, baseline.case.index, locating.pattern(found.wrong, *sides))
-        message = f"gives a {name} that differs from {who}: {describe(mismatch)}"
-        return OUTPUTS_MATCH.at(module, module.main, op, message, mismatch=mismatch)
+
+def _outputs(module: Module, baselines: Sequence[Baseline]) -> Iterator[tuple[Baseline, str, Any]]:
+    return ((each, *output) for each in baselines for output in zip(module.output_names, each.outputs, strict=True))
+
+
+def _differs(
+    module: Module, case: Case, name: str, got: Any, opinion: Opinion, found: Comparison, value: str | None = None
+) -> Finding:
+    assert found.wrong is not None
+    value = value or module.main.body.yields[module.output_names.index(name)]
+    op = next((op for op in module.main.body.ops if any(each.name == value for each in op.results)), None)
+    mismatch = found.mismatch(name, case.index, locating.pattern(found.wrong, got, opinion.value))
+    message = f"makes {name} unlike {opinion.who}: {describe(mismatch)}"
+    return OUTPUTS_MATCH.at(module, module.main, op, message, mismatch=mismatch)

@@ -14,6 +14,9 @@ from tilegate.ops.layout import tensor_bytes
 from tilegate.passes.machine.lifetimes import Buffer, first_fit, lifetimes
 from tilegate.targets import DDR, Target
 
+MAX_TRIES = 24
+CLOSE_ENOUGH = 1.02
+
 
 def lay_out_arena(module: Module, target: Target, hints: Bindings, reuse: bool) -> Module:
     main = module.main
@@ -51,12 +54,14 @@ def _pack(buffers: list[Buffer], sizes: dict[Buffer, int]) -> dict[Buffer, list[
     """Each buffer, from the lowest up, with those that it must lie above."""
     neighbours: defaultdict[Buffer, list[Buffer]] = defaultdict(list)
     live: list[Buffer] = []
+    peak = 0
     for buffer in sorted(buffers, key=lambda each: each.start):
         live = [each for each in live if each.end >= buffer.start]
         for each in live:
             neighbours[each].append(buffer)
         neighbours[buffer] += live
         live.append(buffer)
+        peak = max(peak, sum(sizes[each] for each in live))
 
     def packed(order: list[Buffer]) -> dict[Buffer, int]:
         at: dict[Buffer, int] = {}
@@ -64,9 +69,16 @@ def _pack(buffers: list[Buffer], sizes: dict[Buffer, int]) -> dict[Buffer, list[
             at[buffer] = first_fit(sizes[buffer], [(at[n], at[n] + sizes[n]) for n in neighbours[buffer] if n in at])
         return at
 
-    # No one order wins on every graph, and each is quick to try.
-    keys = (lambda b: -sizes[b], lambda b: -sizes[b] * (b.end - b.start), lambda b: b.start - b.end, lambda b: -b.end)
-    tries = (packed(sorted(buffers, key=key)) for key in keys)
-    at = min(tries, key=lambda each: max((address + sizes[b] for b, address in each.items()), default=0))
+    def height(at: dict[Buffer, int]) -> int:
+        return max((address + sizes[buffer] for buffer, address in at.items()), default=0)
+
+    # Largest first. Then whatever stuck out above the peak of live bytes gets to choose earlier, and again.
+    urgency = {buffer: float(size) for buffer, size in sizes.items()}
+    tries: list[dict[Buffer, int]] = []
+    while not tries or (len(tries) < MAX_TRIES and height(tries[-1]) > peak * CLOSE_ENOUGH):
+        tries.append(packed(sorted(buffers, key=lambda buffer: -urgency[buffer])))
+        for buffer, address in tries[-1].items():
+            urgency[buffer] *= 2.1 if address + sizes[buffer] > peak else 1
+    at = min(tries, key=height)
     rank = {buffer: index for index, buffer in enumerate(sorted(buffers, key=lambda b: (at[b], sizes[b])))}
     return {buffer: [each for each in neighbours[buffer] if rank[each] < index] for buffer, index in rank.items()}

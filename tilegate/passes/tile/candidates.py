@@ -9,7 +9,6 @@ from itertools import product
 from tilegate.ir import Function, Op, Shape
 from tilegate.ir.dtypes import DTYPES
 from tilegate.ir.sizes import Bindings, evaluate
-
 from tilegate.ops.layout import dense_bytes, tile_layout
 from tilegate.ops.units import on_cube, vector_cycles
 from tilegate.passes.tile.nests import Nest, Schedule, groups_of
