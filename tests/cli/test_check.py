@@ -28,6 +28,14 @@ def test_a_passing_check_writes_all_that_it_was_asked_for(tmp_path):
     assert list((tmp_path / "ir").iterdir())
 
 
+def test_the_timeline_spans_the_run(tmp_path):
+    _, report = check(tmp_path, MLP, "--timeline", "timeline.json")
+    events = json.loads((tmp_path / "timeline.json").read_text())["traceEvents"]
+    assert (
+        sum(event["args"]["cycles"] for event in events if event.get("cat") == "kernel") == report["runs"][0]["cycles"]
+    )
+
+
 def test_wrong_outputs_exit_1(tmp_path):
     np.savez(tmp_path / "wrong.npz", y=np.load(EXPECTED)["y"] + 1)
     done, report = check(tmp_path, MLP, "--inputs", INPUTS, "--expected", "wrong.npz")

@@ -16,26 +16,26 @@ from tilegate.simulator.trace import Launch, Trace
 
 reported(
     "read-of-unwritten",
-    "MEMORY_UNINITIALIZED_READ",
+    "TENSOR_UNWRITTEN",
     """An instruction reads bytes that its operand was never written to. What another tile, an earlier trip or an
     earlier kernel left there does not count. Restore the missing copy, or give a value that a loop or a branch passes
     on the same address on both sides.""",
 )
 reported(
     "overwritten-while-live",
-    "MEMORY_LIVE_OVERWRITE",
+    "TENSOR_OVERLAP",
     """A tile, or a tensor in DDR, is overwritten before its last reader has read it. Give the two values addresses that
     do not overlap. A call's results may not lie on its operands.""",
 )
 reported(
     "output-not-fully-written",
-    "MEMORY_OUTPUT_INCOMPLETE",
+    "TENSOR_UNWRITTEN",
     """A kernel's stores leave part of an output unwritten. Check its loops' trips, and the offsets and valid shapes of
     its stores. A scatter does not count, since its indices may miss any element.""",
 )
 reported(
     "misaligned-address",
-    "MEMORY_MISALIGNED",
+    "TENSOR_MISALIGNED",
     """At this run's sizes, a tile or a tensor does not start on its tier's alignment. Round each term of its address
     up to that alignment.""",
 )
@@ -77,7 +77,7 @@ reported(
 )
 reported(
     "flag-id-past-limit",
-    "SYNC_FLAG_ID",
+    "SYNC_INVALID_FLAG",
     """At this run's sizes, a flag's id is not one that the target has. Merge flags, or use a fence in place of one.""",
 )
 reported(
@@ -135,7 +135,7 @@ def _spare_flags(calls: Sequence[Call], context: Context) -> Iterator[Fault]:
         useful |= found.useful
     for kernel, sites in reversed(tried.items()):
         if idle := [op for op in kernel.ops if op in sites and op not in useful]:
-            others = f". The same goes for {', '.join(map(kernel.label, idle[1:]))}" if idle[1:] else ""
+            others = f" (as with {', '.join(map(kernel.label, idle[1:]))})" if idle[1:] else ""
             yield Fault("flag-orders-nothing", f"waits for a flag that orders nothing{others}", (sites[idle[0]],))
 
 

@@ -1,16 +1,18 @@
+import json
 from pathlib import Path
 from typing import Any
 
 import click
 
 from tilegate.cli import flags
-from tilegate.cli.paths import OutputFolder, writing
+from tilegate.cli.paths import OutputFile, OutputFolder, writing
 
 
 @click.command()
 @click.argument("graph", type=flags.PATH)
 @flags.together(flags.inputs, flags.expected, flags.target, flags.compiling, flags.checking, flags.reports)
 @click.option("--outputs", type=OutputFolder(), metavar="DIR", help="Write the NPU's outputs, as outputs-K.npz.")
+@click.option("--timeline", type=OutputFile(), metavar="F.json", help="Write the first run as a Chrome trace.")
 @click.option("--snapshots", type=OutputFolder(), metavar="DIR", help="Write the IR; by default, after every pass.")
 @click.option("--snapshot-before", multiple=True, metavar="PASS", help="Before this pass, or `all`. Repeatable.")
 @click.option("--snapshot-after", multiple=True, metavar="PASS", help="After this pass, or `all`. Repeatable.")
@@ -23,6 +25,7 @@ def check(
     report_path: Path | None,
     junit_path: Path | None,
     outputs: Path | None,
+    timeline: Path | None,
     snapshots: Path | None,
     snapshot_before: tuple[str, ...],
     snapshot_after: tuple[str, ...],
@@ -53,6 +56,11 @@ def check(
         for k, values in enumerate(result.outputs):
             with writing(outputs / f"outputs-{k}.npz") as path:
                 write_npz(path, values)
+    if timeline and result.report.runs:
+        with writing(timeline) as path:
+            path.write_text(json.dumps(result.timeline(), separators=(",", ":")))
+    elif timeline:
+        click.echo(f"No program ran to its end, so {timeline} was not written.", err=True)
     terminal.show(str(graph), result.report, Console())
     return exit_status(reports)
 

@@ -67,7 +67,7 @@ class _Timed:
 
 
 def account(module: Module, launches: Sequence[Launch], sizes: Bindings, context: Context, graph: Module | None) -> Run:
-    """`graph` is the module before fusion. Without it, the lower bound comes from the program itself."""
+    """`graph` is the module before fusion. Without it, the lower bound comes from the program alone."""
     target, timed = context.target, _timed(module, launches, context)
     by_kernel: defaultdict[str, list[_Timed]] = defaultdict(list)
     for each in timed:
@@ -76,10 +76,12 @@ def account(module: Module, launches: Sequence[Launch], sizes: Bindings, context
     arena = arena_bytes(module, sizes)
     peak = {tier: max((each.tally.peak[tier] for each in timed), default=0) for tier in target.tiers}
     scratch = max((each.tally.peak[DDR] * len(each.call.trace.streams) for each in timed), default=0)
-    calls = [each.call for each in timed]
+    # The program's own bound is the lower only where passes saved work, by folding constants or merging equal ops.
+    bounds = [program_bound(module, [each.call for each in timed], sizes, target)]
+    bounds += [graph_bound(graph, sizes, target)] if graph else []
     return Run(
         cycles=sum(kernel.cycles for kernel in kernels),
-        lower_bound_cycles=graph_bound(graph, sizes, target) if graph else program_bound(module, calls, sizes, target),
+        lower_bound_cycles=min(bounds),
         instructions=sum(each.tally.instructions for each in timed),
         macs=sum(each.tally.macs for each in timed),
         flags=sum(each.tally.flags for each in timed),

@@ -110,7 +110,7 @@ class Arena:
                 message = f"overwrites {common_bytes(culprit.site, part.site)}, where %{name} is live until {until}"
                 self.faults.add("overwritten-while-live", message, culprit.site, reader._replace(bytes=part.site.bytes))
             if event.kind == "host" and part.born > self.last_barrier:
-                message = f"reads %{name} while {{other}} may still be writing it. It needs a barrier before it"
+                message = f"reads %{name} with no barrier since {{other}}, which may still be writing it"
                 self.unordered.add("result-read-before-barrier", message, reader, part.site)
 
 

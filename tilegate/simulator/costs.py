@@ -28,7 +28,7 @@ def cost_of(op: Op, types: Mapping[str, Type], operands: Sequence[Extent], resul
     """Given the valid shapes of its operands and its result."""
     if has(op, Trait.COPY):
         return _copy(op, types, operands[0] if has(op, Trait.STORES) else result, target)
-    count = macs(op.attrs, *operands[:2]) if op.kind == "matmul" else 0
+    count = macs(op.attrs, operands[0], operands[1]) if op.kind == "matmul" else 0
     if on_cube(op, types, target):
         return Cost(target.latency.other, _cube_cycles(op, types, operands, result, target), macs=count)
     dtypes = [types[name].dtype for name in (*op.operands, op.result.name)]

@@ -8,7 +8,7 @@ from tilegate.ir import Function, Op
 from tilegate.simulator.clocks import Order
 from tilegate.simulator.faults import Faults, Site, site_at
 from tilegate.simulator.hazards import Dependence
-from tilegate.simulator.instructions import ALIASES
+from tilegate.simulator.instructions import ALIASES, Flag
 from tilegate.targets import Target
 
 
@@ -28,8 +28,12 @@ def check_flags(order: Order, target: Target, faults: Faults) -> None:
                 message = f"sets {flag} while it may still be set by {{other}}"
                 faults.add("flag-set-twice", message, site_at(stream, again), site_at(stream, previous))
         if len(sets) > len(waits):
-            message = f"leaves {flag} set when the kernel ends (sets: {len(sets):,}, waits: {len(waits):,})"
+            message = f"leaves {flag} set when the kernel ends {_counts(order, flag)}"
             faults.add("flag-never-consumed", message, site_at(stream, sets[-1]))
+
+
+def _counts(order: Order, flag: Flag) -> str:
+    return f"(sets: {len(order.sets.get(flag, ())):,}, waits: {len(order.waits.get(flag, ())):,})"
 
 
 def _report_deadlock(order: Order, faults: Faults) -> None:
@@ -39,12 +43,11 @@ def _report_deadlock(order: Order, faults: Faults) -> None:
     behind = {w: stuck_on.get(stream.instructions[order.set_of[w]].pipe) for w in order.stuck if w in order.set_of}
     for wait in order.stuck:
         flag = stream.instructions[wait].flag
+        message = f"waits for ever for {flag} {_counts(order, flag)}"
         if wait not in order.set_of:
-            sets, waits = len(order.sets.get(flag, ())), len(order.waits[flag])
-            message = f"waits for ever for {flag} (sets: {sets:,}, waits: {waits:,})"
             faults.add("deadlock", message, site_at(stream, wait))
         elif behind[wait] is None or _leads_cycle(wait, behind):
-            message = f"waits for ever for {flag}, since {{other}} cannot set it until this wait has ended"
+            message += ", since {other} cannot set it until this wait has ended"
             faults.add("deadlock", message, site_at(stream, wait), site_at(stream, order.set_of[wait]))
 
 
@@ -73,15 +76,25 @@ def useful_waits(order: Order, needed: list[Dependence], doubted: set[Op]) -> se
 def tried_waits(kernel: Function, order: Order) -> dict[Op, Site]:
     """The waits that had their chance to be of use: each met a set of its own region, on a core that ran every op.
 
-    One that met only the sets before its loop may be needed as soon as there are more trips.
+    One that met only the sets before a loop, in it or after it, may be needed as soon as there are more trips.
     """
     instructions, ran = order.stream.instructions, {instruction.op for instruction in order.stream.counts}
     if any(op not in ran for op in kernel.ops if op.kind not in ("for", *ALIASES)):
         return {}
     loop_of = {op: loop for loop in kernel.ops for region in loop.regions for op in region.ops}
+
+    def could_meet_another(wait: Op, set_: Op) -> bool:
+        between = kernel.ops[kernel.ops.index(set_) : kernel.ops.index(wait)]
+        rivals = (op for op in between if op.kind == "set" and _pipes(op) == _pipes(wait))
+        return any(loop_of.get(op) is not loop_of.get(wait) for op in (set_, *rivals))
+
     pairs = {(instructions[wait].op, instructions[set_].op): wait for wait, set_ in order.set_of.items()}
-    met = {wait: at for (wait, set_), at in pairs.items() if loop_of.get(wait) is loop_of.get(set_)}
+    met = {wait: at for (wait, set_), at in pairs.items() if not could_meet_another(wait, set_)}
     return {wait: site_at(order.stream, at) for wait, at in met.items()}
+
+
+def _pipes(flag: Op) -> tuple[str, str]:
+    return flag.attrs["source"], flag.attrs["destination"]
 
 
 class _Tracer:

@@ -54,7 +54,7 @@ def check_races(order: Order, needed: list[Dependence], faults: Faults) -> None:
 def report_race(first: Site, wrote: bool, second: Site, writes: bool, what: str, faults: Faults) -> None:
     message = (
         f"{verb(writes)} {what} on {second.pipe}, which {{other}} {verb(wrote)} on "
-        f"{first.pipe} before it: a {RACES[wrote, writes]} race. It needs a flag from {first.pipe} to {second.pipe}"
+        f"{first.pipe} with no flag from {first.pipe} to {second.pipe} between them: a {RACES[wrote, writes]} race"
     )
     faults.add("pipe-race", message, second, first)
 

@@ -39,7 +39,7 @@ def graph_bound(graph: Module, sizes: Bindings, target: Target) -> int:
 
 
 def program_bound(module: Module, calls: Sequence[Call], sizes: Bindings, target: Target) -> int:
-    """For a program that came without its graph: the multiplies that it ran, and the sources that it loaded."""
+    """The same, from the multiplies that a program ran and from how much of each input and weight it loaded."""
     main, demand = module.main, Demand()
     definitions = _definitions(main)
     for (op, trace), times in Counter((call.op, call.trace) for call in calls).items():
@@ -141,8 +141,8 @@ class _Walker:
                 for index, name in enumerate(op.operands):
                     demand.read(name, self._needs(function, op, index, wanted[0]))
                 if op.kind == "matmul":
-                    count = macs(op.attrs, *(self.shape(function, name) for name in op.operands[:2]))
-                    demand.macs[function.types[op.operands[0]].dtype] = count
+                    left, right = (self.shape(function, name) for name in op.operands[:2])
+                    demand.macs[function.types[op.operands[0]].dtype] = macs(op.attrs, left, right)
         return demand
 
     def _needs(self, function: Function, op: Op, index: int, wanted: int) -> int:
@@ -177,7 +177,7 @@ class _Walker:
 
     def _call(self, function: Function, op: Op, wanted: list[int]) -> Demand:
         name, arguments = call_parts(op, aliases(function) if op.callee is None else {})
-        if name not in self.graph.functions or name in self.entered:
+        if name is None or name not in self.graph.functions or name in self.entered:
             return Demand()
         callee = self.graph.functions[name]
         self.entered.add(name)
