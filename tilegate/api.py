@@ -95,7 +95,7 @@ def compile_graph(
     target: TargetLike = "default",
     **options: Any,
 ) -> Module:
-    """Run the pipeline, through the pass `until` or to its end, with no checker around its passes. Raises `Rejected`."""
+    """Run the pipeline unchecked, through the pass `until` or to its end. Raises `Rejected`."""
     settings, machine = _settings(options), targets.load(target)
     job = Job(read_graph(graph), _listed(inputs), [], machine, settings)
     pipeline, ledger = job.pipeline(), Ledger()

@@ -42,9 +42,9 @@ class TensorAttr(Node):
     offset: Annotated[int, Field(ge=0)] | None = None
 
 
-AttrJson = TypeAliasType(  # type: ignore[misc]
+AttrJson = TypeAliasType(
     "AttrJson",
-    "bool | Integer | float | str | SizeAttr | FloatAttr | TensorAttr | list[AttrJson]",  # type: ignore[misc]
+    "bool | Integer | float | str | SizeAttr | FloatAttr | TensorAttr | list[AttrJson]",
 )
 
 

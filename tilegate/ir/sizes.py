@@ -308,7 +308,7 @@ def _degree(term: tuple[Monomial, int]) -> tuple[int, Monomial]:
 
 def _extreme(kind: str, sizes: Iterable[Size], beats: Callable[[Size, Size], bool]) -> Size:
     kept: list[Size] = []
-    for size in (arg for size in sizes for arg in _arguments(kind, size)):
+    for size in (arg for each in sizes for arg in _arguments(kind, each)):
         if not any(beats(other, size) for other in kept):
             kept = [*(other for other in kept if not beats(size, other)), size]
     if len(kept) == 1:

@@ -96,6 +96,6 @@ def _window(tensor: Array, box: Box) -> Array:
     if tensor.flags.c_contiguous:
         start = sum(index * stride for index, stride in zip(box.offset, whole, strict=True))
         return np.ndarray(box.extent, tensor.dtype, tensor, start, strides)
-    corner = tensor[(*(slice(index, None) for index in box.offset), ...)]
+    corner = tensor[tuple(slice(index, None) for index in box.offset)]
     # `as_strided` loses the dtypes that numpy does not know itself, so stride over plain integers.
     return as_strided(corner.view(f"u{tensor.itemsize}"), box.extent, strides).view(tensor.dtype)

@@ -112,7 +112,7 @@ def _slice(attrs: Attrs, x: Array) -> Array:
         if count and not (0 <= start < size and 0 <= last < size):
             raise Trap("out-of-bounds", f"reads {start} to {last} of an axis of {size}")
         cuts.append(slice(start, last + step if last + step >= 0 else None, step) if count else slice(0, 0))
-    return x[(*cuts, ...)]
+    return x[tuple(cuts)]
 
 
 define("slice", MOVEMENT, 1, attrs={"start": SIZES, "step": INTS, "shape": SIZES}, infer=_infer_slice, evaluate=_slice)
@@ -150,8 +150,9 @@ def _infer_window(op: Op, x: Type) -> Type:
 
 def _window(attrs: Attrs, x: Array) -> Any:
     spans = [dilation * (size - 1) + 1 for size, dilation in zip(attrs["sizes"], attrs["dilations"], strict=True)]
-    windows = sliding_window_view(x, spans, tuple(range(-len(spans), 0)))  # type: ignore[call-overload]
-    return windows[(..., *(slice(None, None, step) for step in attrs["strides"] + attrs["dilations"]))]
+    windows = sliding_window_view(x, spans, tuple(range(-len(spans), 0)))
+    steps = (1,) * (x.ndim - len(spans)) + attrs["strides"] + attrs["dilations"]
+    return windows[tuple(slice(None, None, step) for step in steps)]
 
 
 _WINDOW = {"sizes": INTS, "strides": INTS, "dilations": INTS}
@@ -228,7 +229,7 @@ def combine_at(target: Array, places: Any, updates: Array, combine: str) -> None
 def _scatter(attrs: Attrs, x: Array, indices: Array, updates: Array) -> Array:
     result, axis = x.copy(), attrs["axis"]
     if updates.size:
-        places = list(np.indices(updates.shape, sparse=True))
+        places: list[Array] = list(np.indices(updates.shape, sparse=True))
         places[axis] = in_range(indices, x.shape[axis])
         combine_at(result, tuple(places), updates, attrs["combine"])
     return result

@@ -74,7 +74,7 @@ def _call(op: Op, types: Mapping[str, Type], module: Module, known: Mapping[str,
     if op.callee is None:
         require(bool(op.operands) and types[op.operands[0]].dtype == FUNCTION, "it calls what is not a function")
     name, arguments = call_parts(op, known)
-    if name not in module.functions:
+    if name is None or name not in module.functions:
         return _declared(op)
     callee = module.functions[name]
     given, wanted = [plain(types[name]) for name in arguments], [plain(value.type) for value in callee.body.params]

@@ -117,7 +117,8 @@ class Context:
         try:
             self._latest = after = self.apply(step, module)
         except Exception:
-            self._unwind(lambda instrument: instrument.pass_raised(step, module, error, self))  # noqa: F821
+            raised = error
+            self._unwind(lambda instrument: instrument.pass_raised(step, module, raised, self))
             raise
         self._unwind(lambda instrument: instrument.after_pass(step, module, after, self))
         return after

@@ -16,7 +16,7 @@ POISON = 0xFF  # NaN in most float types, and -1 in signed integers
 
 def poisoned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     array = np.empty(shape, dtype)
-    array.reshape(-1).view(np.uint8).fill(1 if dtype == bool else POISON)
+    array.reshape(-1).view(np.uint8).fill(1 if dtype.kind == "b" else POISON)
     return array
 
 

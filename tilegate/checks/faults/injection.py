@@ -83,9 +83,8 @@ def parse_injection(text: str) -> tuple[Fault, str]:
         near = "".join(f" Did you mean {match}?" for match in get_close_matches(name, FAULTS, 1))
         raise Rejected(f"There is no fault {name!r}; `tilegate faults` lists them.{near}")
     if after not in FAULTS[name].passes:
-        raise Rejected(
-            f"There is no site for {name} after {after!r}. Write {name}@PASS, with one of: {', '.join(FAULTS[name].passes)}."
-        )
+        passes = ", ".join(FAULTS[name].passes)
+        raise Rejected(f"There is no site for {name} after {after!r}. Write {name}@PASS, with one of: {passes}.")
     return FAULTS[name], after
 
 

@@ -150,7 +150,7 @@ class NumericsChecker(Instrument):
             self.ledger.convict(culprit, judgement.findings)
 
     def _convicts_an_earlier_pass(self, context: Context) -> bool:
-        """A fault can hide from a kernel's first call, or in an unchecked pass. Replay every call through every pass."""
+        """A fault can hide from a kernel's first call, or in an unchecked pass. Replay all calls and passes."""
         assert self.first is not None and self.panel is not None
         baselines = [run_whole(self.first, case, context.target) for case in self.panel.cases]
         replay = Stepwise(self.first, baselines, context.target, self.options.pass_tolerance or 0.0, every_call=True)

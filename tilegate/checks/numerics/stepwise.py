@@ -102,12 +102,13 @@ class _Trial:
         returned = zip(
             self.after.module.output_names, self.before.main.body.yields, self.after.main.body.yields, strict=False
         )
-        for name, was, now in returned:
-            unsettled |= was != now and not self._settles(name, self.after.ops.get(now), None, values[now], values[was])
+        for name, was, new in returned:
+            unsettled |= was != new and not self._settles(name, self.after.ops.get(new), None, values[new], values[was])
         if unsettled and not self.outcome.findings:
             self.outcome.method = "the whole program, in float64"
-            runs = (run_whole(v.module, self.baseline.case, v.target, wide=True) for v in (self.before, self.after))
-            self._first_difference(*runs, share=WIDE_SHARE, floor=_floor(self.baseline.case.inputs.values()))
+            case = self.baseline.case
+            then, now = (run_whole(each.module, case, each.target, wide=True) for each in (self.before, self.after))
+            self._first_difference(then, now, max(WIDE_SHARE, self.share), _floor(case.inputs.values()))
         if changes and (self.share or not self.exact) and not self.outcome.findings:
             # Values may have moved, and later passes are held to these bit for bit.
             return run_whole(self.after.module, self.baseline.case, self.after.target)
@@ -130,29 +131,20 @@ class _Trial:
         return found.agrees or self.exact
 
     def _widened(self, op: Op, old: Op, index: int) -> None:
-        got, want = (
-            self.after.run(op, self.baseline, wide=True)[index],
-            self.before.run(old, self.baseline, wide=True)[index],
-        )
+        got = self.after.run(op, self.baseline, wide=True)[index]
+        want = self.before.run(old, self.baseline, wide=True)[index]
         floor = _floor(self.baseline.values.get(name) for name in op.reads)
         self._note(compare(got, want, max(WIDE_SHARE, self.share), floor), op.results[index].name, op, old, got, want)
 
     def _first_difference(self, old: Baseline, new: Baseline, share: float, floor: float) -> None:
         """Of two whole runs. Later values would only repeat its error."""
-        after = self.after
-        kept = (
-            (v.name, op) for op in after.live for v in op.results if v.name in self.before.ops and v.name in old.values
-        )
-        pairs = [(name, op, new.values[name], old.values[name]) for name, op in kept]
-        pairs += zip(
-            after.module.output_names,
-            map(after.ops.get, after.main.body.yields),
-            new.outputs,
-            old.outputs,
-            strict=False,
-        )  # type: ignore[arg-type]
-        for name, op, got, want in pairs:
-            self._note(compare(got, want, share, floor), name, op, self.before.ops.get(name), got, want)
+        after, known = self.after, self.before.ops.keys() & old.values.keys()
+        names = [value.name for op in after.live for value in op.results if value.name in known]
+        pairs = [(name, name, new.values[name], old.values[name]) for name in names]
+        pairs += zip(after.module.output_names, after.main.body.yields, new.outputs, old.outputs, strict=False)
+        for tensor, name, got, want in pairs:
+            found = compare(got, want, share, floor)
+            self._note(found, tensor, after.ops.get(name), self.before.ops.get(name), got, want)
             if self.outcome.findings:
                 return
 

@@ -33,9 +33,10 @@ class Version:
 
     def code(self, function: Function | None) -> str | None:
         """What a function computes. Until a kernel is tiled, its plan has no bearing on that."""
-        if function is None or (function.primitive and not function.callees and not self.module.has("tiled")):
-            return function and function.body.digest
-        return self.module.digests[function.name]
+        if function is None:
+            return None
+        untiled = function.primitive and not function.callees and not self.module.has("tiled")
+        return function.body.digest if untiled else self.module.digests[function.name]
 
     def frame(self, op: Op) -> tuple[object, ...]:
         """What an op computes, but for the code of the function that it calls."""

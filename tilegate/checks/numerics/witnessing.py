@@ -55,7 +55,7 @@ ROUNDINGS_FLIPPED = reported(
     """An output of a quantised graph is past its tolerance only because a few roundings went the other way.
 
     Followed through each rounding, the graph matches the witness to the tolerance of unquantised arithmetic, so the
-    compiler is not at fault: the model amplifies single steps. Set `--tolerance` to hold the outputs to a fixed `t`.""",
+    compiler is not at fault: the model amplifies single steps. Set `--tolerance` to hold it to a fixed `t`.""",
     "warning",
 )
 

@@ -1,7 +1,8 @@
-"""Tiles, their tiers, and the moves between them: the conditions around `tile`, `assign-memory` and `generate-moves`."""
+"""Tiles, their tiers, and the moves between them: the conditions from `plan-tiles` to `generate-moves`."""
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 from tilegate.checks.registry import CONSEQUENCES, TYPES, Subject, Violation, rule
 from tilegate.checks.rules.types import values
@@ -11,7 +12,7 @@ from tilegate.ops import Trait, has
 from tilegate.ops.units import operand_tiers, pipe_of, result_tier
 from tilegate.targets import DDR
 
-_BEFORE_MOVES = {"on": "kernel", "since": "assigned", "until": "moved"}
+_BEFORE_MOVES: dict[str, Any] = {"on": "kernel", "since": "assigned", "until": "moved"}
 
 
 def tiles(subject: Subject) -> Iterator[tuple[Op, Value]]:

@@ -1,4 +1,3 @@
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -6,7 +5,7 @@ import numpy as np
 from tilegate.ir import Constant, Function, Module, Op
 from tilegate.ir.dtypes import DTYPES, Array, is_float
 from tilegate.ir.rewrite import map_graphs, map_ops, prune, with_body
-from tilegate.ir.sizes import names_in
+from tilegate.ir.sizes import at_most, names_in, product
 from tilegate.ops import PRIMITIVES, Trait, Trap, has
 from tilegate.pipeline import Context, Pass
 
@@ -46,7 +45,7 @@ def _fold(function: Function) -> Function:
 def _is_small(op: Op) -> bool:
     type_ = op.result.type
     static = not names_in(type_.shape) and not any(map(names_in, op.attrs.values()))
-    return static and type_.dtype in DTYPES and math.prod(type_.shape) <= MAX_ELEMENTS  # type: ignore[arg-type]
+    return static and type_.dtype in DTYPES and at_most(product(type_.shape), MAX_ELEMENTS)
 
 
 def _literal(op: Op, value: Array) -> Op:

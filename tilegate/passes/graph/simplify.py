@@ -1,4 +1,4 @@
-"""Each rewrite takes an op and gives what replaces it: an existing value's name, new ops, or None if it does not apply."""
+"""A rewrite takes an op and gives what replaces it: a value's name, new ops, or None if it does not apply."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -88,13 +88,14 @@ class Emitter:
             names.append(self.names.fresh("i"))
             offset = tile * symbol(names[-1])
             moved[axis] = Cursor(inside, tile, offset, tile if size % tile == 0 else size - offset)
-        params = (self._value("acc", self.types[carried]),) if carried else ()
-        last = body(inside, moved, params[0].name if carried else "")
+        starts = (carried,) if carried else ()
+        params = tuple(self._value("acc", self.types[start]) for start in starts)
+        last = body(inside, moved, "".join(param.name for param in params))
         attrs: dict[str, Any] = {"vars": tuple(names), "trips": tuple(ceil_div(*cut) for cut in cuts.values())}
         attrs |= {"parallel": True} if parallel else {}
-        results = (self._value("acc", self.types[carried]),) if carried else ()
+        results = tuple(self._value("acc", self.types[start]) for start in starts)
         region = Region(params, tuple(inside.ops), (last,) if carried else ())
-        scope.ops.append(Op("for", (carried,) if carried else (), results, attrs, (region,), origin))
+        scope.ops.append(Op("for", starts, results, attrs, (region,), origin))
         scope.loads_end = len(scope.ops)
         return results[0].name if carried else ""
 
@@ -143,12 +144,13 @@ class Emitter:
         return self._emit(scope, op, op.kind, *(self._produce(x, cursors) for x in op.operands), **op.attrs)
 
     def _load(self, name: str, cursors: Cursors, scope: Scope) -> str:
-        index, fill, source, origin = _index(cursors), {}, name, ()
+        index, source = _index(cursors), name
+        fill: dict[str, Any] = {}
+        origin = (self.definitions.get(name) or next(op for op in self.kernel.body.ops if name in op.operands)).origin
         while (op := self.definitions.get(source)) is not None:
-            source, origin = op.operands[0], origin or op.origin  # type: ignore[assignment]
+            source = op.operands[0]
             index = index.through(op, self.types[source].shape)
             fill = {"fill": op.attrs["value"]} if op.kind == "pad" else fill
-        origin = origin or next(op.origin for op in self.kernel.body.ops if name in op.operands)  # type: ignore[assignment]
         like = Op("", results=(Value(name),), origin=origin)
         tile = self._emit(scope, like, "view", source, **index.attrs(), **_shape(cursors), **fill)
         scope.ops.insert(scope.loads_end, scope.ops.pop())

@@ -83,7 +83,8 @@ def nests_of(kernel: Function) -> list[Nest]:
 
 
 def _cone(roots: list[str], kernel: Function, definitions: dict[str, Op]) -> tuple[tuple[Op, ...], tuple[str, ...]]:
-    computed, loads = set(), {}
+    computed: set[Op] = set()
+    loads: dict[str, None] = {}
     while roots:
         op = definitions.get(name := roots.pop())
         if op is None or has(op, Trait.MOVEMENT):

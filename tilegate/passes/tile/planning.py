@@ -6,10 +6,11 @@ from tilegate.ir import Function, Module
 from tilegate.ir.sizes import names_in
 from tilegate.passes.machine.buffers import overflow, place
 from tilegate.passes.tile.assign_memory import assign
-from tilegate.passes.tile.candidates import Search
 from tilegate.passes.tile.emitter import lower
 from tilegate.passes.tile.generate_moves import generate
+from tilegate.passes.tile.matmul_search import MatmulSearch
 from tilegate.passes.tile.nests import Nest, Schedule, nests_of
+from tilegate.passes.tile.vector_search import VectorSearch
 from tilegate.targets import Target
 
 TYPICAL_SIZE = 64  # for a dimension with no hint
@@ -32,7 +33,8 @@ def plan(kernel: Function, module: Module, target: Target, by_cost: bool) -> lis
         return overflow(place(moved, target, reuse=by_cost), target) is None
 
     def best(nest: Nest) -> Schedule:
-        search = Search(kernel, nest, target, hints_of(module), overlap=by_cost)
+        setting = kernel, nest, target, hints_of(module), by_cost
+        search = MatmulSearch(nest.matmul, *setting) if nest.matmul else VectorSearch(*setting)
         ranked = sorted(search.candidates(), key=lambda c: (c.cycles, c.steps) if by_cost else (c.steps, c.cycles))
         # If even the smallest does not fit, `allocate` says which tier is short, and by how much.
         return next((each.schedule for each in ranked if fits(nest, each.schedule)), search.smallest())

@@ -1,0 +1,27 @@
+"""Arithmetic on tile sizes."""
+
+import math
+from collections.abc import Sequence
+
+Sizes = tuple[int, ...]
+
+
+def carve(sizes: Sequence[int], budget: int, granule: int = 8) -> Sizes:
+    """A tile of at most `budget` elements: whole in the last axes, and an even share of the next."""
+    tiles: list[int] = []
+    for size in reversed(sizes):
+        share = math.ceil(size / math.ceil(size / budget))
+        rounded = share + -share % granule
+        tiles.append(rounded if share < size and not tiles and rounded <= min(budget, size) else share)
+        budget = budget // size if share == size else 1
+    return tuple(reversed(tiles))
+
+
+def ladder(most: int) -> list[int]:
+    """1, 2, 3, 4, 6, 8, 12, … up to `most`."""
+    return sorted({min(base << shift, most) for shift in range(most.bit_length()) for base in (1, 3)} | {most})
+
+
+def count(sizes: Sequence[int], tiles: Sequence[int]) -> int:
+    """How many tiles it takes to cover `sizes`."""
+    return math.prod(-(-size // tile) for size, tile in zip(sizes, tiles, strict=True))

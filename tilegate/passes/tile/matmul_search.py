@@ -1,0 +1,148 @@
+"""Ways to cut a nest that has a matmul: its result's tile, the depth of a step and of a panel, and the loop order."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+from tilegate.ir import Function, Op
+from tilegate.ir.sizes import Bindings
+from tilegate.ops.units import on_cube, vector_cycles
+from tilegate.passes.tile.carving import Sizes, carve, count, ladder
+from tilegate.passes.tile.nests import Nest, Schedule, groups_of
+from tilegate.passes.tile.vector_search import Candidate, VectorSearch, VectorWork
+from tilegate.targets import DDR, Target
+
+STEPS_A_PANEL = (2, 4)  # enough to hide a DDR copy's latency, and few enough that the cube starts early
+
+
+@dataclass(frozen=True)
+class Face:
+    """One tile of the result, and what it needs whatever the depth."""
+
+    batch: Sizes
+    rows: Sizes
+    columns: Sizes
+    epilogue: VectorWork
+    bytes: Counter[str]  # by tier
+
+    @property
+    def tiles(self) -> Sizes:
+        return self.batch + self.rows + self.columns
+
+    def operands(self, depth: Sizes) -> tuple[Sizes, Sizes]:
+        return self.batch + self.rows + depth, self.batch + depth + self.columns
+
+
+class MatmulSearch(VectorSearch):
+    def __init__(self, op: Op, kernel: Function, nest: Nest, target: Target, hints: Bindings, overlap: bool) -> None:
+        super().__init__(kernel, nest, target, hints, overlap)
+        self.op, self.dtype, self.on_cube = op, kernel.types[op.operands[0]].dtype, on_cube(op, kernel.types, target)
+        self.batch, self.rows, self.depth, self.columns = map(self.typical, groups_of(op, kernel))
+        cube, vector = target.cube, target.vector.tier
+        self.ends, self.total = ((cube.left, cube.right), cube.accumulator) if self.on_cube else ((vector,) * 2, vector)
+        self.routes = [target.route(DDR, end) or (end,) for end in self.ends]
+        self.direct = nest.root == op.result.name and self.total != vector  # stored without passing the vector unit
+        first_row, first_column = len(self.batch), len(self.batch + self.rows)
+        self.row_axes = tuple(range(first_row, first_column))
+        self.column_axes = tuple(range(first_column, len(self.space)))
+
+    def smallest(self) -> Schedule:
+        return Schedule((1,) * len(self.space), (1,) * len(self.depth), (1,) * len(self.depth))
+
+    def candidates(self) -> Iterator[Candidate]:
+        most = self.target.tiers[self.total].capacity // 4
+        narrowest = min(self.target.cube.block, math.isqrt(most) // 2)
+
+        def cuts(sizes: Sizes, least: int) -> list[Sizes]:
+            tiles = {carve(sizes, budget, self.target.cube.block) for budget in ladder(min(math.prod(sizes), most))}
+            return sorted(tile for tile in tiles if 2 * math.prod(tile) > min(least, math.prod(sizes)))
+
+        for least in (narrowest, 0):  # slivers waste the cube, so they are tried only when nothing else fits
+            found = [
+                candidate
+                for m, n in product(cuts(self.rows, least), cuts(self.columns, least))
+                for b in (cuts(self.batch, 0) if (m, n) == (self.rows, self.columns) else [(1,) * len(self.batch)])
+                if math.prod(b + m + n) <= most
+                for candidate in self._with_depth(self._face(b, m, n))
+            ]
+            if found:
+                yield from found
+                return
+
+    def _face(self, batch: Sizes, rows: Sizes, columns: Sizes) -> Face:
+        tiles, vector = batch + rows + columns, self.target.vector.tier
+        epilogue = self.work(tiles, cores=min(count(self.space, tiles), self.target.cores))
+        used = Counter({vector: 0 if self.direct else epilogue.bytes})
+        if self.total != vector:
+            used[self.total] += self.room(self.op.result.type.dtype, tiles, self.total)
+        return Face(batch, rows, columns, epilogue, used)
+
+    def _fits(self, face: Face, step: Sizes, panel: Sizes) -> bool:
+        used = face.bytes.copy()
+        for route, tile, held in zip(self.routes, face.operands(step), face.operands(panel), strict=True):
+            for tier in route:
+                used[tier] += self.copies * self.room(self.dtype, tile if tier == route[-1] else held, tier)
+        return all(size <= self.target.tiers[tier].capacity for tier, size in used.items())
+
+    def _with_depth(self, face: Face) -> Iterator[Candidate]:
+        ones = (1,) * len(self.depth)
+        if not self._fits(face, ones, ones):
+            return
+        most = min(math.prod(self.depth), self.target.tiers[self.ends[0]].capacity // math.prod(face.batch + face.rows))
+        steps = (carve(self.depth, budget, self.target.cube.block) for budget in reversed(ladder(max(1, most))))
+        step = next(each for each in steps if self._fits(face, each, each))
+        panels = [step]
+        if self.copies > 1 and all(len(route) > 1 for route in self.routes):
+            panels += [*(self._panel(step, times) for times in STEPS_A_PANEL), self.depth]
+        for panel in (each for each in dict.fromkeys(panels) if self._fits(face, step, each)):
+            # A panel of the whole depth can stay while the other operand's tiles go by.
+            reusing = [self.row_axes, self.column_axes] if panel == self.depth and self.copies > 1 else []
+            for inner in ((), *reusing):
+                schedule = Schedule(face.tiles, step, panel, inner)
+                yield Candidate(
+                    schedule, count(self.space + self.depth, face.tiles + step), self._cycles(face, schedule)
+                )
+
+    def _panel(self, step: Sizes, times: int) -> Sizes:
+        """Several steps along the innermost contracted axis that one step does not cover."""
+        axis = max((k for k, size in enumerate(step) if size < self.depth[k]), default=None)
+        return tuple(min(self.depth[k], size * times) if k == axis else size for k, size in enumerate(step))
+
+    def _multiply(self, face: Face, step: Sizes) -> float:
+        """Cycles for one tile of the result."""
+        target, steps = self.target, count(self.depth, step)
+        if not self.on_cube:
+            return steps * (
+                vector_cycles(self.op, [self.dtype], math.prod(face.tiles + step), target) + target.latency.other
+            )
+        block = target.cube.block
+        rows, columns, depth = (size + -size % block for size in map(math.prod, (face.rows, face.columns, step)))
+        layer = math.prod(face.batch) * rows * columns / target.cube.macs_per_cycle[self.dtype]
+        return steps * (layer * depth + target.latency.other) + (layer * block if steps > 1 else 0)
+
+    def _cycles(self, face: Face, schedule: Schedule) -> float:
+        """Pipes overlap, so each tile costs what its busiest pipe does, plus filling and draining the whole once."""
+        target, tiles, epilogue = self.target, face.tiles, face.epilogue
+        inside = count([self.space[axis] for axis in schedule.inner], [tiles[axis] for axis in schedule.inner])
+        spread = count(self.space, tiles) // inside
+        cores = min(spread, target.cores)
+        trips = math.ceil(spread / cores) * inside
+        steps, panels = count(self.depth, schedule.depth), count(self.depth, schedule.panel)
+
+        first = load = feed = 0.0
+        sides = zip(self.routes, face.operands(schedule.panel), face.operands(schedule.depth), strict=True)
+        for (route, panel, step), unused in zip(sides, (self.column_axes, self.row_axes), strict=True):
+            moving = {axis for axis, size in enumerate(self.nest.space) if size != tiles[axis] and axis not in unused}
+            reused = 1 if panels > 1 or moving & set(schedule.inner) else inside if moving else trips
+            first += (one := self.move(self.dtype, panel, DDR, route[0], cores))
+            load += one * panels / reused
+            feed += steps * self.move(self.dtype, step, route[0], route[-1], cores)
+
+        result = self.op.result.type.dtype
+        drain = self.move(result, tiles, self.total, DDR if self.direct else target.vector.tier, cores)
+        tail = (drain,) if self.direct else (drain, epilogue.compute, epilogue.store)
+        room_for_two = 2 * self.room(result, tiles, self.total) <= target.tiers[self.total].capacity
+        multiply = self._multiply(face, schedule.depth) + (0 if room_for_two else drain)
+        return first + feed / steps + trips * max(multiply, load + epilogue.load, feed, *tail) + sum(tail)

@@ -1,0 +1,115 @@
+"""Ways to cut a nest for the vector unit, each with an estimate of its cycles. A dynamic size counts as its hint."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tilegate.ir import Function, Shape
+from tilegate.ir.sizes import Bindings, evaluate
+from tilegate.ops.layout import dense_bytes, tile_layout
+from tilegate.ops.units import vector_cycles
+from tilegate.passes.tile.carving import Sizes, carve, count, ladder
+from tilegate.passes.tile.nests import Nest, Schedule
+from tilegate.targets import DDR, Target
+
+
+@dataclass(frozen=True)
+class Candidate:
+    schedule: Schedule
+    steps: int  # how many tiles it takes
+    cycles: float
+
+
+@dataclass(frozen=True)
+class VectorWork:
+    """What one tile needs, a matmul apart: room in the vector unit's tier, and cycles on each of three pipes."""
+
+    bytes: int
+    load: float
+    compute: float
+    store: float
+
+
+class VectorSearch:
+    """With `overlap`, there must be room for two of each buffer that passes between pipes."""
+
+    def __init__(self, kernel: Function, nest: Nest, target: Target, hints: Bindings, overlap: bool) -> None:
+        self.kernel, self.nest, self.target, self.hints = kernel, nest, target, hints
+        self.space, self.copies = self.typical(nest.space), 2 if overlap else 1
+        self.last_read = {name: op for op in nest.ops for name in op.operands}
+
+    def smallest(self) -> Schedule:
+        return Schedule((1,) * len(self.space))
+
+    def candidates(self) -> Iterator[Candidate]:
+        nest, space, target = self.nest, self.space, self.target
+        capacity = target.tiers[target.vector.tier].capacity
+        reductions = sum(op.kind == "reduce" for op in nest.ops)
+        for tiles in self._shapes(capacity):
+            serial = count([space[axis] for axis in nest.swept], [tiles[axis] for axis in nest.swept])
+            looped = any(nest.space[axis] != tiles[axis] for axis in nest.swept)
+            trips = count(space, tiles) // serial
+            cores = min(trips, target.cores) if nest.parallel else 1
+            work = self.work(tiles, cores, sweeps=reductions + 1 if looped else 1)
+            if work.bytes <= capacity:
+                stages = work.load, work.compute, work.store
+                cycles = (math.ceil(trips / cores) * serial - 1) * max(stages) + sum(stages)
+                yield Candidate(Schedule(tiles), trips * serial, cycles)
+
+    def _shapes(self, most: int) -> list[Sizes]:
+        """Tiles that fill the last axes first, and tiles that fill the reduced axes first."""
+        space, shapes = self.space, set()
+        order = sorted(range(len(space)), key=lambda axis: axis in self.nest.swept)
+        for budget in ladder(min(math.prod(space), most)):
+            carved = dict(zip(order, carve([space[axis] for axis in order], budget), strict=True))
+            shapes |= {carve(space, budget), tuple(carved[axis] for axis in range(len(space)))}
+        return sorted(shapes)
+
+    def typical(self, shape: Shape) -> Sizes:
+        return tuple(max(1, size) for size in evaluate(shape, self.hints))
+
+    def room(self, dtype: str, tile: Sizes, tier: str) -> int:
+        return tile_layout(dtype, tile, self.target.row_alignment(tier))[1]
+
+    def move(self, dtype: str, tile: Sizes, source: str, destination: str, cores: int) -> float:
+        """Cycles, while this many cores share DDR."""
+        target, size, cycles = self.target, dense_bytes(dtype, tile), 0.0
+        for tier in target.route(source, destination) or ():
+            path = target.path(source, tier)
+            assert path is not None
+            if DDR in (source, tier):
+                cycles += size / min(path.bytes_per_cycle, target.ddr_bytes_per_cycle / cores) + target.latency.ddr
+            else:
+                cycles += size / path.bytes_per_cycle + target.latency.other
+            source = tier
+        return cycles
+
+    def work(self, tiles: Sizes, cores: int, sweeps: int = 1) -> VectorWork:
+        nest, types, tier = self.nest, self.kernel.types, self.target.vector.tier
+
+        def tile(name: str) -> Sizes:
+            shape = types[name].shape
+            return tuple(1 if size == 1 else n for size, n in zip(shape, tiles[len(tiles) - len(shape) :], strict=True))
+
+        def room(name: str) -> int:
+            return self.room(types[name].dtype, tile(name), tier)
+
+        def moved(name: str) -> float:
+            return self.move(types[name].dtype, tile(name), DDR, tier, cores)
+
+        loads = [*nest.loads, *(op.result.name for op in nest.ops if op.kind == "gather")]
+        passed = dict.fromkeys([*loads, nest.root, *(op.result.name for op in nest.ops if op.kind == "matmul")])
+        live: dict[str, int] = {}
+        peak, compute = 0, 0.0
+        for op in (op for op in nest.ops if op.kind not in ("matmul", "gather")):
+            if op.result.name not in passed:
+                live[op.result.name] = room(op.result.name)
+            peak = max(peak, sum(live.values()))
+            for name in (name for name in op.operands if self.last_read[name] is op and types[name].rank):
+                live.pop(name, None)
+            elements = math.prod(tile(op.operands[0] if op.kind == "reduce" else op.result.name))
+            dtypes = [types[name].dtype for name in (*op.operands, op.result.name)]
+            compute += vector_cycles(op, dtypes, elements, self.target) + self.target.latency.other
+        buffered = sum(map(room, passed)) + (sweeps - 1) * sum(map(room, loads))  # each sweep loads into its own
+        size = peak + self.copies * buffered + (2 * room(nest.root) if nest.finish else 0)
+        return VectorWork(size, sweeps * sum(map(moved, loads)), compute, moved(nest.root))
