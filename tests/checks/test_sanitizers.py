@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.machine import Ran, call, kernel, load, loop, negate, program, store
+from tilegate.ir.rewrite import map_kernels, map_ops, with_body
 
 LOAD, NEGATE, STORE = load("a", 0) + "  # from 0", negate("b", 256, "a"), store("b")
 SOUND = (LOAD, "sync MTE2 V 0", NEGATE, "sync V MTE3 0", STORE)
@@ -108,6 +109,12 @@ def test_a_set_in_a_loop_that_is_skipped(trips, rules):
 def test_an_id_may_be_set_again_only_after_its_wait(back, rules):
     again = load("c", 512), "sync MTE2 V 0", negate("d", 768, "c")
     assert ran(*SOUND, back, *again).rules == rules
+
+
+def test_one_op_standing_twice_runs_twice():
+    module = program(kernel(*SOUND))
+    doubled = map_kernels(module, lambda k: with_body(k, map_ops(k.body, lambda op: [op] * (1 + (op.kind == "set")))))
+    assert Ran(doubled).rules == ["flag-never-consumed", "flag-set-twice"]
 
 
 def test_a_flag_left_set():

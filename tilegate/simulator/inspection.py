@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from tilegate.ir import Function, Op
+from tilegate.ops import Trait, has
 from tilegate.pipeline import Context
 from tilegate.pipeline.analyses import analysis
 from tilegate.simulator.clocks import Order, happens_before
@@ -29,10 +30,9 @@ def memory_safety(kernel: Function, trace: Trace, context: Context) -> tuple[Fau
     for stream in trace.distinct:
         check_alignment(stream, context.target, faults)
         check_contents(stream, faults)
-    for name in dict.fromkeys(kernel.body.yields):
-        if name not in (param.name for param in kernel.body.params):
-            tensor = Tensor(trace, name)
-            conflicts += [(tensor, *pair) for pair in survey_output(tensor, faults)]
+    for name, store in {op.result.name: op for op in kernel.ops if has(op, Trait.STORES)}.items():
+        tensor = Tensor(trace, name)
+        conflicts += [(tensor, *pair) for pair in survey_output(tensor, store, faults)]
     return faults, conflicts
 
 

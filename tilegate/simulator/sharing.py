@@ -6,16 +6,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tilegate.ir import Op
 from tilegate.ir.dtypes import Array
-from tilegate.simulator.faults import HOST, RACES, Faults, Site, verb
+from tilegate.simulator.faults import RACES, Faults, Site, verb
 from tilegate.simulator.footprints import Grid, Tensor, selection
 from tilegate.targets import DDR
 
 NOBODY = -1
 
 
-def survey_output(tensor: Tensor, faults: Faults) -> list[tuple[int, int]]:
-    """Check that an output is written whole, and before it is read. Return the pairs of its touches that conflict."""
+def survey_output(tensor: Tensor, store: Op, faults: Faults) -> list[tuple[int, int]]:
+    """Check that an output is written whole, and before it is read. Return the pairs of its touches that conflict.
+
+    `store` takes the blame if nothing touches the output at all.
+    """
     grid = Grid(tensor)
 
     def blank() -> Array:
@@ -38,7 +42,7 @@ def survey_output(tensor: Tensor, faults: Faults) -> list[tuple[int, int]]:
                 message = f"reads {tensor.describe(footprint)} before all of that is written"
                 faults.add("read-of-unwritten", message, tensor.site(index))
     if not written.all():
-        _report_gap(tensor, grid, written, faults)
+        _report_gap(tensor, store, grid, written, faults)
     return conflicts
 
 
@@ -46,7 +50,7 @@ def _touches_in(cells: Array) -> list[int]:
     return [] if cells.max() == NOBODY else [index for index in np.unique(cells).tolist() if index != NOBODY]
 
 
-def _report_gap(tensor: Tensor, grid: Grid, written: Array, faults: Faults) -> None:
+def _report_gap(tensor: Tensor, store: Op, grid: Grid, written: Array, faults: Faults) -> None:
     missing = np.asarray(~written, np.int64)
     for cuts in reversed(grid.cuts):
         missing = missing @ np.diff(cuts)
@@ -55,11 +59,8 @@ def _report_gap(tensor: Tensor, grid: Grid, written: Array, faults: Faults) -> N
         f"leaves {int(missing):,} of the {math.prod(tensor.shape):,} elements of its output unwritten, "
         f"starting with {tensor.describe(gap)}"
     )
-    stores = (op for op in tensor.trace.kernel.ops if op.results and op.result.name == tensor.name)
-    if tensor.touches:
-        faults.add("output-not-fully-written", message, tensor.site(len(tensor.touches) - 1))
-    elif store := next(stores, None):
-        faults.add("output-not-fully-written", message, Site(store, store.attrs.get("pipe", HOST), 0, DDR))
+    idle = Site(store, store.attrs.get("pipe", ""), 0, DDR)
+    faults.add("output-not-fully-written", message, tensor.site(len(tensor.touches) - 1) if tensor.touches else idle)
 
 
 def report_core_race(first: Site, wrote: bool, second: Site, writes: bool, what: str, faults: Faults) -> None:

@@ -139,7 +139,7 @@ class _Block:
     """Ops with no loop between them. A trip costs one look-up, by the few sizes that their decoding depends on."""
 
     def __init__(self, ops: list[Op], decoder: Decoder) -> None:
-        self.decoder = decoder
+        self.ops, self.decoder = ops, decoder
         self.inputs = {op: tuple(dict.fromkeys(_symbolic(decoder.inputs(op)))) for op in ops}
         self.varying = tuple(dict.fromkeys(size for sizes in self.inputs.values() for size in sizes))
         self.key = evaluator(self.varying)
@@ -151,7 +151,7 @@ class _Block:
         key, start = self.key(core.sizes), len(core.instructions)
         if key not in self.blocks:
             values = dict(zip(self.varying, key, strict=True))
-            self.blocks[key] = [self._decode(op, values, core.sizes) for op in self.inputs]
+            self.blocks[key] = [self._decode(op, values, core.sizes) for op in self.ops]
         core.instructions += self.blocks[key]
         for index, tensor, writes, box in self.touching:
             touch = Touch(core.number, start + index, writes, Box._make(box(core.sizes)) if box else None)
