@@ -1,7 +1,11 @@
 """Two other implementations of ONNX. Each reads the submitted file afresh, and sees nothing of the import."""
 
+import ctypes
+import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,25 +26,37 @@ Runner = Callable[[list[str], Arrays], Any]
 
 
 def witnesses(file: ModelFile, outputs: Sequence[Port]) -> list[Witness]:
-    def witness(name: str, start: Callable[[ModelFile, Sequence[str]], Runner]) -> Witness:
-        def run(input_sets: Sequence[Arrays], inner: Sequence[str]) -> list[Arrays]:
-            names = list(dict.fromkeys([*(port.name for port in outputs), *inner]))
-            try:
-                with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-                    runner = start(file, names[len(outputs) :])
-                    answers = [
-                        dict(zip(names, map(_plain, runner(names, dict(each))), strict=True)) for each in input_sets
-                    ]
-            except Exception as problem:  # neither has a base class for its errors
-                message = " ".join(str(problem).split()).replace(f"{file.folder}/", "")
-                raise NoAnswer(message[:300] or type(problem).__name__) from None
-            for answer in answers:
-                _require_declared(answer, outputs)
-            return answers
+    starts = {"onnxruntime": _onnxruntime, "onnx.reference": _reference}
+    return [Witness(name, partial(_ask, start, file, outputs)) for name, start in starts.items()]
 
-        return Witness(name, run)
 
-    return [witness("onnxruntime", _onnxruntime), witness("onnx.reference", _reference)]
+def _ask(
+    start: Callable[[ModelFile, Sequence[str]], Runner],
+    file: ModelFile,
+    outputs: Sequence[Port],
+    input_sets: Sequence[Arrays],
+    inner: Sequence[str],
+) -> list[Arrays]:
+    names = list(dict.fromkeys([*(port.name for port in outputs), *inner]))
+    try:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            run = start(file, names[len(outputs) :])
+            answers = [dict(zip(names, map(_plain, run(names, dict(each))), strict=True)) for each in input_sets]
+    except Exception as problem:  # neither has a base class for its errors
+        message = " ".join(str(problem).split()).replace(f"{file.folder}/", "")
+        raise NoAnswer(message[:300] or type(problem).__name__) from None
+    del run
+    _give_back_memory()
+    for answer in answers:
+        _require_declared(answer, outputs)
+    return answers
+
+
+def _give_back_memory() -> None:
+    """glibc keeps what was freed, which here is a copy of every weight."""
+    if sys.platform == "linux":
+        with suppress(AttributeError, OSError):
+            ctypes.CDLL(None).malloc_trim(0)
 
 
 def _onnxruntime(file: ModelFile, inner: Sequence[str]) -> Runner:
