@@ -5,6 +5,7 @@ import pytest
 
 from tests.frontends.graphs import agrees_with_witness, imported, kinds, model, results
 from tilegate.errors import Rejected
+from tilegate.frontends.source import NoAnswer
 
 X = np.float32([1, -2, 3])
 
@@ -130,3 +131,15 @@ def test_a_sequence_crosses_the_edge_of_the_graph_on_the_host():
     )
     got = results(graph, s=[X], x=X)["t"]
     assert [each.tolist() for each in got] == [X.tolist(), (2 * X).tolist()]
+
+
+def test_the_reference_is_not_asked_about_loops_that_it_gets_wrong():
+    graph = looping("float[n] x", "2, true, x", "again = Identity(go)  new = Neg(old)  row = Gather(old, 0)")
+    with pytest.raises(NoAnswer, match="stacks"):
+        agrees_with_witness(graph, [{"x": X}], "onnx.reference")
+
+
+@pytest.mark.parametrize("node", ["Optional<type=float[3]>()", "Optional(x)"])
+def test_an_optional_leaves_the_graph_as_what_it_holds(node):
+    got = results(model(f"(float[3] x) => (optional(float[3]) y) {{ y = {node} }}"), x=X)["y"]
+    assert got is None if node.endswith("()") else got.tolist() == X.tolist()

@@ -160,3 +160,19 @@ def test_a_witness_that_cannot_run_the_graph_says_so():
     with pytest.raises(NoAnswer):
         runtime.run([{"x": X}], [])
     np.testing.assert_allclose(reference.run([{"x": X}], [])[0]["y"], np.expm1(X))
+
+
+def test_dropout_that_is_plainly_off_keeps_its_witnesses():
+    graph = small("off = Constant<value = bool {0}>()  y = Dropout(x, 0.5, off)")
+    assert "host" not in kinds(agrees_with_witness(graph, [{"x": X}]))
+
+
+def test_a_host_op_on_constants_is_worked_out_at_import():
+    graph = small("i = NonZero([0, 7, 0, 1])  f = Cast<to=1>(i)  t = Transpose(f)  y = Mul(x, t)")
+    assert "host" not in kinds(agrees_with_witness(graph, [{"x": X}]))
+
+
+def test_the_reference_is_exact_enough_to_judge_erf_in_float64():
+    agrees_with_witness(
+        model("(double[n,3] x) => (double[] y) { y = Erf(x) }"), [{"x": X / np.float64(7)}], "onnx.reference"
+    )

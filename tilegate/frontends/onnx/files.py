@@ -15,7 +15,7 @@ from tilegate.ops.host import tensors_in
 
 
 def external_files(path: Path) -> list[str]:
-    """The locations that a model keeps external data in, unchecked. None, if it is not a readable ONNX model."""
+    """The locations that a model keeps external data in, unchecked. Empty if it is not a readable ONNX model."""
     try:
         model = ModelFile(Path(path)).load()
     except Rejected:

@@ -30,7 +30,7 @@ def on_host(
 
 
 def host_op(
-    builder: Builder, name: str, operands: Sequence[Tensor | None], result: Type, reason: str, **attributes: Any
+    builder: Builder, name: str, operands: Sequence[Tensor], result: Type, reason: str, **attributes: Any
 ) -> Tensor:
     """A standard op that the graph does not spell out."""
     return _emit(builder, _node(name, "", operands, 1, attributes, _OPSET), _OPSET, operands, [result], reason)[0]
@@ -40,8 +40,9 @@ def pack(builder: Builder, item: Item) -> Tensor:
     """A sequence or an optional as one host value."""
     if isinstance(item, Tensor):
         return item
-    if item is None:
-        return host_op(builder, "Identity", [None], Type(OBJECT), "an empty optional leaves the graph")
+    if item is None:  # no op of the host's can give None, but the empty name stands for it
+        model = helper.make_model(helper.make_graph([], "host", [], [onnx.ValueInfoProto(name="")]))
+        return builder.host(model.SerializeToString(), [], [Type(OBJECT)], "an empty optional leaves the graph")[0]
     name = "SequenceConstruct" if item else "SequenceEmpty"
     return host_op(builder, name, item, Type(OBJECT), "a sequence leaves the graph")
 

@@ -12,7 +12,7 @@ from tilegate.frontends.onnx.files import ExternalData, ModelFile
 from tilegate.frontends.onnx.host import pack
 from tilegate.frontends.onnx.importer import BadNode, Importer
 from tilegate.frontends.onnx.node import Item
-from tilegate.frontends.onnx.ops.chance import RANDOM, draws_at_random
+from tilegate.frontends.onnx.ops.chance import draws_at_random
 from tilegate.frontends.onnx.signature import signature_of
 from tilegate.frontends.onnx.structure import arrange
 from tilegate.frontends.onnx.support import all_nodes, require_supported
@@ -36,7 +36,7 @@ class OnnxSource:
         require_supported(self.model)
         self.signature = signature_of(self.model.graph)
         nodes = [node for node, _ in all_nodes(self.model)]
-        self.nodes, self.random = len(nodes), any(map(draws_at_random, nodes))
+        self.nodes, self.random = len(nodes), draws_at_random(self.model.graph, nodes, self.weights)
 
     def generate_inputs(self, options: CheckOptions, given: Sequence[Arrays]) -> list[Arrays]:
         return inputs.generate(self.signature, options, given, lambda each: self.to_module([each]).module)
@@ -62,7 +62,6 @@ class OnnxSource:
         except (IllTyped, ValueError, IndexError) as problem:
             raise Rejected(f"A sparse weight cannot be read: {problem}.") from problem
         module = builder.finish([(port.name, self._output(builder, port, values)) for port in self.signature.outputs])
-        self.random |= any(op.attrs.get("reason") == RANDOM for each in module.functions.values() for op in each.ops)
         return Imported(module, self.nodes, self._inner(module, values), builder.assumptions.notes)
 
     def _output(self, builder: Builder, port: Port, values: Mapping[str, Item]) -> Tensor:

@@ -1,6 +1,7 @@
 """Two other implementations of ONNX. Each reads the submitted file afresh, and sees nothing of the import."""
 
 import ctypes
+import math
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -16,7 +17,8 @@ from onnx import numpy_helper
 from tilegate.frontends.formats import opened, peek
 from tilegate.frontends.inputs import Port
 from tilegate.frontends.onnx.files import ExternalData, ModelFile, external_tensors
-from tilegate.frontends.onnx.structure import arrange
+from tilegate.frontends.onnx.structure import arrange, subgraphs
+from tilegate.frontends.onnx.support import all_nodes
 from tilegate.frontends.onnx.tensors import external_array
 from tilegate.frontends.source import Arrays, NoAnswer, Witness
 from tilegate.ir import UNTYPED
@@ -83,13 +85,35 @@ def _onnxruntime(file: ModelFile, inner: Sequence[str]) -> Runner:
 
 def _reference(file: ModelFile, inner: Sequence[str]) -> Runner:
     from onnx.reference import ReferenceEvaluator
+    from onnx.reference.op_run import OpRun
+
+    class Erf(OpRun):
+        """Its own rounds every result to float32."""
+
+        def _run(self, x: Any) -> Any:
+            return (np.vectorize(math.erf, otypes=[np.float64])(x).astype(x.dtype),)
 
     model = _exposing(file, inner)
     arrange(model)
+    for node, _ in all_nodes(model):
+        _decline_known_defects(node)
     external = ExternalData(file, model)
     for tensor in external_tensors(model):
         tensor.CopyFrom(numpy_helper.from_array(external_array(tensor, external), tensor.name))
-    return ReferenceEvaluator(model).run
+    return ReferenceEvaluator(model, new_ops=[Erf]).run
+
+
+def _decline_known_defects(node: onnx.NodeProto) -> None:
+    """No answer is better than a wrong one, which would be blamed on the import."""
+    if node.op_type == "Optional":
+        raise NoAnswer("it takes an optional for a sequence of one")
+    if node.op_type != "Loop":
+        return
+    if not all(node.input[1:2]):
+        raise NoAnswer("it takes a Loop with no condition to have no trips")
+    stacked = (output for _, body in subgraphs(node) for output in body.output[len(node.input) - 1 :])
+    if any(len(output.type.tensor_type.shape.dim) != 1 for output in stacked):
+        raise NoAnswer("it stacks a Loop's outputs rightly only if they are vectors")
 
 
 def _is_plain(file: ModelFile) -> bool:

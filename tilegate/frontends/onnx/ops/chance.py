@@ -1,6 +1,7 @@
 """Random ops. They run on the host, always with a seed, so that every run of a program gives the same numbers."""
 
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import onnx
@@ -11,16 +12,23 @@ from tilegate.frontends.onnx.node import Node, floats
 from tilegate.frontends.onnx.ops.activations import softmax_over
 from tilegate.frontends.onnx.ops.maths import widened
 from tilegate.frontends.onnx.registry import op
-from tilegate.frontends.onnx.tensors import dtype_of
+from tilegate.frontends.onnx.tensors import Weights, dtype_of
 from tilegate.ir import Shape, Type
 
-RANDOM = "it draws random numbers"
+_RANDOM = "it draws random numbers"
 _GENERATORS = ("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike")
 
 
-def draws_at_random(node: onnx.NodeProto) -> bool:
-    """Dropout may too, which only importing it tells."""
-    return node.op_type in (*_GENERATORS, "Bernoulli", "Multinomial")
+def draws_at_random(graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto], weights: Weights) -> bool:
+    """Dropout may, unless its `training_mode` is absent or plainly false."""
+    if any(node.op_type in (*_GENERATORS, "Bernoulli", "Multinomial") for node in nodes):
+        return True
+    switches = {name for node in nodes if node.op_type == "Dropout" for name in node.input[2:3] if name}
+    constants = {tensor.name: tensor for tensor in graph.initializer if tensor.name in switches}
+    for node in nodes:
+        if node.op_type == "Constant" and switches.intersection(node.output):
+            constants.update((node.output[0], each.t) for each in node.attribute if each.HasField("t"))
+    return any(name not in constants or weights.array(constants[name]).any() for name in switches)
 
 
 def _seed(node: Node) -> float:
@@ -29,21 +37,21 @@ def _seed(node: Node) -> float:
 
 def _uniform(node: Node, shape: Shape) -> Tensor:
     zeros = node.builder.full(shape, 0, "float32")
-    return host_op(node.builder, "RandomUniformLike", [zeros], Type("float32", shape), RANDOM, seed=_seed(node))
+    return host_op(node.builder, "RandomUniformLike", [zeros], Type("float32", shape), _RANDOM, seed=_seed(node))
 
 
-@op(*_GENERATORS, on_host=RANDOM)
+@op(*_GENERATORS, on_host=_RANDOM)
 def random(*like: Tensor, node: Node, **attributes: Any) -> tuple[Tensor, ...]:
-    return on_host(node, like, RANDOM, seed=_seed(node))
+    return on_host(node, like, _RANDOM, seed=_seed(node))
 
 
-@op("Bernoulli", on_host=RANDOM)
+@op("Bernoulli", on_host=_RANDOM)
 def bernoulli(chances: Tensor, *, dtype: int | None = None, seed: float = 0, node: Node) -> Tensor:
     drawn = _uniform(node, chances.shape) < chances.cast("float32")
     return drawn.cast(chances.dtype if dtype is None else dtype_of(dtype))
 
 
-@op("Multinomial", on_host=RANDOM)
+@op("Multinomial", on_host=_RANDOM)
 def multinomial(logits: Tensor, *, sample_size: int = 1, dtype: int = 6, seed: float = 0, node: Node) -> Tensor:
     batch, classes = logits.shape
     ladder = softmax_over(logits.cast("float32"), [1]).scan("add", 1).unsqueeze(1)

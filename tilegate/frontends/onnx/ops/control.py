@@ -84,12 +84,9 @@ class _Loop:
 
     def _trip(self, number: Size, carried: Sequence[Item]) -> tuple[Tensor, list[Item]]:
         """Whether to go on, and the rest of what the body gives."""
-        declared = [info.type.tensor_type.shape.dim for info in self.body.proto.input[:2]]
-        true = self.builder.constant(True)
-        counter, going = (
-            x.ranked(len(dims)) for x, dims in zip((self.builder.sizes(number), true), declared, strict=True)
-        )
-        again, *results = self.body(counter, going, *carried)
+        counter_rank, going_rank = (len(info.type.tensor_type.shape.dim) for info in self.body.proto.input[:2])
+        counter, true = self.builder.sizes(number), self.builder.constant(True)
+        again, *results = self.body(counter.ranked(counter_rank), true.ranked(going_rank), *carried)
         return true if self.condition is None else again.reshape(()), results
 
     def counted(self) -> Sequence[Item]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tilegate.frontends.building import Depends, Tensor
+from tilegate.frontends.building import Tensor
 from tilegate.frontends.onnx.node import Ints, Node, floats, integer, size, sizes
 from tilegate.frontends.onnx.ops.maths import positions, widened
 from tilegate.frontends.onnx.registry import op
@@ -54,8 +54,7 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
         start, limit, delta = (widened(each) for each in (start, limit, delta))
         count = size((-((start - limit) / delta).apply("floor")).cast("int64"))
     else:
-        # Only the length has to be known, and `limit - start` may be shape arithmetic though neither end is.
-        span = size(limit) - size(start) if start.depends < Depends.DATA else size(limit - start)
+        span = size(limit) - size(start)
         count = ceil_div(span if step > 0 else -span, int(abs(step)))
     steps = builder.iota([builder.assumptions.maximum(count, 0)]).cast(start.dtype)
     scaled = steps if step == 1 else steps * delta

@@ -6,6 +6,7 @@ from tilegate.frontends.building import Tensor
 from tilegate.frontends.onnx.host import on_host
 from tilegate.frontends.onnx.node import Item, Node
 from tilegate.frontends.onnx.registry import op
+from tilegate.ir.dtypes import DTYPES
 
 ML = "ai.onnx.ml"
 
@@ -13,7 +14,14 @@ ML = "ai.onnx.ml"
 def _hosted(reason: str, *names: str, domain: str = "") -> None:
     @op(*names, domain=domain, on_host=reason, any_value=True)
     def hosted(*inputs: Item, node: Node, **attributes: Any) -> tuple[Tensor, ...]:
-        return on_host(node, inputs, reason)
+        return tuple(map(_folded, on_host(node, inputs, reason)))
+
+
+def _folded(result: Tensor) -> Tensor:
+    """What is made from constants alone is worked out now, and needs no host."""
+    builder = result.builder
+    known = builder.demand.is_constant(result) and result.dtype in DTYPES
+    return builder.constant(builder.demand.value(result)) if known else result
 
 
 _hosted("the shape of its result depends on its data", "NonZero", "Unique", "Compress", "NonMaxSuppression")
