@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import methodcaller
 from typing import Any, TypeVar
 
 from tilegate.errors import Rejected
@@ -116,11 +117,10 @@ class Context:
             instrument.before_pass(step, module, self)
         try:
             self._latest = after = self.apply(step, module)
-        except Exception:
-            raised = error
-            self._unwind(lambda instrument: instrument.pass_raised(step, module, raised, self))
+        except Exception as error:
+            self._unwind(methodcaller("pass_raised", step, module, error, self))
             raise
-        self._unwind(lambda instrument: instrument.after_pass(step, module, after, self))
+        self._unwind(methodcaller("after_pass", step, module, after, self))
         return after
 
     def apply(self, step: Pass, module: Module) -> Module:
