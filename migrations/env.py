@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from tilegate.store.tables import Base
+from tilegate.store.lab_tables import Base
 
 context.configure(
     connection=context.config.attributes["connection"],

@@ -10,6 +10,7 @@ log = logging.getLogger(__name__)
 def reconcile(store: Store, idle_slots: int) -> None:
     if reaped := store.jobs.reap():
         log.warning("took back %d job(s) whose lease ran out", reaped)
+    store.lab.reap()
     # No more messages than this worker could act on itself, or they would pile up behind a long queue.
     for _ in range(min(idle_slots, store.jobs.count_queued())):
         store.broker.wake()

@@ -11,6 +11,7 @@ from starlette.datastructures import FormData
 
 from tilegate.report import Report
 from tilegate.store import tables
+from tilegate.store.jobs import NewJob
 from tilegate.store.queries import Cursor, JobFilter
 from tilegate.store.store import Store
 
@@ -107,10 +108,5 @@ def get_passes(job: StoredJob, service: Service) -> Passes:
 def _enqueue(form: FormData, store: Store) -> tables.Job:
     request = submission.keep(form, store.blobs)
     options = request.options
-    return store.jobs.submit(
-        request.model_dump_json(),
-        project=options.project,
-        name=options.name or request.graph.name,
-        branch=options.branch,
-        commit=options.commit,
-    )
+    name = options.name or request.graph.name
+    return store.jobs.submit(NewJob(request.model_dump_json(), options.project, name, options.branch, options.commit))

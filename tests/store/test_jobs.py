@@ -1,18 +1,16 @@
-import threading
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
-from sqlalchemy import update
+from sqlalchemy import select, update
 from sqlalchemy.exc import IntegrityError
 
+from tests.support.racing import at_once
 from tests.support.stores import PASSED, report_of
 from tilegate.report import Blame, Finding, Numerics, PassReport, Report
-from tilegate.store.jobs import MAX_LOSSES, Jobs, LeaseLost
-from tilegate.store.tables import Job
+from tilegate.store.jobs import MAX_LOSSES, MAX_OVERRUNS, Jobs, KeyReused, LeaseLost, NewJob
+from tilegate.store.tables import Artifact, Job
 
 
 def submit(store, project="p", priority=0):
-    return store.jobs.submit("{}", project=project, name="model", priority=priority).id
+    return store.jobs.submit(NewJob("{}", project, "model", priority=priority)).id
 
 
 def claim(store):
@@ -21,17 +19,6 @@ def claim(store):
 
 def claim_and_let_expire(store):
     return Jobs(store.database, lease_seconds=-1).claim("dead")[0]
-
-
-def at_once(*actions):
-    barrier = threading.Barrier(len(actions))
-
-    def run(action):
-        barrier.wait()
-        return action()
-
-    with ThreadPoolExecutor(len(actions)) as pool:
-        return list(pool.map(run, actions))
 
 
 def test_a_job_goes_from_queued_through_running_to_done(store):
@@ -53,6 +40,60 @@ def test_claims_go_to_the_idlest_project_then_by_priority_then_by_age(store):
     first, second, urgent = submit(store, "nightly"), submit(store, "nightly"), submit(store, "nightly", priority=5)
     other = submit(store, "other")
     assert [claim(store).job_id for _ in range(4)] == [urgent, other, first, second]
+
+
+def test_one_worker_gives_a_single_job_its_turn_in_a_long_queue(store):
+    for _ in range(20):
+        submit(store, "nightly", priority=9)
+    store.jobs.finish(claim(store), PASSED)
+    single = submit(store, "other")
+    assert claim(store).job_id == single
+
+
+def test_a_key_makes_one_job_in_its_project_however_the_requests_race(store):
+    def send(request="{}", project="p"):
+        return store.jobs.submit(NewJob(request, project, "model", idempotency_key="k")).id
+
+    [only] = set(at_once(*[send] * 4))
+    assert send(project="other") != only
+    with pytest.raises(KeyReused, match=only):
+        send('{"other": 1}')
+
+
+def test_cancelling_stops_a_queued_or_running_job_and_not_one_that_ended(store):
+    done, running, queued = (submit(store) for _ in range(3))
+    store.jobs.finish(claim(store), PASSED)
+    lease = claim(store)
+    assert [store.jobs.cancel(job_id) for job_id in (done, running, queued, queued)] == [False, True, True, False]
+    with pytest.raises(LeaseLost):
+        store.jobs.finish(lease, PASSED)
+    assert [store.queries.job(job_id).state for job_id in (done, running, queued)] == ["done", "cancelled", "cancelled"]
+    assert store.jobs.claim("worker") is None
+
+
+def test_an_equal_job_of_the_same_project_lends_its_report_and_artifacts(store):
+    first = submit(store)
+    store.jobs.finish(claim(store), PASSED, {"detail": "d" * 64}, fingerprint="f")
+    submit(store)
+    store.jobs.finish(claim(store), Report(verdict="error", summary="Broke."), fingerprint="broke")
+    submit(store, "other")
+    assert not store.jobs.reuse(claim(store), "f")
+
+    second = submit(store)
+    lease = claim(store)
+    assert [store.jobs.reuse(lease, fingerprint) for fingerprint in ("g", "broke", "f")] == [False, False, True]
+    assert store.queries.job(second).reused_from == first
+    assert first in report_of(store, second).notes[-1]
+    with store.database.reading() as session:
+        assert session.scalar(select(Artifact.digest).where(Artifact.job_id == second)) == "d" * 64
+
+
+def test_a_job_that_overruns_is_tried_again_and_then_blames_the_pass(store):
+    job_id, report = submit(store), Report(verdict="failed", summary="Too slow.", blame=Blame(pass_="tile"))
+    for _ in range(MAX_OVERRUNS):
+        assert store.queries.job(job_id).state == "queued"
+        store.jobs.overrun(claim(store), report)
+    assert report_of(store, job_id) == report
 
 
 def test_racing_workers_claim_each_job_once(store):

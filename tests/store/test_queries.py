@@ -4,6 +4,7 @@ from sqlalchemy import update
 
 from tests.support.stores import PASSED
 from tilegate.report import Blame, Report
+from tilegate.store.jobs import NewJob
 from tilegate.store.queries import Cursor, JobFilter
 from tilegate.store.tables import Job
 
@@ -11,7 +12,7 @@ NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 
 
 def add(store, created=NOON, report=PASSED, **labels):
-    job = store.jobs.submit("{}", **{"project": "p", "name": "model"} | labels)
+    job = store.jobs.submit(NewJob("{}", **{"project": "p", "name": "model"} | labels))
     store.jobs.finish(store.jobs.claim("worker")[0], report)
     with store.database.writing() as session:
         session.execute(update(Job).where(Job.id == job.id).values(created=created))

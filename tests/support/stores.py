@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tilegate import migrations
 from tilegate.report import Report
+from tilegate.store.jobs import NewJob
 from tilegate.store.request import JobOptions, JobRequest, Upload
 from tilegate.store.settings import Settings
 from tilegate.store.store import Store
@@ -27,7 +28,7 @@ def upload(store, name, content):
 def enqueue(store, graph, **parts):
     """Queue a job whose graph file holds this text, and return its id."""
     request = JobRequest(**{"options": JobOptions(), "graph": upload(store, "model.onnx", graph.encode())} | parts)
-    return store.jobs.submit(request.model_dump_json(), project="default", name="model").id
+    return store.jobs.submit(NewJob(request.model_dump_json(), "default", "model")).id
 
 
 def report_of(store, job_id):

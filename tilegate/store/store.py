@@ -8,6 +8,7 @@ from tilegate.store.blobs import open_blobs
 from tilegate.store.broker import Broker
 from tilegate.store.database import Database
 from tilegate.store.jobs import Jobs
+from tilegate.store.lab import Lab
 from tilegate.store.queries import Queries
 from tilegate.store.settings import BadSetting, Settings
 
@@ -20,6 +21,7 @@ class Store:
         self.broker = Broker(settings.broker_url)
         self.blobs = open_blobs(settings.blob_url)
         self.jobs = Jobs(self.database)
+        self.lab = Lab(self.database)
         self.queries = Queries(self.database)
 
     def close(self) -> None:

@@ -36,6 +36,7 @@ class Base(DeclarativeBase):
         naming_convention={
             "pk": "pk_%(table_name)s",
             "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_name)s",
             "ck": "ck_%(table_name)s_%(constraint_name)s",
         }
     )
@@ -45,12 +46,16 @@ class Base(DeclarativeBase):
 class Job(Base):
     __tablename__ = "jobs"
     __table_args__ = (
-        CheckConstraint("state IN ('queued', 'running', 'done', 'cancelled')", name="state"),
+        CheckConstraint("state IN ('queued', 'running', 'waiting', 'done', 'cancelled')", name="state"),
         CheckConstraint("(state = 'running') = (lease_until IS NOT NULL)", name="lease"),
         CheckConstraint("(state = 'done') = (verdict IS NOT NULL AND report IS NOT NULL)", name="outcome"),
         CheckConstraint("(state IN ('done', 'cancelled')) = (finished IS NOT NULL)", name="finished"),
+        CheckConstraint("(state = 'waiting') = (draft IS NOT NULL)", name="draft"),
         Index("ix_jobs_created", "created", "id"),
         Index("ix_jobs_state", "state", "project"),
+        Index("ix_jobs_served", "project", "started"),
+        Index("ix_jobs_key", "project", "idempotency_key", unique=True),
+        Index("ix_jobs_fingerprint", "project", "fingerprint"),
     )
 
     id: Mapped[str] = mapped_column(primary_key=True)
@@ -61,10 +66,15 @@ class Job(Base):
     commit: Mapped[str | None]
     priority: Mapped[int] = mapped_column(default=0)
     request: Mapped[str]  # JSON: the options, and the digests of the uploaded blobs
+    kind: Mapped[str] = mapped_column(default="check")  # or trace; or reduce or sources, which history leaves out
+    batch_id: Mapped[str | None]
+    source_id: Mapped[str | None]  # the job that this one reruns, reduces or writes the sources of
+    idempotency_key: Mapped[str | None]
 
     state: Mapped[str] = mapped_column(default="queued")
     attempt: Mapped[int] = mapped_column(default=0)  # counts claims; only the latest may write
     losses: Mapped[int] = mapped_column(default=0)  # attempts that ended with no answer
+    overruns: Mapped[int] = mapped_column(default=0)  # attempts that hit a cap
     worker: Mapped[str | None]
     lease_until: Mapped[float | None]  # seconds since the epoch, on the database's clock
     current_pass: Mapped[str | None]
@@ -76,6 +86,19 @@ class Job(Base):
     blamed_pass: Mapped[str | None]
     blamed_rule: Mapped[str | None]
     report: Mapped[str | None] = mapped_column(deferred=True)  # JSON as text, which JSONB would reorder
+    draft: Mapped[str | None] = mapped_column(deferred=True)  # the report so far, while the job waits for devices
+    fingerprint: Mapped[str | None]  # of all that the report depends on, if it may be reused
+    reused_from: Mapped[str | None]
+
+
+class Artifact(Base):
+    """A file that a job produced."""
+
+    __tablename__ = "artifacts"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    digest: Mapped[str] = mapped_column(index=True)
 
 
 class PassRow(Base):
