@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint openapi lock
+.PHONY: demo test lint openapi docs lock
 
 demo: .venv/.installed  ## Start the service, submit the examples, and serve until Ctrl-C
 	@$(BIN)/python examples/demo.py
@@ -19,6 +19,9 @@ lint: .venv/.installed  ## Check style, types and the rules on imports
 
 openapi: .venv/.installed  ## Write openapi/openapi.json from the routes
 	$(BIN)/python openapi/generate.py
+
+docs: .venv/.installed  ## Write the pages that are generated from the source
+	$(BIN)/python docs/generate.py
 
 lock:  ## Pin what pyproject.toml asks for; needs uv
 	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \

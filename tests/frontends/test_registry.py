@@ -1,11 +1,9 @@
-"""The table of ops against the spec and the manual."""
+"""The table of ops against the spec."""
 
 from inspect import Parameter
-from pathlib import Path
 
 from onnx import defs
 
-from tilegate.frontends.onnx.manual import manual
 from tilegate.frontends.onnx.registry import OLDEST_OPSET, OPS, has_body, schema_of
 
 STANDARD = {
@@ -14,11 +12,6 @@ STANDARD = {
     for newest in defs.get_all_schemas()
     if (schema := schema_of("", newest.name, opset))
 }
-
-
-def test_the_manual_is_current():
-    written = (Path(__file__).parents[2] / "docs/ops.md").read_text()
-    assert written == manual(), "run: python -m tilegate.frontends.onnx.manual > docs/ops.md"
 
 
 def test_every_standard_op_is_known_in_every_opset():

@@ -5,6 +5,7 @@ They check shape only: what a module means is for the rules, which can say much 
 
 from __future__ import annotations
 
+import json
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -109,3 +110,8 @@ class ModuleJson(Node):
     derived: list[Annotated[tuple[Identifier, SizeJson], Field(strict=False)]] = []
     weights: str | None = Field(None, description="The name of the sidecar file, beside this one.")
     functions: list[FunctionJson]
+
+
+def published() -> str:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return json.dumps(dialect | ModuleJson.model_json_schema(), indent=1) + "\n"

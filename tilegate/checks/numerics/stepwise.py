@@ -158,7 +158,7 @@ class _Trial:
             now, then = self._record(self.after, op), self._record(self.before, old)
             function, culprit = kernel, locating.first_difference(kernel, then, now)
             traced = then.values.keys() & now.values.keys()
-            origin = fill_slots(culprit.origin, op.origin) if traced else op.origin
+            origin = (traced and fill_slots(culprit.origin, op.origin)) or op.origin
         mismatch = found.mismatch(tensor, self.baseline.case.index, locating.pattern(found.wrong, got, want, now))
         message = f"changes {tensor}: {describe(mismatch)}"
         finding = VALUES_UNCHANGED.at(self.after.module, function, culprit, message, mismatch=mismatch, origin=origin)

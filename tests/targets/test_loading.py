@@ -1,0 +1,39 @@
+import re
+from importlib.resources import files
+
+import pytest
+
+import tilegate
+from tests.support.levels import EXAMPLES
+from tilegate import targets
+from tilegate.errors import Rejected
+
+TINY = files("tilegate.targets").joinpath("tiny.toml").read_text()
+
+
+def edited(old, new):
+    assert old in TINY
+    return TINY.replace(old, new).encode()
+
+
+def test_a_users_own_tiers_need_no_code(tmp_path):
+    path = tmp_path / "mine.toml"
+    path.write_bytes(b"\xef\xbb\xbf" + edited("UB", "SRAM").replace(b"\n", b"\r\n"))
+    report = tilegate.check(EXAMPLES / "convnet.onnx", target=path).report
+    assert report.verdict == "passed" and report.runs[0].peak_bytes["SRAM"] > 0
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [("cores = 2", "cores = 0", "cores"), ("cores = 2", "coers = 2", "coers"), ("cores = 2", "cores = ", "line")],
+)
+def test_a_wrong_file_names_the_key(old, new, named):
+    with pytest.raises(Rejected, match=named):
+        targets.parse(edited(old, new))
+
+
+def test_a_graph_that_cannot_fit_says_which_tensor_which_tier_and_by_how_much():
+    small = targets.parse(edited("8_192", "64"))
+    report = tilegate.check(EXAMPLES / "attention.onnx", target=small).report
+    assert report.verdict == "rejected"
+    assert re.search(r"needs [\d,]+ bytes of UB.* has 64.*[\d,]+ too few.*Largest", report.summary), report.summary
