@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any
 
@@ -12,7 +12,9 @@ from threadpoolctl import threadpool_limits
 from tilegate import targets
 from tilegate.checks.checkers import RuleChecker
 from tilegate.checks.ledger import Ledger
+from tilegate.devices import Driver, Order, find_device, run_order
 from tilegate.driver.job import Job, Resume, require_passes
+from tilegate.driver.ordering import order_of
 from tilegate.driver.program import Program
 from tilegate.driver.reporting import report_of
 from tilegate.errors import Rejected
@@ -22,6 +24,8 @@ from tilegate.options import CheckOptions
 from tilegate.passes import STANDARD
 from tilegate.pipeline import Context, Halt, Instrument, Pass
 from tilegate.report import Progress, Report, Verdict
+from tilegate.report.devices import with_devices
+from tilegate.report.model import DeviceReport
 from tilegate.targets import Target
 
 log = logging.getLogger(__name__)
@@ -46,6 +50,14 @@ class Result:
                 return chrome_trace(program.module, program.served[input_set].launches, program.context)
         raise Rejected(f"There is no timeline: no machine program ran on input set {input_set}.")
 
+    def order(self) -> Order:
+        """All that a device needs to run the final programs and be judged. Raises `Rejected` if none ran."""
+        return order_of(self._programs, self.report)
+
+    def save_order(self, path: str | PathLike[str]) -> None:
+        """Write the work order as one file, which `tilegate.devices.open_order` reads."""
+        self.order().save(path)
+
 
 def check(
     graph: Any,
@@ -53,6 +65,7 @@ def check(
     expected: InputSets | None = None,
     *,
     target: TargetLike = "default",
+    devices: Sequence[str | PathLike[str] | Driver] = (),
     instruments: Sequence[Instrument] = (),
     passes: Pass = STANDARD,
     progress: Progress | None = None,
@@ -61,14 +74,17 @@ def check(
     """Compile a graph, check every pass, and run the result on the simulated NPU.
 
     `graph` is a path, bytes, an `onnx.ModelProto` or a `tilegate.ir.Module`. `options` are the fields of
-    `tilegate.options.CheckOptions`. Whatever goes wrong, the answer is a report and not an exception.
+    `tilegate.options.CheckOptions`. Each of `devices` is a name, a TOML file or a driver, and runs the program too.
+    Whatever goes wrong, the answer is a report and not an exception.
     """
     programs: list[Program] = []
+    drivers: list[Driver] = []
     machine, seed = None, None
     ending: tuple[Verdict, str] | None = None
     try:
         settings, machine = _settings(options), targets.load(target)
         seed = settings.seed
+        drivers = [each if isinstance(each, Driver) else find_device(each) for each in _distinct(devices)]
         job = Job(read_graph(graph), _listed(inputs), _listed(expected), machine, settings)
         # Tiles are small: more threads would only wait for each other, and could change the order of sums.
         with threadpool_limits(1):
@@ -84,7 +100,19 @@ def check(
         ending = "error", f"tilegate itself broke, which says nothing of the graph: {type(problem).__name__}: {problem}"
     served = sorted((index, each.outputs) for program in programs for index, each in program.served.items())
     modules = programs[-1].ledger.kept if programs else {}
-    return Result(report_of(programs, machine, seed, ending), [outputs for _, outputs in served], modules, programs)
+    result = Result(report_of(programs, machine, seed, ending), [outputs for _, outputs in served], modules, programs)
+    return replace(result, report=with_devices(result.report, [_on_device(result, each) for each in drivers]))
+
+
+def _on_device(result: Result, driver: Driver) -> DeviceReport:
+    """A program that failed its checks could hang a board, so only a driver that looks for faults is given one."""
+    verdict = result.report.verdict
+    if verdict != "passed" and not (verdict == "failed" and driver.finds_faults):
+        return DeviceReport(name=driver.name, status="not_run", message="There is no sound program to run.")
+    try:
+        return run_order(result.order(), driver, attempts=2)
+    except Rejected as reason:
+        return DeviceReport(name=driver.name, status="not_run", cause="unsupported", message=str(reason))
 
 
 def compile_graph(
@@ -126,6 +154,11 @@ def _settings(options: Mapping[str, Any]) -> CheckOptions:
     except ValidationError as problem:
         error = problem.errors()[0]
         raise Rejected(f"The option {'.'.join(map(str, error['loc']))} is wrong: {error['msg']}.") from None
+
+
+def _distinct(devices: Any) -> list[Any]:
+    """One device may be given bare."""
+    return [devices] if isinstance(devices, str | PathLike | Driver) else list(dict.fromkeys(devices or ()))
 
 
 def _listed(sets: Any) -> list[object]:

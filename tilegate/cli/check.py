@@ -10,7 +10,9 @@ from tilegate.cli.paths import OutputFile, OutputFolder, writing
 
 @click.command()
 @click.argument("graph", type=flags.PATH)
-@flags.together(flags.inputs, flags.expected, flags.target, flags.compiling, flags.checking, flags.reports)
+@flags.together(
+    flags.inputs, flags.expected, flags.target, flags.device, flags.compiling, flags.checking, flags.reports
+)
 @click.option("--outputs", type=OutputFolder(), metavar="DIR", help="Write the NPU's outputs, as outputs-K.npz.")
 @click.option("--timeline", type=OutputFile(), metavar="F.json", help="Write the first run as a Chrome trace.")
 @click.option("--snapshots", type=OutputFolder(), metavar="DIR", help="Write the IR; by default, after every pass.")
@@ -22,6 +24,7 @@ def check(
     inputs: tuple[Path, ...],
     expected: tuple[Path, ...],
     target: str,
+    devices: tuple[str, ...],
     report_path: Path | None,
     junit_path: Path | None,
     outputs: Path | None,
@@ -49,7 +52,9 @@ def check(
         from tilegate import api
 
         sets = list(inputs) or None, list(expected) or None
-        result = api.check(graph, *sets, target=target, instruments=instruments, progress=progress, **options)
+        result = api.check(
+            graph, *sets, target=target, devices=devices, instruments=instruments, progress=progress, **options
+        )
     reports = [(str(graph), result.report)]
     write_reports(reports, report_path, junit_path)
     if outputs:

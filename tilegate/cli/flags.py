@@ -44,6 +44,7 @@ inputs = click.option(
 expected = click.option(
     "--expected", type=PATH, multiple=True, metavar="F.npz", help="Outputs for the input set in the same position."
 )
+device = click.option("--device", "devices", multiple=True, metavar="NAME", help="Also run on this device. Repeatable.")
 reports = together(
     click.option("--report", "report_path", type=OutputFile(), metavar="F.json", help="Write the report."),
     click.option("--junit", "junit_path", type=OutputFile(), metavar="F.xml", help="Write the report as JUnit XML."),

@@ -44,6 +44,15 @@ def targets(as_json: bool) -> None:
     _show([builtin(name).model_dump(mode="json") for name in builtin_names()], as_json, "cores", "clock_mhz")
 
 
+@click.command()
+@as_json
+def devices(as_json: bool) -> None:
+    """List the devices that --device knows by name, and whether each can be used here."""
+    from tilegate.devices import describe_devices
+
+    _show(describe_devices(), as_json, "state")
+
+
 def _show(entries: list[dict[str, Any]], as_json: bool, *fields: str) -> None:
     if as_json:
         click.echo(json.dumps(entries, indent=2))
@@ -65,4 +74,4 @@ def _cell(value: Any) -> str:
     return ", ".join(value) if isinstance(value, list) else str(value)
 
 
-COMMANDS = (passes, rules, faults, targets)
+COMMANDS = (passes, rules, faults, targets, devices)

@@ -1,4 +1,4 @@
-"""Reports as JUnit XML: a suite for each graph, a case for each pass, and a last case for the verdict."""
+"""Reports as JUnit XML: a suite for each graph, a case for each pass and device, and a last case for the verdict."""
 
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -31,6 +31,10 @@ def _suite(name: str, report: Report) -> Element:
             _add(case, "skipped")
         elif text:
             _add(case, "system-out", text)
+    for device in report.devices:
+        case = _add(suite, "testcase", classname=name, name=f"device {device.name}")
+        if device.status != "passed":
+            _add(case, "failure" if device.status == "failed" else "error", device.log, message=device.message or "")
     # Without this case, a graph that was rejected before any pass would be an empty suite, which reads as green.
     verdict = _add(suite, "testcase", classname=name, name="verdict")
     if report.verdict != "passed":

@@ -127,10 +127,39 @@ class TargetSummary(Record):
     capacity_bytes: dict[str, int]
 
 
+class DeviceRun(Record):
+    """One input set on a device."""
+
+    input_set: int
+    seconds: float = Field(description="Measured on the device, without loading and transfers.")
+    estimated_cycles: int | None = Field(None, description="The cycle model's figure for the target, not the device.")
+
+
+class KernelFault(Record):
+    """The first kernel call whose result differs from the model's, when every call is given the model's inputs."""
+
+    function: str
+    op: str = Field(description="The call, by its number in the entry function's text form.")
+    origin: list[str] = []
+    mismatch: Mismatch
+
+
 class DeviceReport(Record):
     name: str
-    status: Status
+    status: Status = Field(description="`not_run` means that the device gave no answer to go by.")
     max_abs_error: float | None = None
+    message: str | None = Field(None, description="What went wrong, or what qualifies a pass.")
+    cause: Literal["broken", "flaky", "unsupported"] | None = Field(
+        None, description="Why there is no answer. `unsupported` is the program's doing, so a retry cannot help."
+    )
+    identity: str | None = None
+    toolchain: str | None = None
+    build_seconds: float | None = None
+    runs: list[DeviceRun] = []
+    mismatch: Mismatch | None = Field(None, description="The first output that differs from the model's.")
+    kernel: KernelFault | None = None
+    fallback: list[str] = Field([], description="Nodes that an execution provider left to the CPU.")
+    log: str = ""
 
 
 class Snapshot(Record):

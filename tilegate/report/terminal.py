@@ -10,7 +10,7 @@ from rich.status import Status
 from rich.table import Table
 from rich.text import Text
 
-from tilegate.report.model import Finding, PassReport, Progress, Report
+from tilegate.report.model import DeviceReport, Finding, PassReport, Progress, Report
 from tilegate.report.text import details, one_line, printable
 
 STYLES = {"passed": "green", "failed": "red", "rejected": "yellow", "error": "red", "warning": "yellow"}
@@ -18,6 +18,7 @@ DIFF_STYLES = {"-": "red", "+": "green", "@": "cyan"}
 SHOWN_FINDINGS = 10
 SHOWN_HOST_OPS = 10
 SHOWN_DIFF_LINES = 40
+SHOWN_LOG_LINES = 15
 BAR_WIDTH = 20
 
 
@@ -45,7 +46,7 @@ def progress(title: str, console: Console) -> Iterator[Progress | None]:
 def show(title: str, report: Report, console: Console) -> None:
     target = f" on {report.target.name}" if report.target else ""
     console.print(Text(one_line(title + target), "bold"), soft_wrap=True)
-    for section in (_passes, _findings, _diff, _tiers, _cycles, _notes):
+    for section in (_passes, _findings, _diff, _tiers, _cycles, _devices, _notes):
         if blocks := list(section(report)):
             for block in blocks:
                 # Lines of text are left whole, for the sake of whoever searches a log.
@@ -128,6 +129,23 @@ def _cycles(report: Report) -> Iterator[RenderableType]:
     yield table
 
 
+def _devices(report: Report) -> Iterator[RenderableType]:
+    for device in report.devices:
+        error = "" if device.max_abs_error is None else f", max error {device.max_abs_error:.2g}"
+        yield Text.assemble(one_line(f"Device {device.name}: "), _status(device.status), error)
+        yield from (Text(one_line(f"  {line}")) for line in _device_facts(device))
+        if device.status != "passed":
+            yield from (Text(one_line(f"  | {line}"), "dim") for line in device.log.splitlines()[-SHOWN_LOG_LINES:])
+
+
+def _device_facts(device: DeviceReport) -> Iterator[str]:
+    yield from filter(None, [device.identity, device.toolchain])
+    for run in device.runs:
+        estimate = f"; {run.estimated_cycles:,} cycles estimated for the target" if run.estimated_cycles else ""
+        yield f"input set {run.input_set}: {1000 * run.seconds:,.2f} ms measured{estimate}"
+    yield from filter(None, [device.message])
+
+
 def _notes(report: Report) -> Iterator[RenderableType]:
     placement = report.placement
     if placement.npu_ops or placement.host_ops:
@@ -137,8 +155,6 @@ def _notes(report: Report) -> Iterator[RenderableType]:
     yield from _more(len(placement.host) - SHOWN_HOST_OPS, "nodes")
     if report.witness:
         yield Text(one_line(f"Witness: {report.witness}"))
-    for device in report.devices:
-        yield Text.assemble(one_line(f"Device {device.name}: "), _status(device.status))
     for note in report.notes:
         yield Text(printable(f"Note: {note}"))
 

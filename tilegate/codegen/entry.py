@@ -1,0 +1,153 @@
+"""The entry function as C: it binds the sizes, lays out the arena, and launches the kernels."""
+
+from collections.abc import Mapping
+
+from tilegate.codegen.kernels import free_sizes
+from tilegate.codegen.lines import Lines
+from tilegate.codegen.spelling import Scope, comment, dtype
+from tilegate.errors import Rejected
+from tilegate.ir import Constant, Expr, Function, Module, Op, Region, Size, Value
+from tilegate.ir.sizes import maximum, minimum, names_in, product
+from tilegate.ops.layout import tensor_bytes
+from tilegate.simulator.interpreter import MAX_LOOP_TRIPS
+
+
+def size_names(module: Module) -> dict[str, str]:
+    """The identifier of each size that the entry function defines. Kernels use the same ones."""
+    groups = {
+        "dim": [dim.name for dim in module.dims],
+        "at": [name for name, _ in module.derived],
+        "step": [op.attrs["var"] for op in module.main.ops if op.kind == "loop"],
+    }
+    return {name: f"{stem}{number}" for stem, names in groups.items() for number, name in enumerate(names)}
+
+
+class EntryWriter:
+    def __init__(self, module: Module, kernels: Mapping[str, str], weights: Mapping[Constant, int], out: Lines) -> None:
+        self.module, self.kernels, self.weights, self.out = module, kernels, weights, out
+        self.main, self.scope = module.main, Scope(size_names(module))
+
+    def write_plan(self) -> None:
+        module, scope, out = self.module, self.scope, self.out
+        out.add("/* Checks the inputs, and gives the size of the arena that they need. */")
+        with out.function("static tg_size plan", "const tg_tile *inputs"):
+            self._bind()
+            for index, param in enumerate(self.main.body.params):
+                out.call("tg_require_input", "inputs", index, dtype(param.type.dtype), scope.shape(param.type.shape))
+            for guard in module.guards:
+                condition = (
+                    f"{scope.size(guard.left)} {'==' if guard.relation == '==' else '<='} {scope.size(guard.right)}"
+                )
+                out.add(comment(guard.reason or "The compiler assumed this."))
+                out.call("TG_REQUIRE", condition)
+            out.add("tg_size end = 0;")
+            for end in self._ends():
+                out.add(f"end = tg_max(end, {scope.size(end)});")
+            out.add("return end;")
+
+    def write_run(self) -> None:
+        body, scope, out = self.main.body, self.scope, self.out
+        with out.function("static void run", "tg_host *host", "const tg_tile *inputs", "tg_tile *outputs"):
+            self._bind()
+            for index, param in enumerate(body.params):
+                name = scope.values[param.name] = scope.fresh("x")
+                out.add(f"const tg_tile *{name} = &inputs[{index}];  {comment(param.name)}")
+            self._region(body)
+            out.add()
+            for index, (value, name) in enumerate(zip(body.yields, self.module.output_names, strict=True)):
+                out.add(f"outputs[{index}] = *{scope.values[value]};  {comment(name)}")
+
+    def _bind(self) -> None:
+        axes = [
+            (size.text, f"inputs[{index}].shape[{axis}]")
+            for index, param in enumerate(self.main.body.params)
+            for axis, size in enumerate(param.type.shape)
+            if isinstance(size, Expr)
+        ]
+        for dim in self.module.dims:
+            if (place := next((place for name, place in axes if name == dim.name), None)) is None:
+                raise Rejected(f"No input has the dimension {dim.label!r}, so nothing gives it a size.")
+            self.out.add(f"const tg_size {self.scope.sizes[dim.name]} = {place};  {comment(dim.label)}")
+        for name, size in self.module.derived:
+            self.out.add(f"const tg_size {self.scope.sizes[name]} = {self.scope.size(size)};")
+
+    def _ends(self) -> list[Size]:
+        """Where tensors end. One whose address moves with a loop is a row of a stack, which is counted whole."""
+        steps = {op.attrs["var"] for op in self.main.ops if op.kind == "loop"}
+        placed = [each for each in self.main.types.values() if each.address is not None]
+        ends = dict.fromkeys(each.start + tensor_bytes(each) for each in placed)
+        fixed = maximum(0, *(end for end in ends if isinstance(end, int)))
+        return [fixed, *(end for end in ends if isinstance(end, Expr) and not names_in(end) & steps)]
+
+    def _region(self, region: Region) -> None:
+        for op in region.ops:
+            match op.kind:
+                case "const":
+                    self._declare(op.result, "WEIGHT", self.weights[op.attrs["value"]])
+                case "reshape":
+                    source, name = self.scope.values[op.operands[0]], self._name(op.result, "v")
+                    self.out.call(f"const tg_tile *{name} = RESHAPE", source, self.scope.shape(op.result.type.shape))
+                case "barrier":
+                    self.out.call("tg_barrier", "host")
+                case "call" if op.callee in self.kernels:
+                    self._launch(op, self.module.functions[str(op.callee)])
+                case "if":
+                    self._branch(op)
+                case "loop":
+                    self._loop(op)
+                case _:
+                    raise Rejected(f"The entry function has a `{op.kind}`, which no machine program may have.")
+
+    def _name(self, value: Value, stem: str) -> str:
+        name = self.scope.values[value.name] = self.scope.fresh(stem)
+        return name
+
+    def _declare(self, value: Value, space: str, address: Size) -> None:
+        scope, type_ = self.scope, value.type
+        name = self._name(value, "w" if space == "WEIGHT" else "v")
+        self.out.call(
+            f"const tg_tile *{name} = {space}", scope.size(address), dtype(type_.dtype), scope.shape(type_.shape)
+        )
+
+    def _place(self, *values: Value) -> None:
+        for value in values:
+            self._declare(value, "ARENA", value.type.start)
+
+    def _launch(self, op: Op, kernel: Function) -> None:
+        scope, out = self.scope, self.out
+        out.add()
+        out.add(comment(f"{self.main.label(op)}, from {', '.join(map(str, op.origin)) or 'no node'}"))
+        self._place(*op.results)
+        tensors = [f"*{scope.values[name]}" for name in (*op.operands, *(value.name for value in op.results))]
+        sizes = ", ".join(scope.sizes[name] for name in free_sizes(kernel))
+        counts = scope.size(_active_cores(kernel)), len(op.operands), len(op.results)
+        arguments = f"TENSORS({', '.join(tensors)})", f"SIZES({sizes})" if sizes else "NULL"
+        out.call("tg_launch", "host", self.kernels[kernel.name], *counts, *arguments)
+
+    # Branches and loops move nothing: their results and parameters are whatever lies at their own addresses.
+
+    def _branch(self, op: Op) -> None:
+        with self.out.block(f"if (tg_test(host, {self.scope.values[op.operands[0]]}))"):
+            self._region(op.regions[0])
+        with self.out.block("else"):
+            self._region(op.regions[1])
+        self._place(*op.results)
+
+    def _loop(self, op: Op) -> None:
+        scope, body = self.scope, op.regions[0]
+        step = scope.sizes[op.attrs["var"]]
+        self._place(*body.params)
+        tests = [f"{step} < {scope.size(op.attrs['trips'])}"] if "trips" in op.attrs else []
+        tests += [f"tg_test(host, {scope.values[body.params[0].name]})"] if op.attrs.get("conditional") else []
+        with self.out.block(f"for (tg_size {step} = 0; {' && '.join(tests)}; {step}++)"):
+            if op.attrs.get("conditional"):
+                self.out.add(f'if ({step} == {MAX_LOOP_TRIPS}) tg_fault("a loop has not ended within its limit");')
+            self._region(body)
+        self._place(*op.results)
+
+
+def _active_cores(kernel: Function) -> Size:
+    """A core that would get no trip is not started."""
+    spread = [product(op.attrs["trips"]) for op in kernel.body.ops if op.attrs.get("spread")]
+    cores: int = kernel.attrs.get("cores", 1)
+    return maximum(1, minimum(cores, maximum(*spread))) if spread else cores

@@ -1,0 +1,181 @@
+"""A kernel as a C function: its loops, and one intrinsic for each instruction."""
+
+from collections.abc import Mapping, Sequence
+
+from tilegate.codegen.lines import Lines
+from tilegate.codegen.spelling import Scope, comment, dtype, integer
+from tilegate.errors import Rejected
+from tilegate.ir import Function, Op, Region, Size, Type, Value
+from tilegate.ir.sizes import names_in, product
+from tilegate.ops import Trait, has
+from tilegate.ops.tiles import clamped
+from tilegate.ops.units import pipe_of
+from tilegate.targets import Target
+
+_COMBINERS = {"set": "TG_IDENTITY", "add": "TG_ADD", "mul": "TG_MUL", "min": "TG_MIN", "max": "TG_MAX"}
+
+
+def free_sizes(kernel: Function) -> list[str]:
+    """The sizes that a kernel takes from its caller: dynamic dimensions, and the trips of loops around the call."""
+    types = [(each.shape, each.valid, each.address) for each in kernel.types.values()]
+    used = names_in((*types, *(tuple(op.attrs.values()) for op in kernel.ops)))
+    loops = [op.attrs for op in kernel.ops if op.kind == "for"]
+    return sorted(used - {name for attrs in loops for name in (*attrs["vars"], attrs.get("counter"))})
+
+
+def purpose(kernel: Function) -> str:
+    """A word for what a kernel does, from the names of our own primitives."""
+    kinds = [op.kind for op in kernel.ops if has(op, Trait.COMPUTE)]
+    return next((kind for kind in ("matmul", "reduce", "scan") if kind in kinds), kinds[-1] if kinds else "copy")
+
+
+class KernelWriter:
+    def __init__(self, kernel: Function, target: Target, sizes: Mapping[str, str], out: Lines) -> None:
+        self.kernel, self.target, self.out = kernel, target, out
+        self.scope = Scope({name: sizes[name] for name in free_sizes(kernel)})
+        self.arguments = list(self.scope.sizes.values())
+
+    def write(self, name: str) -> None:
+        kernel, scope, out = self.kernel, self.scope, self.out
+        out.add(comment(f"The kernel {kernel.name}."))
+        with out.function(f"void {name}", "tg_core *core", "const tg_tile *tensors", "const tg_size *sizes"):
+            for index, size in enumerate(self.arguments):
+                out.add(f"const tg_size {size} = sizes[{index}];")
+            params = [param.name for param in kernel.body.params]
+            for index, tensor in enumerate([*params, *kernel.body.yields]):
+                scope.values[tensor] = scope.fresh("in" if index < len(params) else "out")
+                out.add(f"const tg_tile *{scope.values[tensor]} = &tensors[{index}];  {comment(self._about(tensor))}")
+            for counter in dict.fromkeys(op.attrs["counter"] for op in kernel.ops if op.attrs.get("counter")):
+                scope.sizes[counter] = scope.fresh("trips")
+                out.add(f"tg_size {scope.sizes[counter]} = 0;")
+            self._region(kernel.body)
+
+    def _about(self, tensor: str) -> str:
+        type_ = self.kernel.types[tensor]
+        return f"{type_.dtype}[{self.scope.listed(type_.shape).replace(' * ', ' x ')}]"
+
+    def _region(self, region: Region) -> None:
+        for op in region.ops:
+            if op.kind == "for":
+                self._loop(op)
+            elif has(op, Trait.SYNC):
+                self._synchronise(op)
+            elif op.kind in ("view", "reshape"):
+                self._alias(op)
+            elif op.kind == "buffer":
+                self._tile(op.result, clamped(op))
+            else:
+                self._instruction(op)
+
+    def _loop(self, op: Op) -> None:
+        """A loop moves nothing, so what it carries is the tile that it started from."""
+        body, scope = op.regions[0], self.scope
+        for start, param, result in zip(op.operands, body.params, op.results, strict=True):
+            scope.values[param.name] = scope.values[result.name] = scope.values[start]
+        names, trips = op.attrs["vars"], op.attrs["trips"]
+        index = scope.fresh("i" if len(names) == 1 else "n")
+        first, step = ("core->index", f"{index} += core->count") if op.attrs.get("spread") else ("0", f"{index}++")
+        step += f", {scope.sizes[op.attrs['counter']]}++" if op.attrs.get("counter") else ""
+        with self.out.block(f"for (tg_size {index} = {first}; {index} < {scope.size(product(trips))}; {step})"):
+            if len(names) == 1:
+                scope.sizes[names[0]] = index
+            else:
+                self._unravel(index, names, trips)
+            self._region(body)
+
+    def _unravel(self, index: str, names: Sequence[str], trips: Sequence[Size]) -> None:
+        scope = self.scope
+        for axis, name in enumerate(names):
+            inner = product(trips[axis + 1 :])
+            position = index if inner == 1 else f"tg_div({index}, {scope.size(inner)})"
+            scope.sizes[name] = scope.fresh("i")
+            position = f"tg_mod({position}, {scope.size(trips[axis])})" if axis else position
+            self.out.add(f"const tg_size {scope.sizes[name]} = {position};")
+
+    def _synchronise(self, op: Op) -> None:
+        if op.kind == "fence":
+            self.out.call("tg_fence", "core")
+            return
+        pipes = self._pipe(op.attrs["source"]), self._pipe(op.attrs["destination"])
+        self.out.call("tg_set" if op.kind == "set" else "tg_wait", "core", *pipes, self.scope.size(op.attrs["id"]))
+
+    def _alias(self, op: Op) -> None:
+        if "fill" in op.attrs:
+            raise Rejected(f"{self.kernel.name} has a view that pads. Only a copy can do that on the machine.")
+        source = self.scope.values[op.operands[0]]
+        how = [self._box(op), self.scope.shape(clamped(op))] if op.kind == "view" else [self.scope.shape(clamped(op))]
+        name = self.scope.values[op.result.name] = self.scope.fresh("t")
+        self.out.call(f"const tg_tile *{name} = {'VIEW' if op.kind == 'view' else 'RESHAPE'}", source, *how)
+
+    def _instruction(self, op: Op) -> None:
+        operands = [self.scope.values[name] for name in op.operands]
+        result = self.scope.values[op.result.name] if has(op, Trait.STORES) else self._tile(op.result)
+        intrinsic, *arguments = self._intrinsic(op, result, operands)
+        pipe = op.attrs.get("pipe") or pipe_of(op, self.kernel.types, self.target)
+        self.out.call(intrinsic, "core", self._pipe(pipe), *arguments)
+
+    def _intrinsic(self, op: Op, result: str, operands: list[str]) -> list[str]:
+        attrs, scope, of = op.attrs, self.scope, op.result.type.dtype
+        match op.kind:
+            case "copy" if "offset" not in attrs:
+                return ["tg_copy", result, *operands]
+            case "copy" | "copy_in":
+                fill = scope.scalar(attrs["fill"], of) if "fill" in attrs else "NO_FILL"
+                return ["tg_load", result, *operands, self._box(op), fill]
+            case "copy_out":
+                return ["tg_store", result, self._box(op), *operands]
+            case "gather_in":
+                return ["tg_gather", result, operands[0], self._box(op), integer(attrs["axis"]), operands[1]]
+            case "scatter_out":
+                place = [self._box(op), integer(attrs["axis"]), operands[1]]
+                return ["tg_scatter", _COMBINERS[attrs["combine"]], result, *place, operands[0]]
+            case "matmul":
+                return [
+                    "tg_matmul",
+                    result,
+                    *[*operands, "NULL"][:3],
+                    *map(integer, (attrs["batch"], attrs["contract"])),
+                ]
+            case "reduce":
+                return ["tg_reduce", _COMBINERS[attrs["combine"]], result, *operands]
+            case "scan":
+                return ["tg_scan", _COMBINERS[attrs["combine"]], result, *operands, integer(attrs["axis"])]
+            case "fill":
+                return ["tg_fill", result, scope.scalar(attrs["value"], of)]
+            case "iota":
+                return ["tg_iota", result, integer(attrs["axis"]), scope.size(attrs.get("start", 0))]
+            case "cast" | "select":
+                return [f"tg_{op.kind}", result, *operands]
+            case "identity" | "bitcast":
+                return ["tg_copy", result, *operands]
+            case kind if has(op, Trait.ELEMENTWISE):
+                return ["tg_unary" if len(operands) == 1 else "tg_binary", f"TG_{kind.upper()}", result, *operands]
+        raise Rejected(f"{self.kernel.name} has a `{op.kind}`, which is no instruction of the machine.")
+
+    def _tile(self, value: Value, valid: tuple[Size, ...] | None = None) -> str:
+        type_, scope = value.type, self.scope
+        valid = next(shape for shape in (type_.valid, valid, type_.shape) if shape is not None)
+        name = scope.values[value.name] = scope.fresh("t")
+        place = self._tier(type_), scope.size(type_.start), dtype(type_.dtype), scope.shape(type_.shape)
+        if valid == type_.shape:
+            self.out.call(f"const tg_tile *{name} = TILE", *place)
+        else:
+            self.out.call(f"const tg_tile *{name} = PART", *place, scope.shape(valid))
+        return name
+
+    def _box(self, op: Op) -> str:
+        fields = {key: op.attrs[key] for key in ("offset", "axes", "steps")}
+        listed = [f".{key} = {{{self.scope.listed(sizes)}}}" for key, sizes in fields.items() if sizes]
+        return f"BOX({', '.join(listed) or '.offset = {0}'})"
+
+    # The target's schema allows only letters, digits and `_` in the names of its tiers and pipes.
+
+    def _tier(self, type_: Type) -> str:
+        if type_.tier not in self.target.tiers:
+            raise Rejected(f'{self.kernel.name} has a tile in {type_.tier}, which target "{self.target.name}" lacks.')
+        return f"TIER_{type_.tier}"
+
+    def _pipe(self, pipe: str | None) -> str:
+        if pipe not in self.target.pipes:
+            raise Rejected(f'{self.kernel.name} uses the pipe {pipe}, which target "{self.target.name}" lacks.')
+        return f"PIPE_{pipe}"

@@ -1,0 +1,26 @@
+"""Runs a checked program on devices, and holds what they compute against the model."""
+
+from tilegate.devices.driver import Answer, Bench, Broken, Call, Driver, Faulted, Identity, Session, Unsupported
+from tilegate.devices.order import Order, Part, open_order
+from tilegate.devices.registry import describe_devices, find_device, register
+from tilegate.devices.trial import check_health, run_order
+
+__all__ = [
+    "Answer",
+    "Bench",
+    "Broken",
+    "Call",
+    "Driver",
+    "Faulted",
+    "Identity",
+    "Order",
+    "Part",
+    "Session",
+    "Unsupported",
+    "check_health",
+    "describe_devices",
+    "find_device",
+    "open_order",
+    "register",
+    "run_order",
+]

@@ -1,0 +1,153 @@
+"""A work order: all that a device needs to run a checked program and be judged, and its form as one file.
+
+The file is a zip archive of JSON and raw bytes. Reading it runs nothing.
+"""
+
+import json
+import tempfile
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilegate import ir
+from tilegate.errors import Rejected
+from tilegate.frontends.onnx.files import external_files
+from tilegate.frontends.source import Arrays
+from tilegate.ir.dtypes import STRING, dtype_name, numpy_dtype
+from tilegate.targets import Target
+
+FORMAT = "tilegate-order-1"
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One input set, and what the model made of it."""
+
+    index: int
+    inputs: Arrays
+    outputs: Arrays
+    cycles: int | None = None
+
+
+@dataclass(frozen=True)
+class Part:
+    """One machine program, with the input sets that it serves."""
+
+    module: ir.Module
+    samples: Sequence[Sample]
+    tensors: Mapping[str, str] = field(default_factory=dict)  # the graph's inner tensors, and the values holding them
+
+
+@dataclass(frozen=True)
+class Order:
+    target: Target
+    parts: Sequence[Part]
+    tolerances: Mapping[str, float]  # `t` for each float output
+    fixed_tolerance: bool = False  # the user chose it, so flipped roundings excuse nothing
+    graph: Path | bytes | None = None  # the submitted ONNX model, if another runtime can be held to it
+
+    def save(self, path: str | PathLike[str]) -> None:
+        with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive:
+            writer = _Writer(archive)
+            index = {
+                "format": FORMAT,
+                "target": self.target.model_dump(mode="json"),
+                "parts": [writer.part(number, part) for number, part in enumerate(self.parts)],
+                "tolerances": dict(self.tolerances),
+                "fixed_tolerance": self.fixed_tolerance,
+                "graph": None if self.graph is None else writer.graph(self.graph),
+            }
+            archive.writestr("order.json", json.dumps(index))
+
+
+@contextmanager
+def open_order(path: str | PathLike[str]) -> Iterator[Order]:
+    """The order in a file. Its weights are mapped from a temporary folder, which lasts as long as the block."""
+    with tempfile.TemporaryDirectory(prefix="tilegate-order-") as name:
+        try:
+            with zipfile.ZipFile(path) as archive:
+                archive.extractall(name)
+            order = _Reader(Path(name)).order()
+        except (zipfile.BadZipFile, OSError, ir.Malformed, ValueError, LookupError, TypeError) as problem:
+            raise Rejected(f"{Path(path).name} is not a work order that this tilegate can read: {problem}") from None
+        yield order
+
+
+class _Writer:
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self.archive = archive
+
+    def part(self, number: int, part: Part) -> dict[str, Any]:
+        with tempfile.TemporaryDirectory() as folder:
+            ir.save(part.module, Path(folder, f"program-{number}.json"))
+            for file in Path(folder).iterdir():
+                self.archive.write(file, file.name)
+        samples = [
+            {"index": s.index, "inputs": self.value(s.inputs), "outputs": self.value(s.outputs), "cycles": s.cycles}
+            for s in part.samples
+        ]
+        return {"samples": samples, "tensors": dict(part.tensors)}
+
+    def graph(self, graph: Path | bytes) -> str:
+        if isinstance(graph, bytes):
+            self.archive.writestr("graph/model.onnx", graph)
+            return "model.onnx"
+        for name in (graph.name, *external_files(graph)):
+            self.archive.write(graph.parent / name, f"graph/{name}")
+        return graph.name
+
+    def value(self, value: Any) -> Any:
+        """Tensors, and the host's sequences, maps and optionals of them."""
+        match value:
+            case dict():
+                return {"items": [[self.value(key), self.value(item)] for key, item in value.items()]}
+            case list() | tuple():
+                return [self.value(item) for item in value]
+            case np.generic():
+                return value.item()
+            case np.ndarray() if dtype_name(value.dtype) == STRING:
+                return {"dtype": STRING, "shape": value.shape, "text": value.ravel().tolist()}
+            case np.ndarray():
+                name = f"tensor-{len(self.archive.filelist)}"
+                self.archive.writestr(name, value.tobytes())
+                return {"dtype": dtype_name(value.dtype), "shape": value.shape, "file": name}
+        return value
+
+
+class _Reader:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def order(self) -> Order:
+        index = json.loads((self.folder / "order.json").read_bytes())
+        if index["format"] != FORMAT:
+            raise ValueError(f"its format is {index['format']!r}, not {FORMAT!r}")
+        target = Target.model_validate_json(json.dumps(index["target"]))
+        parts = [self.part(number, part) for number, part in enumerate(index["parts"])]
+        graph = index["graph"] and self.folder / "graph" / Path(index["graph"]).name
+        return Order(target, parts, index["tolerances"], index["fixed_tolerance"], graph)
+
+    def part(self, number: int, part: dict[str, Any]) -> Part:
+        samples = [
+            Sample(each["index"], self.value(each["inputs"]), self.value(each["outputs"]), each["cycles"])
+            for each in part["samples"]
+        ]
+        return Part(ir.load(self.folder / f"program-{number}.json"), samples, part["tensors"])
+
+    def value(self, value: Any) -> Any:
+        match value:
+            case {"items": items}:
+                return {key: self.value(item) for key, item in items}
+            case {"shape": shape, "text": text}:
+                return np.array(text, object).reshape(shape)
+            case {"dtype": dtype, "shape": shape, "file": name}:
+                return np.frombuffer((self.folder / Path(name).name).read_bytes(), numpy_dtype(dtype)).reshape(shape)
+            case list():
+                return [self.value(item) for item in value]
+        return value

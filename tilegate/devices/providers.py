@@ -1,0 +1,128 @@
+"""The submitted graph itself, on one of ONNX Runtime's execution providers."""
+
+import json
+import platform
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from tilegate.devices.driver import Answer, Bench, Broken, Call, Driver, Identity, Session, Unsupported
+from tilegate.devices.order import Order, Part
+from tilegate.frontends.onnx.files import ModelFile
+from tilegate.frontends.source import Arrays
+from tilegate.ir.dtypes import Array
+
+SUFFIX = "ExecutionProvider"
+CPU = f"CPU{SUFFIX}"
+
+
+class Provider(Driver):
+    description = "The graph itself, on ONNX Runtime's CPU provider. `onnxruntime:QNN` names another."
+
+    def __init__(self, name: str = "onnxruntime", provider: str = CPU, options: Mapping[str, str] = {}) -> None:
+        self.name, self.provider, self.options = name, provider.removesuffix(SUFFIX) + SUFFIX, dict(options)
+
+    def identify(self, bench: Bench) -> Identity:
+        import onnxruntime
+
+        if self.provider not in (available := onnxruntime.get_available_providers()):
+            raise Broken(
+                f"This build of ONNX Runtime has no {self.provider}, and would fall back to the CPU. "
+                f"It has: {', '.join(available)}"
+            )
+        return Identity(f"{self.provider}, on {platform.machine()}", f"ONNX Runtime {onnxruntime.__version__}")
+
+    def load(self, order: Order, part: Part, bench: Bench) -> Session:
+        if order.graph is None:
+            raise Unsupported("It runs only ONNX models, and only those that draw no random numbers.")
+        return _Graph(self, ModelFile(order.graph), part.tensors, bench)
+
+
+class _Graph(Session):
+    def __init__(self, driver: Provider, file: ModelFile, tensors: Mapping[str, str], bench: Bench) -> None:
+        self.driver, self.file, self.tensors, self.bench = driver, file, tensors, bench
+        self.session = self._start(file.load(), profile=driver.provider != CPU)
+        self.fallback: list[str] | None = [] if driver.provider == CPU else None
+
+    def run(self, input_sets: Sequence[Arrays]) -> list[Answer]:
+        if self.fallback is None:
+            self.fallback = self._left_to_the_cpu(input_sets[0])
+        answers = []
+        for inputs in input_sets:
+            started = time.perf_counter()
+            outputs = _run(self.session, inputs)
+            answers.append(Answer(outputs, time.perf_counter() - started, self.fallback))
+        return answers
+
+    def replay(self, inputs: Arrays, calls: Sequence[Call]) -> list[list[Array | None]]:
+        """Cuts the graph at each tensor that a kernel makes: its readers get the model's value, and we the device's."""
+        model = self.file.load()
+        made = {value.name: x for call in calls for value, x in zip(call.op.results, call.results, strict=True)}
+        cuts = {value: tensor for tensor, value in reversed(list(self.tensors.items())) if value in made}
+        shown = _cut(model.graph, {tensor: made[value] for value, tensor in cuts.items()})
+        theirs = _run(self._start(model), inputs | {tensor: made[value] for value, tensor in cuts.items()})
+        values = {value: theirs[shown[tensor]] for value, tensor in cuts.items()}
+        return [[values.get(value.name) for value in call.op.results] for call in calls]
+
+    def _start(self, model: onnx.ModelProto, profile: bool = False) -> Any:
+        import onnxruntime
+
+        driver, options = self.driver, onnxruntime.SessionOptions()
+        # The provider is under test, not ONNX Runtime's own rewrites, which also change what a quantised graph gives.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4
+        options.enable_profiling, options.profile_file_prefix = profile, str(self.bench.folder / "profile")
+        if folder := self.file.folder:
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+        self.bench.note(f"Starting {driver.provider} with the options {driver.options}")
+        try:
+            session = onnxruntime.InferenceSession(
+                model.SerializeToString(), options, [(driver.provider, driver.options)], enable_fallback=False
+            )
+        except Exception as problem:  # its errors have no base class
+            raise Unsupported(f"ONNX Runtime cannot load the graph: {_brief(problem)}") from None
+        if driver.provider not in session.get_providers():
+            raise Broken(f"{driver.provider} did not start, and ONNX Runtime fell back to the CPU")
+        return session
+
+    def _left_to_the_cpu(self, inputs: Arrays) -> list[str]:
+        """A provider takes the nodes that it likes and says nothing of the rest. Only a profile shows who ran what."""
+        _run(self.session, inputs)
+        events = json.loads(Path(self.session.end_profiling()).read_bytes())
+        ran = {
+            event["name"].removesuffix("_kernel_time"): event["args"]["provider"]
+            for event in events
+            if "provider" in event.get("args", {})
+        }
+        if ran and self.driver.provider not in ran.values():
+            raise Unsupported(f"{self.driver.provider} took none of the graph: it all fell back to the CPU.")
+        return [node for node, provider in ran.items() if provider == CPU]
+
+
+def _run(session: Any, inputs: Arrays) -> Arrays:
+    try:
+        results = session.run(None, dict(inputs))
+    except Exception as problem:
+        raise Broken(f"ONNX Runtime stopped: {_brief(problem)}") from None
+    return {output.name: result for output, result in zip(session.get_outputs(), results, strict=True)}
+
+
+def _cut(graph: onnx.GraphProto, values: Mapping[str, Array]) -> dict[str, str]:
+    """Make each of these tensors an input. What used to make it makes an output instead, whose name is returned."""
+    shown = {name: f"{name}/on the device" for name in values}
+    for node in graph.node:
+        node.output[:] = [shown.get(name, name) for name in node.output]
+    del graph.output[:], graph.value_info[:]
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in shown.values())
+    for name, value in values.items():
+        dtype = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(value.dtype))
+        graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, value.shape))
+    return shown
+
+
+def _brief(problem: Exception) -> str:
+    return " ".join(str(problem).split())[:300]

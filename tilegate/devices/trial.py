@@ -1,0 +1,205 @@
+"""Runs a work order on a device, and judges the answer. `check` and the lab's agent both come through here.
+
+An answer counts against a device only if it comes twice, and from a device that then passes its health check.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tilegate import targets
+from tilegate.checks.numerics.comparison import Comparison, compare, describe
+from tilegate.checks.numerics.tolerances import QUANTISED
+from tilegate.devices.bench import open_bench
+from tilegate.devices.driver import Answer, Bench, Broken, Driver, Faulted, Session, Unsupported
+from tilegate.devices.known_answer import known_answer
+from tilegate.devices.order import Order, Part, Sample
+from tilegate.devices.replay import Replay, replay
+from tilegate.report.model import DeviceReport, DeviceRun, KernelFault
+
+log = logging.getLogger(__name__)
+
+SHOWN_NODES = 3
+
+
+class Flaky(Broken):
+    """Two runs on the same inputs gave different answers."""
+
+
+class Wrong(Exception):
+    """A healthy device disagrees with the model."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    sample: Sample
+    output: str
+    comparison: Comparison
+
+    def __str__(self) -> str:
+        mismatch = self.comparison.mismatch(self.output, self.sample.index)
+        return f"{self.output} of input set {self.sample.index} is unlike the model's: {describe(mismatch)}"
+
+
+def run_order(order: Order, driver: Driver, attempts: int = 1) -> DeviceReport:
+    """Never raises. A device that hangs or crashes is reset, and tried again until it has had its `attempts`."""
+    with open_bench() as bench:
+        for _ in range(attempts):
+            report = _Trial(order, driver, bench).report()
+            if report.cause in ("broken", "flaky"):
+                _reset(driver, bench)
+            if report.cause != "broken":
+                break
+        return report.model_copy(update={"log": bench.log})
+
+
+def check_health(driver: Driver) -> DeviceReport:
+    """Whether the device gets a known answer right. One that does not is reset, ready for the next check."""
+    order = known_answer(targets.load(driver.target))
+    with open_bench() as bench:
+        report = _Trial(order, driver, bench, investigate=False).report()
+        if report.status != "passed":
+            _reset(driver, bench)
+        return report.model_copy(update={"log": bench.log})
+
+
+def _reset(driver: Driver, bench: Bench) -> None:
+    try:
+        driver.reset(bench)
+    except Exception as problem:
+        bench.note(f"The reset failed: {problem}")
+
+
+class _Trial:
+    def __init__(self, order: Order, driver: Driver, bench: Bench, investigate: bool = True) -> None:
+        self.order, self.driver, self.bench, self.investigate = order, driver, bench, investigate
+        self.found = DeviceReport(name=driver.name, status="not_run")
+        self.errors: list[float] = []
+        self.caveats: list[str] = []
+
+    def report(self) -> DeviceReport:
+        found = self.found
+        try:
+            found.identity, found.toolchain = self.driver.identify(self.bench)
+            for part in self.order.parts:
+                self._try(part)
+            found.status, found.message = "passed", "; ".join(dict.fromkeys(self.caveats)) or None
+        except Wrong as problem:
+            found.status, found.message = "failed", _sentence(problem)
+        except Unsupported as problem:
+            found.cause, found.message = "unsupported", _sentence(problem)
+        except Broken as problem:
+            found.cause, found.message = "flaky" if isinstance(problem, Flaky) else "broken", _sentence(problem)
+        except Exception as problem:  # a driver is other people's code
+            log.debug("The driver broke", exc_info=True)
+            found.cause, found.message = "broken", f"Its driver raised {type(problem).__name__}: {problem}"
+        if self.errors and math.isfinite(worst := max(self.errors)):
+            found.max_abs_error = worst
+        return found
+
+    def _try(self, part: Part) -> None:
+        started = time.perf_counter()
+        session = self.driver.load(self.order, part, self.bench.fresh())
+        self.found.build_seconds = (self.found.build_seconds or 0) + time.perf_counter() - started
+        try:
+            answers = session.run([sample.inputs for sample in part.samples])
+        except Faulted as fault:
+            raise self._after_a_fault(session, part, fault) from None
+        for sample, answer in zip(part.samples, answers, strict=True):
+            self._record(sample, answer)
+        for sample, answer in zip(part.samples, answers, strict=True):
+            if differences := self._differences(sample, answer):
+                self._after_a_mismatch(session, part, answer, differences)
+
+    def _record(self, sample: Sample, answer: Answer) -> None:
+        self.found.runs.append(
+            DeviceRun(input_set=sample.index, seconds=answer.seconds, estimated_cycles=sample.cycles)
+        )
+        if answer.fallback:
+            self.found.fallback = list(answer.fallback)
+            self.caveats.append(f"{len(answer.fallback)} nodes fell back to the CPU: {_some(answer.fallback)}")
+
+    def _differences(self, sample: Sample, answer: Answer) -> list[Difference]:
+        shares = self.order.tolerances
+        found = [
+            Difference(sample, name, compare(answer.outputs.get(name), want, shares.get(name, 0.0)))
+            for name, want in sample.outputs.items()
+        ]
+        self.errors += (each.comparison.error for each in found)
+        return [each for each in found if not each.comparison.agrees]
+
+    def _after_a_mismatch(self, session: Session, part: Part, answer: Answer, differences: list[Difference]) -> None:
+        first, sample = differences[0], differences[0].sample
+        self.found.mismatch = first.comparison.mismatch(first.output, sample.index)
+        if not self.investigate:
+            raise Wrong(first)
+        self._require_again(session, first, answer)
+        self._require_health()
+        found = self._replay(session, part, sample)
+        if found.fault:
+            raise Wrong(f"{_accusation(found.fault)}. So {first}")
+        if not found.complete:
+            raise Wrong(f"Twice over, {first}. The replay could not tell which kernel is at fault")
+        if not (found.flips and all(map(self._is_quantised, differences))):
+            raise Wrong(f"Twice over, {first}. Each kernel is right by itself, so rounding may add up: see --tolerance")
+        self.caveats.append("only kernel by kernel: a few roundings went the other way, and the model amplifies them")
+
+    def _after_a_fault(self, session: Session, part: Part, fault: Faulted) -> Exception:
+        stopped = f"It stopped the program: {fault}"
+        if self.driver.finds_faults or not self.investigate:  # a race need not show twice to be real
+            return Wrong(stopped)
+        with suppress(Faulted):
+            session.run([sample.inputs for sample in part.samples])
+            return Flaky(f"It is flaky. {stopped}, but not on a second run")
+        self._require_health()
+        faults = (self._replay(session, part, sample).fault for sample in part.samples)
+        kernel = next(filter(None, faults), None)
+        return Wrong(f"{_accusation(kernel)}. {stopped}" if kernel else stopped)
+
+    def _require_again(self, session: Session, first: Difference, answer: Answer) -> None:
+        self.bench.note("The outputs differ from the model's. Running again, to tell flaky from wrong.")
+        with suppress(Faulted):
+            [again] = session.run([first.sample.inputs])
+            if self._alike(again, answer) and self._differences(first.sample, again):
+                return
+        raise Flaky(f"It is flaky. On one run {first}, and a second run gave another answer")
+
+    def _alike(self, one: Answer, other: Answer) -> bool:
+        shares = self.order.tolerances
+        return all(compare(one.outputs.get(n), x, shares.get(n, 0.0)).agrees for n, x in other.outputs.items())
+
+    def _require_health(self) -> None:
+        self.bench.note("Checking the device on a known answer, to tell wrong from broken.")
+        health = _Trial(known_answer(self.order.target), self.driver, self.bench, investigate=False).report()
+        if health.status != "passed":
+            raise Broken(f"It disagrees with the model, and then fails its health check. {health.message}")
+
+    def _replay(self, session: Session, part: Part, sample: Sample) -> Replay:
+        self.bench.note(f"Replaying input set {sample.index} kernel by kernel, on the model's own values.")
+        try:
+            found = replay(session, part.module, sample, self.order.target)
+        except (Unsupported, Faulted) as problem:
+            self.bench.note(f"There is no replay: {problem}")
+            return Replay(complete=False)
+        self.found.kernel = found.fault
+        return found
+
+    def _is_quantised(self, difference: Difference) -> bool:
+        loose = not self.order.fixed_tolerance and self.order.tolerances.get(difference.output, 0.0) >= QUANTISED
+        return loose and math.isfinite(difference.comparison.error)
+
+
+def _accusation(kernel: KernelFault) -> str:
+    origin = f", from {_some(kernel.origin)}" if kernel.origin else ""
+    return f"The first kernel that differs is {kernel.function} ({kernel.op}){origin}: {describe(kernel.mismatch)}"
+
+
+def _some(nodes: Sequence[str]) -> str:
+    return ", ".join(nodes[:SHOWN_NODES]) + (f" and {len(nodes) - SHOWN_NODES} more" if nodes[SHOWN_NODES:] else "")
+
+
+def _sentence(problem: Exception) -> str:
+    return str(problem).rstrip(".") + "."
