@@ -1,4 +1,4 @@
-"""Draft a migration from the difference between the existing ones and `tilegate/store/tables.py`."""
+"""Draft a migration from the difference between the existing ones and `tilegate.store.schema`."""
 
 import sys
 

@@ -2,11 +2,11 @@
 
 from alembic import context
 
-from tilegate.store.lab_tables import Base
+from tilegate.store.schema import metadata
 
 context.configure(
     connection=context.config.attributes["connection"],
-    target_metadata=Base.metadata,
+    target_metadata=metadata,
     render_as_batch=True,  # SQLite can alter a table only by copying it
 )
 context.run_migrations()

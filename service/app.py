@@ -3,15 +3,26 @@
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
+from pydantic.json_schema import models_json_schema
 
-from tilegate.store.request import JobOptions
+from tilegate.store.request import JobOptions, JobSpec
 
-from . import problems
+from . import access, problems
 from .context import Context
-from .routes import health, jobs
+from .limits import BodyLimit
+from .routes import health, jobs, lab, listings, submissions
+
+ANY_ROUTE = problems.documented(
+    {
+        400: "The body is malformed.",
+        413: "The body is too large.",
+        422: "A parameter or part is invalid.",
+        503: "The database or the blob store is unavailable.",
+    }
+)
 
 
 def create_app(context: Context) -> FastAPI:
@@ -33,12 +44,18 @@ def _routes() -> FastAPI:
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None},  # or the page would send the spec's address to a third party
         generate_unique_id_function=lambda route: route.name,
+        dependencies=[Depends(access.same_site)],
     )
     problems.install(app)
-    app.include_router(jobs.router)
+    app.add_middleware(BodyLimit)
+    for resource in (submissions, jobs, listings, lab):
+        app.include_router(resource.router, responses=access.REFUSALS | ANY_ROUTE)
     app.include_router(health.router)
     app.add_api_route("/", lambda: RedirectResponse("docs"), include_in_schema=False)
     # FastAPI cannot find the models that routes name only by reference.
-    for model in (JobOptions, problems.Problem):
-        app.openapi()["components"]["schemas"][model.__name__] = model.model_json_schema()
+    _, named = models_json_schema(
+        [(model, "validation") for model in (JobOptions, JobSpec, problems.Problem)],
+        ref_template="#/components/schemas/{model}",
+    )
+    app.openapi()["components"]["schemas"] |= named["$defs"]
     return app

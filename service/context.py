@@ -13,12 +13,18 @@ from tilegate.store.store import Store
 class Context:
     store: Store
     max_body_bytes: int
+    may_be_anonymous: bool = True  # while the service has never had a token
+    allowed_hosts: tuple[str, ...] = ()  # its names, beyond its address
     closing: Event = field(default_factory=Event)  # set when the server is told to stop
 
 
-async def _context(request: Request) -> Context:
+def context_of(request: Request) -> Context:
     context: Context = request.app.state.context
     return context
+
+
+async def _context(request: Request) -> Context:  # FastAPI would give a plain function a thread
+    return context_of(request)
 
 
 Service = Annotated[Context, Depends(_context)]

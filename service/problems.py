@@ -3,17 +3,26 @@
 import logging
 from collections.abc import Iterable, Mapping
 from http import HTTPStatus
+from itertools import islice
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
-from sqlalchemy.exc import OperationalError
+from sqlalchemy import exc
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
+from tilegate.errors import Rejected
 from tilegate.report.encoding import as_json
+from tilegate.store.filters import BadCursor
+from tilegate.store.intake import QueueFull
+from tilegate.store.jobs import KeyReused
+from tilegate.store.vault import StorageFailed
 
 MEDIA_TYPE = "application/problem+json"
+STATUSES: dict[type[Exception], int] = {Rejected: 422, BadCursor: 422, KeyReused: 422, QueueFull: 429}
+MAX_EXPLAINED = 10
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +43,9 @@ def documented(reasons: Mapping[int | str, str]) -> dict[int | str, dict[str, An
 def explain(errors: Iterable[Mapping[str, Any]], within: str | None = None) -> str:
     """Pydantic's errors as one line. The input is left out: it may be an upload."""
     faults = []
-    for error in errors:
+    for error in islice(errors, MAX_EXPLAINED):
         place = ".".join(str(step) for step in (within, *error["loc"]) if step is not None)
-        faults.append(f"{place}: {error['msg'].removeprefix('Value error, ')}")
+        faults.append(f"{place or 'body'}: {error['msg'].removeprefix('Value error, ')}")
     return "; ".join(faults) + "."
 
 
@@ -49,10 +58,24 @@ def install(app: FastAPI) -> None:
     async def invalid(_: Request, error: RequestValidationError) -> Response:
         return _reply(422, explain(error.errors()))
 
-    @app.exception_handler(OperationalError)
-    async def database_down(_: Request, error: OperationalError) -> Response:
-        log.error("the database failed: %s", error.orig)
-        return _reply(503, "The database is unavailable. Try again shortly.", {"Retry-After": "5"})
+    async def refused_by_store(_: Request, error: Exception) -> Response:
+        status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
+        return _reply(status, str(error), {"Retry-After": "10"} if status == 429 else None)
+
+    for kind in STATUSES:
+        app.add_exception_handler(kind, refused_by_store)
+
+    @app.exception_handler(ClientDisconnect)
+    async def cut_off(_: Request, __: Exception) -> Response:
+        return _reply(400, "The upload was cut off.")
+
+    @app.exception_handler(exc.OperationalError)
+    @app.exception_handler(exc.TimeoutError)  # every connection is in use
+    @app.exception_handler(StorageFailed)
+    async def unavailable(_: Request, error: Exception) -> Response:
+        part = "blob store" if isinstance(error, StorageFailed) else "database"
+        log.error("the %s failed: %s", part, error.__cause__ or error)
+        return _reply(503, f"The {part} is unavailable. Try again shortly.", {"Retry-After": "2"})
 
     @app.exception_handler(Exception)
     async def broken(_: Request, __: Exception) -> Response:

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import tilegate
 from tilegate import targets
@@ -16,12 +17,17 @@ PRELOAD = (__name__, "tilegate.api", "onnxruntime")
 
 @dataclass(frozen=True)
 class Submission:
-    graph: Path
+    kind: Literal["check", "trace", "reduce", "sources"]
+    graph: Path  # a folder if the job, or the one that it was made from, is a trace
     inputs: list[Path]
     expected: list[Path]
     target: str | bytes  # a built-in's name, or a TOML file's content
     options: CheckOptions
+    devices: list[str]
+    pipeline: str | None  # the name of one that the operator installed
+    seconds: float | None  # a reduction's budget
     tmp: Path
+    out: Path  # empty; each file left here becomes an artifact of the job
 
 
 Check = Callable[[Submission, Progress], Report]

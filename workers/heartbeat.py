@@ -3,11 +3,17 @@
 import logging
 import threading
 import time
-from typing import Self
+from collections.abc import Callable
+from typing import ParamSpec, Self, TypeVar
 
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from tilegate.store.jobs import Jobs, Lease, LeaseLost
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+RETRY_SECONDS = 0.25
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +38,17 @@ class Heartbeat:
         """Whether another worker may have the job by now."""
         return time.monotonic() > self._good_until
 
+    def patiently(self, write: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Ride out a restart of the database. Repeating a write is safe: each one is fenced by the lease."""
+        give_up = time.monotonic() + self.jobs.lease_seconds
+        while True:
+            try:
+                return write(*args, **kwargs)
+            except OperationalError:
+                if self.lapsed or time.monotonic() > give_up:
+                    raise
+                time.sleep(RETRY_SECONDS)
+
     def _beat(self) -> None:
         while not self._done.wait(self.jobs.lease_seconds / 4):
             asked = time.monotonic()
@@ -42,4 +59,4 @@ class Heartbeat:
                 self._good_until = 0
                 return
             except SQLAlchemyError as problem:
-                log.warning("job %s: cannot renew the lease: %s", self.lease.job_id, problem)
+                log.warning("cannot renew the lease: %s", problem, extra={"job_id": self.lease.job_id})

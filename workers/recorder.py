@@ -4,8 +4,8 @@ import time
 from pathlib import Path
 
 from tilegate.report import Blame, Finding, PassReport, Report
-from tilegate.store.jobs import Jobs, Lease
 
+from .heartbeat import Heartbeat
 from .sandbox import NoAnswer, OutOfMemory, OutOfTime
 from .workspace import without_paths
 
@@ -17,19 +17,20 @@ CAP_RULES: dict[type[NoAnswer], tuple[str, str, str]] = {
 
 
 class Recorder:
-    def __init__(self, jobs: Jobs, lease: Lease, workspace: Path) -> None:
-        self.jobs, self.lease, self.workspace = jobs, lease, workspace
+    def __init__(self, heartbeat: Heartbeat, workspace: Path) -> None:
+        self.jobs, self.lease, self.patiently = heartbeat.jobs, heartbeat.lease, heartbeat.patiently
+        self.workspace = workspace
         self.rows: list[PassReport] = []
         self.current: str | None = None
         self.since = 0.0
 
     def started(self, name: str) -> None:
         self.current, self.since = name, time.monotonic()
-        self.jobs.start_pass(self.lease, name)
+        self.patiently(self.jobs.start_pass, self.lease, name)
 
     def finished(self, row: PassReport) -> None:
         row = without_paths(row, self.workspace)
-        self.jobs.record_pass(self.lease, len(self.rows), row)
+        self.patiently(self.jobs.record_pass, self.lease, len(self.rows), row)
         self.rows.append(row)
         self.current = None
 

@@ -1,4 +1,4 @@
-"""Claiming jobs and seeing each attempt through to one of its ends: finish, lose or release."""
+"""Claiming jobs and seeing each attempt through to one of its ends."""
 
 import logging
 import os
@@ -6,14 +6,15 @@ import socket
 import tempfile
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import OperationalError
 
-from tilegate.report import Report
-from tilegate.store.jobs import Lease, LeaseLost
+from tilegate.identity import compiler_identity
+from tilegate.store.jobs import ORDER, Lease, LeaseLost
+from tilegate.store.logs import about_job
 from tilegate.store.request import JobRequest
 from tilegate.store.store import Store
 
@@ -21,7 +22,9 @@ from . import compiler
 from .heartbeat import Heartbeat
 from .recorder import Recorder
 from .sandbox import Abandoned, NoAnswer, Sandbox
-from .workspace import lay_out, without_paths
+from .workspace import keep_artifacts, lay_out, without_paths
+
+BUDGET_SHARE = 0.8  # of the time limit, that a reduction may have: it needs the rest to write its result
 
 log = logging.getLogger(__name__)
 
@@ -32,55 +35,79 @@ class Runner:
     sandbox: Sandbox
     check: compiler.Check = compiler.check
     scratch: Path | None = None  # where workspaces are made; by default, the system's temporary folder
-    stopping: threading.Event = field(default_factory=threading.Event)
+    identity: str = field(default_factory=compiler_identity)  # taken now: the files may be upgraded under a worker
+    draining: threading.Event = field(default_factory=threading.Event)  # take no more jobs
+    stopping: threading.Event = field(default_factory=threading.Event)  # and hand back those that are running
 
     def run_queued(self) -> None:
         """Run jobs until none is left, so that one message is enough for any number of them."""
-        name = f"{socket.gethostname()}:{os.getpid()}"
+        name, first = f"{socket.gethostname()}:{os.getpid()}", True
         try:
-            while not self.stopping.is_set() and (claimed := self.store.jobs.claim(name)):
-                lease, job = claimed
-                self._attempt(lease, job.request)
-        except SQLAlchemyError as problem:  # nothing can be written; the lease runs out, and the job is taken again
-            log.error("the database failed: %s", problem)
+            while not (self.draining.is_set() or self.stopping.is_set()) and (claimed := self.store.jobs.claim(name)):
+                if first and self.store.jobs.count_queued():
+                    self.store.broker.wake_soon()  # the same message may stand for more jobs than this one
+                (lease, job), first = claimed, False
+                with about_job(lease.job_id):
+                    self._attempt(lease, job.request)
+        except OperationalError as problem:  # nothing can be written; the lease runs out, and the job is taken again
+            log.error("the database failed: %s", problem.orig)
 
     def _attempt(self, lease: Lease, request: str) -> None:
-        log.info("job %s: attempt %d started", lease.job_id, lease.attempt)
+        log.info("attempt %d started", lease.attempt)
         try:
             with Heartbeat(self.store.jobs, lease) as heartbeat:
-                outcome = self._settle(lease, request, lambda: self.stopping.is_set() or heartbeat.lapsed)
+                outcome = self._settle(lease, request, heartbeat)
         except LeaseLost:
             outcome = "dropped, as the job is no longer this worker's"
-        log.info("job %s: attempt %d %s", lease.job_id, lease.attempt, outcome)
+        log.info("attempt %d %s", lease.attempt, outcome)
 
-    def _settle(self, lease: Lease, request: str, abandoned: Callable[[], bool]) -> str:
+    def _settle(self, lease: Lease, request: str, heartbeat: Heartbeat) -> str:
         jobs = self.store.jobs
         try:
-            report = self._report(lease, request, abandoned)
+            return self._answer(lease, JobRequest.model_validate_json(request), heartbeat)
         except Abandoned:
-            jobs.release(lease)
+            heartbeat.patiently(jobs.release, lease)
             return "released"
-        except (LeaseLost, SQLAlchemyError):
+        except (LeaseLost, OperationalError):
             raise
         except Exception as problem:
             if not isinstance(problem, NoAnswer):
-                log.exception("job %s: the worker broke", lease.job_id)
-            jobs.lose(lease, _reason(problem))
+                log.exception("the worker broke")
+            if isinstance(problem, OSError):  # storage that is restarting would use up every attempt at once
+                self.stopping.wait(jobs.lease_seconds / 2)
+            heartbeat.patiently(jobs.lose, lease, _reason(problem))
             return f"lost: {_reason(problem)}"
-        jobs.finish(lease, report)
-        return f"ended: {report.verdict}"
 
-    def _report(self, lease: Lease, request: str, abandoned: Callable[[], bool]) -> Report:
+    def _answer(self, lease: Lease, request: JobRequest, heartbeat: Heartbeat) -> str:
+        jobs, options, patiently = self.store.jobs, request.options, heartbeat.patiently
+        fingerprint = request.fingerprint(self.identity)
+        if fingerprint and not options.fresh and patiently(jobs.reuse, lease, fingerprint):
+            return "ended with the report of an equal job"
         with tempfile.TemporaryDirectory(prefix="tilegate-job-", dir=self.scratch) as folder:
             workspace = Path(folder).resolve()
-            submission = lay_out(JobRequest.model_validate_json(request), self.store.blobs, workspace)
-            recorder = Recorder(self.store.jobs, lease, workspace)
+            submission = self._within_caps(lay_out(request, self.store.blobs, workspace))
+            recorder = Recorder(heartbeat, workspace)
             try:
-                return without_paths(self.sandbox.run(partial(self.check, submission), recorder, abandoned), workspace)
+                report = self.sandbox.run(partial(self.check, submission), recorder, self._abandoned(heartbeat))
             except NoAnswer as cause:
-                if report := recorder.blame(cause):
-                    return report
-                raise
+                if (blame := recorder.blame(cause)) is None:
+                    raise
+                patiently(jobs.overrun, lease, blame)
+                return f"overran: {cause}"
+            report = without_paths(report, workspace)
+            artifacts = patiently(keep_artifacts, submission.out, self.store.vault, options.project)
+            if ORDER in artifacts and options.devices:
+                patiently(jobs.park, lease, report, artifacts, options.devices, options.device_seconds)
+                return "parked, to wait for devices"
+            patiently(jobs.finish, lease, report, artifacts, fingerprint)
+            return f"ended: {report.verdict}"
+
+    def _abandoned(self, heartbeat: Heartbeat) -> Callable[[], bool]:
+        return lambda: self.stopping.is_set() or heartbeat.lapsed
+
+    def _within_caps(self, submission: compiler.Submission) -> compiler.Submission:
+        most = BUDGET_SHARE * self.sandbox.caps.seconds
+        return replace(submission, seconds=submission.seconds and min(submission.seconds, most))
 
 
 def _reason(problem: Exception) -> str:

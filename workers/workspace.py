@@ -1,10 +1,11 @@
 """A job's uploads, laid out in a fresh folder.
 
-graph/        the graph and its weights, and nothing else: the compiler confines external data to this folder
+graph/        the graph or the snapshots, and their weights: the compiler confines external data to this folder
 inputs-K/     each file under the name that the user gave it, which is the name that messages use
 expected-K/
 target/
 tmp/          the compiler's temporary files, so that they go with the job however it ends
+out/          what the compiler leaves here becomes the job's artifacts
 """
 
 import json
@@ -17,7 +18,9 @@ from pydantic import BaseModel
 
 from tilegate.report.encoding import as_json
 from tilegate.store.blobs import CHUNK_BYTES, Blobs
+from tilegate.store.database import storable
 from tilegate.store.request import JobRequest, Upload
+from tilegate.store.vault import Vault
 
 from .compiler import Submission
 
@@ -32,17 +35,33 @@ def lay_out(request: JobRequest, blobs: Blobs, root: Path) -> Submission:
             shutil.copyfileobj(source, destination, CHUNK_BYTES)
         return path
 
-    for weights in request.weights:
-        copy(weights, "graph")
-    (root / "tmp").mkdir()
+    for upload in request.folder:
+        copy(upload, "graph")
+    for folder in ("tmp", "out"):
+        (root / folder).mkdir()
     return Submission(
-        graph=copy(request.graph, "graph"),
+        kind=request.kind,
+        graph=root / "graph" / (request.graph.name if request.graph else ""),
         inputs=[copy(upload, f"inputs-{k}") for k, upload in enumerate(request.inputs)],
         expected=[copy(upload, f"expected-{k}") for k, upload in enumerate(request.expected)],
         target=copy(request.target, "target").read_bytes() if request.target else request.options.target,
         options=request.options.of_check(),
+        devices=request.options.devices,
+        pipeline=request.options.pipeline,
+        seconds=request.seconds,
         tmp=root / "tmp",
+        out=root / "out",
     )
+
+
+def keep_artifacts(out: Path, vault: Vault, project: str) -> dict[str, str]:
+    """Store each file in the folder, and return the digests by name."""
+    artifacts = {}
+    for path in sorted(out.rglob("*")):
+        if path.is_file() and not path.is_symlink():
+            with path.open("rb") as file:
+                artifacts[storable(path.relative_to(out).as_posix())] = vault.keep(project, file)
+    return artifacts
 
 
 def without_paths(record: RecordT, root: Path) -> RecordT:

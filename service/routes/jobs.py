@@ -1,112 +1,126 @@
-"""Submitting jobs and reading them back."""
+"""One job: reading it, following it, and changing it."""
 
-import asyncio
-import time
-from typing import Annotated
+from collections.abc import AsyncIterator, Iterator
+from typing import IO, Annotated
+from urllib.parse import quote
 
-from fastapi import APIRouter, BackgroundTasks, Depends, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Header, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from pydantic import Field
-from starlette.datastructures import FormData
+from fastapi.responses import StreamingResponse
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+from pydantic import BaseModel, ConfigDict
 
 from tilegate.report import Report
-from tilegate.store import tables
-from tilegate.store.jobs import NewJob
-from tilegate.store.queries import Cursor, JobFilter
-from tilegate.store.store import Store
+from tilegate.report.encoding import as_json
+from tilegate.store.blobs import CHUNK_BYTES
+from tilegate.store.request import Priority
+from tilegate.store.views import Job
 
-from .. import submission
+from ..access import Reader, Submitter
 from ..context import Service
+from ..parameters import NO_JOB, StoredJob, Wait, find_job, polls
 from ..problems import documented
-from ..replies import Job, JobPage, Passes
+from ..replies import Passes
 
-router = APIRouter(
-    prefix="/v1/jobs",
-    tags=["jobs"],
-    responses=documented({422: "A parameter or part is invalid.", 503: "The database is unavailable."}),
-)
-NOT_FOUND = documented({404: "There is no such job."})
+router = APIRouter(prefix="/v1/jobs/{id}", tags=["jobs"], responses=NO_JOB)
 
 
-class Listing(JobFilter):
-    limit: int = Field(50, ge=1, le=500)
-    cursor: str | None = Field(None, description="The `next` of the page before.")
+class JobChange(BaseModel):
+    model_config = ConfigDict(extra="forbid")
 
-
-def stored_job(id: str, service: Service) -> tables.Job:
-    job = service.store.queries.job(id)
-    if job is None:
-        raise HTTPException(404, f"There is no job {id!r}.")
-    return job
-
-
-StoredJob = Annotated[tables.Job, Depends(stored_job)]
-
-
-@router.post(
-    "",
-    status_code=202,
-    openapi_extra={"requestBody": submission.REQUEST_BODY},
-    responses={
-        202: {"headers": {"Location": {"description": "The job's address.", "schema": {"type": "string"}}}},
-        **documented({400: "The body is malformed.", 413: "The body is too large.", 415: "It is not multipart."}),
-    },
-)
-async def submit_job(request: Request, response: Response, afterwards: BackgroundTasks, service: Service) -> Job:
-    """Queue a graph to be checked. Only a worker opens the graph, so a bad one is accepted, and ends `rejected`."""
-    async with submission.read_form(request, service.max_body_bytes) as form:
-        job = await run_in_threadpool(_enqueue, form, service.store)
-    afterwards.add_task(service.store.broker.wake)  # the job is safe already, so the reply need not wait for this
-    response.headers["Location"] = request.url_for("get_job", id=job.id).path
-    return Job.model_validate(job)
+    priority: Priority | None = None
+    pinned: bool | None = None
 
 
 @router.get("")
-def list_jobs(listing: Annotated[Listing, Query()], service: Service) -> JobPage:
-    """The jobs that match every filter, newest first."""
-    try:
-        after = Cursor.parse(listing.cursor) if listing.cursor else None
-    except ValueError as problem:
-        raise HTTPException(422, f"query.cursor: {problem}.") from None
-    page = service.store.queries.find(listing, listing.limit, after)
-    return JobPage(items=[Job.model_validate(job) for job in page.jobs], next=str(page.next) if page.next else None)
-
-
-@router.get("/{id}", responses=NOT_FOUND)
-async def get_job(
-    job: StoredJob,
-    request: Request,
-    service: Service,
-    wait: Annotated[float, Query(ge=0, le=3600, description="Hold the reply this many seconds for the end.")] = 0,
-) -> Job:
+async def get_job(job: StoredJob, request: Request, who: Reader, service: Service, wait: Wait = 0) -> Job:
     """A job's labels, state and verdict. Even with `wait` it may not have ended, so look at `state`."""
-    start = time.monotonic()
-    while job.finished is None and (waited := time.monotonic() - start) < wait:
-        if service.closing.is_set() or await request.is_disconnected():
-            break
-        # A short job is noticed quickly, and a long one costs two queries a second. No thread is held in between.
-        await asyncio.sleep(min(0.02 + waited / 20, 0.5, wait - waited))
-        job = await run_in_threadpool(stored_job, job.id, service)
-    return Job.model_validate(job)
+    moments = polls(request, wait)
+    while job.finished is None and await anext(moments, None):
+        job = await run_in_threadpool(find_job, job.id, who, service)
+    return await run_in_threadpool(service.store.queries.describe, job)
 
 
-@router.get("/{id}/report", response_model=Report, responses=NOT_FOUND | documented({409: "The job is not done."}))
+@router.patch("")
+def change_job(who: Submitter, job: StoredJob, change: JobChange, service: Service) -> Job:
+    """Set a job's priority, or pin it so that retention leaves it."""
+    service.store.intake.amend(job, change.priority, change.pinned)
+    return service.store.queries.describe(find_job(job.id, who, service))
+
+
+@router.post("/cancel", responses=documented({409: "The job is done."}))
+def cancel_job(who: Submitter, job: StoredJob, service: Service) -> Job:
+    """Stop a job. If it is running, its process is killed within a few seconds."""
+    service.store.jobs.cancel(job.id)
+    job = find_job(job.id, who, service)
+    if job.state == "done":
+        raise HTTPException(409, f"The job is done already, with the verdict {job.verdict}.")
+    return service.store.queries.describe(job)
+
+
+@router.get("/report", response_model=Report, responses=documented({409: "The job is not done."}))
 def get_report(job: StoredJob, service: Service) -> Response:
     """The report of a job that is done."""
     report = service.store.queries.report(job)
     if report is None:
-        raise HTTPException(409, f"The job is {job.state}, and has no report. Its ?wait=SECONDS waits for one.")
+        state = service.store.queries.describe(job).state
+        raise HTTPException(409, f"The job is {state}, and has no report. Its ?wait=SECONDS waits for the end.")
     return Response(report, media_type="application/json")
 
 
-@router.get("/{id}/passes", responses=NOT_FOUND)
+@router.get("/passes")
 def get_passes(job: StoredJob, service: Service) -> Passes:
     """The passes that have ended so far. The report has the last word on each."""
     return Passes(attempt=job.attempt, items=service.store.queries.passes(job))
 
 
-def _enqueue(form: FormData, store: Store) -> tables.Job:
-    request = submission.keep(form, store.blobs)
-    options = request.options
-    name = options.name or request.graph.name
-    return store.jobs.submit(NewJob(request.model_dump_json(), options.project, name, options.branch, options.commit))
+@router.get("/events", response_class=EventSourceResponse)
+async def follow_job(
+    job: StoredJob,
+    request: Request,
+    who: Reader,
+    service: Service,
+    last_event_id: Annotated[str, Header(pattern=r"^[0-9]{1,9}\.[0-9]{1,9}$")] = "0.0",
+) -> AsyncIterator[ServerSentEvent]:
+    """A `pass` event as each pass ends, a `job` event when the job changes, and `end` with the job at the last.
+
+    A pass's id is `ATTEMPT.COUNT`. The passes start again with each attempt.
+    """
+    queries, moments, told = service.store.queries, polls(request), None
+    attempt, count = map(int, last_event_id.split("."))
+    while True:
+        if job.attempt != attempt:
+            attempt, count = job.attempt, 0
+        for row in (await run_in_threadpool(queries.passes, job))[count:]:
+            count += 1
+            yield ServerSentEvent(event="pass", id=f"{attempt}.{count}", raw_data=as_json(row))
+        if told != (told := (job.state, job.attempt, job.current_pass)):
+            view = await run_in_threadpool(queries.describe, job)
+            yield ServerSentEvent(event="end" if job.finished else "job", raw_data=as_json(view))
+        if job.finished or not await anext(moments, None):
+            return
+        job = await run_in_threadpool(find_job, job.id, who, service)
+
+
+@router.get(
+    "/artifacts/{name:path}",
+    response_class=StreamingResponse,
+    responses={200: {"content": {"application/octet-stream": {}}}},
+)
+def get_artifact(job: StoredJob, name: str, service: Service) -> Response:
+    """A file that the job produced."""
+    digest = service.store.queries.artifact(job, name)
+    if digest is None:
+        raise HTTPException(404, f"The job has no artifact {name!r}.")
+    headers = {
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name.rpartition('/')[2], safe='')}",
+        "ETag": f'"{digest}"',
+        "X-Content-Type-Options": "nosniff",
+    }
+    return StreamingResponse(_chunks(service.store.vault.open(digest)), 200, headers, "application/octet-stream")
+
+
+def _chunks(blob: IO[bytes]) -> Iterator[bytes]:
+    with blob:
+        while chunk := blob.read(CHUNK_BYTES):
+            yield chunk

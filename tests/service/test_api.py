@@ -111,14 +111,14 @@ def test_a_body_past_the_limit_is_refused_whether_or_not_it_declares_its_length(
 
 
 def test_every_other_error_is_problem_json_too(api, sqlite_store):
-    assert "multipart" in problem(api.post("/v1/jobs", json={}), 415)
+    assert "multipart" in problem(api.post("/v1/jobs", content=b"?"), 415)
     assert problem(api.post("/v1/jobs", content=b"?", headers={"content-type": "multipart/form-data; boundary=b"}), 400)
     assert problem(api.put("/v1/jobs"), 405)
     assert problem(api.get("/nowhere"), 404)
     for query in ("limit=0", "cursor=x", "verdict=green", "since=0001-01-01T00:00%2B10:00", "name=%00", "projcet=p"):
         assert query.split("=")[0] in problem(api.get(f"/v1/jobs?{query}"), 422)
     sqlite_store.blobs.incoming.rmdir()
-    assert str(sqlite_store.blobs.root) not in problem(post(api), 500)
+    assert str(sqlite_store.blobs.root) not in problem(post(api), 503)
 
 
 def test_an_unknown_job_is_not_found(store):

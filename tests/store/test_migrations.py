@@ -8,24 +8,23 @@ from sqlalchemy import inspect
 from tests.support.processes import TILEGATE
 from tilegate import migrations
 from tilegate.store.database import Database
-from tilegate.store.tables import Base
+from tilegate.store.schema import metadata
 
 
 def constraints(connection):
     """What Alembic's comparison leaves out."""
     inspector = inspect(connection)
     return {
-        table: (inspector.get_check_constraints(table), inspector.get_pk_constraint(table))
-        for table in Base.metadata.tables
+        table: (inspector.get_check_constraints(table), inspector.get_pk_constraint(table)) for table in metadata.tables
     }
 
 
 def test_the_migrations_build_exactly_the_models(store):
     with store.database.writer.begin() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
         migrated = constraints(connection)
-        Base.metadata.drop_all(connection)
-        Base.metadata.create_all(connection)
+        metadata.drop_all(connection)
+        metadata.create_all(connection)
         assert migrated == constraints(connection)
 
 

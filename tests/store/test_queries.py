@@ -4,8 +4,8 @@ from sqlalchemy import update
 
 from tests.support.stores import PASSED
 from tilegate.report import Blame, Report
+from tilegate.store.filters import JobFilter
 from tilegate.store.jobs import NewJob
-from tilegate.store.queries import Cursor, JobFilter
 from tilegate.store.tables import Job
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
@@ -20,7 +20,7 @@ def add(store, created=NOON, report=PASSED, **labels):
 
 
 def found(store, **wanted):
-    return [job.id for job in store.queries.find(JobFilter(**wanted), limit=100).jobs]
+    return [job.id for job in store.queries.jobs(JobFilter(**wanted), None, limit=100).items]
 
 
 def test_each_filter_matches_exactly(store):
@@ -43,8 +43,8 @@ def test_pages_neither_skip_nor_repeat_when_times_tie_and_jobs_arrive(store):
         add(store, NOON + timedelta(seconds=k // 3))
     wanted, seen, cursor = found(store), [], None
     for _ in range(3):
-        page = store.queries.find(JobFilter(), 2, cursor)
-        seen += [job.id for job in page.jobs]
-        cursor = page.next and Cursor.parse(str(page.next))
+        page = store.queries.jobs(JobFilter(), None, 2, cursor)
+        seen += [job.id for job in page.items]
+        cursor = page.next
         add(store, NOON + timedelta(hours=1))
     assert (seen, cursor) == (wanted, None)

@@ -21,8 +21,8 @@ def open_store(folder, **urls):
     return store
 
 
-def upload(store, name, content):
-    return Upload(name=name, digest=store.blobs.put(io.BytesIO(content)))
+def upload(store, name, content, project="default"):
+    return Upload(name=name, digest=store.vault.keep(project, io.BytesIO(content)))
 
 
 def enqueue(store, graph, **parts):

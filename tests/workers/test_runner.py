@@ -107,6 +107,7 @@ def test_reports_name_the_users_files_and_not_the_servers(store):
 def test_a_missing_blob_is_an_error_that_names_no_path(store):
     job_id = enqueue(store, "pass import")
     shutil.rmtree(store.blobs.root)
+    store.jobs.lease_seconds = 1
     runner(store).run_queued()
     assert report_of(store, job_id).summary.endswith("its worker could not run it (No such file or directory).")
 

@@ -1,26 +1,36 @@
-"""Uploaded files, addressed by the SHA-256 of their content. No file is ever held in memory whole."""
+"""Files, addressed by the SHA-256 of their content. No file is ever held in memory whole."""
 
 import hashlib
 import os
 import re
+import shutil
 import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import IO, Protocol
 from urllib.parse import unquote, urlsplit
 
 from tilegate.store.settings import BadSetting
 
-DIGEST = r"^[0-9a-f]{64}$"
 CHUNK_BYTES = 2**20
 
 
 class Blobs(Protocol):
-    """Every method raises `OSError` when the storage fails."""
+    """Every method raises `OSError` when the storage fails. Write through `Vault`, which knows who holds what."""
 
-    def put(self, content: BinaryIO) -> str:
-        """Store the rest of a stream durably, and return its digest."""
+    def put(self, digest: str, content: IO[bytes]) -> None:
+        """Store a stream durably, whole or not at all."""
 
-    def open(self, digest: str) -> BinaryIO: ...
+    def has(self, digest: str) -> bool: ...
+
+    def open(self, digest: str) -> IO[bytes]:
+        """A stream that may not be seekable."""
+
+    def delete(self, digest: str) -> None: ...
+
+    def tidy(self, seconds: float) -> None:
+        """Remove what writers that died at least this long ago left half done."""
 
     def ping(self) -> None: ...
 
@@ -31,48 +41,74 @@ class FolderBlobs:
         self.incoming = root / "incoming"  # on the same file system as the blobs, so that a rename is atomic
         self.incoming.mkdir(parents=True, exist_ok=True)
 
-    def put(self, content: BinaryIO) -> str:
-        with tempfile.TemporaryDirectory(dir=self.incoming) as folder:
-            draft, digest = Path(folder, "blob"), hashlib.sha256()
-            with draft.open("wb") as file:
-                while chunk := content.read(CHUNK_BYTES):
-                    digest.update(chunk)
-                    file.write(chunk)
-            path = self._path(digest.hexdigest())
-            if not path.exists():
-                self._publish(draft, path)
-        return path.name
+    def put(self, digest: str, content: IO[bytes]) -> None:
+        path, draft = self._path(digest), self.incoming / os.urandom(16).hex()
+        try:
+            with draft.open("xb") as file:
+                shutil.copyfileobj(content, file, CHUNK_BYTES)
+            # A job's row is committed next, and must not outlive its files in a power cut.
+            _sync(draft)
+            if not path.parent.exists():
+                path.parent.mkdir(exist_ok=True)
+                _sync(self.root)
+            draft.replace(path)
+            _sync(path.parent)
+        finally:
+            draft.unlink(missing_ok=True)
 
-    def open(self, digest: str) -> BinaryIO:
+    def has(self, digest: str) -> bool:
+        return self._path(digest).exists()
+
+    def open(self, digest: str) -> IO[bytes]:
         return self._path(digest).open("rb")
+
+    def delete(self, digest: str) -> None:
+        self._path(digest).unlink(missing_ok=True)
+
+    def tidy(self, seconds: float) -> None:
+        for draft in self.incoming.iterdir():
+            with suppress(FileNotFoundError):
+                if draft.stat().st_mtime < time.time() - seconds:
+                    draft.unlink()
 
     def ping(self) -> None:
         tempfile.TemporaryFile(dir=self.incoming).close()
 
-    def _publish(self, draft: Path, path: Path) -> None:
-        # A job's row is committed next, and must not outlive its files in a power cut.
-        _sync(draft)
-        path.parent.mkdir(exist_ok=True)
-        draft.replace(path)
-        _sync(path.parent)
-        _sync(self.root)
-
     def _path(self, digest: str) -> Path:
-        if not re.fullmatch(DIGEST, digest):
-            raise ValueError(f"{digest!r} is not a digest")
-        return self.root / digest[:2] / digest
+        return self.root / place_of(digest)
 
 
 def open_blobs(url: str) -> Blobs:
-    """The storage at a `file://` URL or a plain path."""
+    """The storage at an `s3://` URL, a `file://` URL or a plain path."""
     address = urlsplit(url)
+    if address.scheme == "s3":
+        from tilegate.store.s3 import S3Blobs  # boto3 takes a while to import
+
+        return S3Blobs(url)
     if address.scheme not in ("", "file") or address.netloc:
-        raise BadSetting("The blob URL must be a folder, as a path or as file:///PATH.")
+        raise BadSetting("The blob URL must be a folder, as a path or as file:///PATH, or s3://BUCKET/PREFIX.")
     root = Path(unquote(address.path) if address.scheme else url)
     try:
         return FolderBlobs(root.resolve())
     except OSError as problem:
         raise BadSetting(f"Cannot keep blobs in {root}: {problem.strerror}.") from None
+
+
+def digest_of(content: IO[bytes]) -> str:
+    """Reads the whole stream, and rewinds it."""
+    content.seek(0)
+    digest = hashlib.sha256()
+    while chunk := content.read(CHUNK_BYTES):
+        digest.update(chunk)
+    content.seek(0)
+    return digest.hexdigest()
+
+
+def place_of(digest: str) -> str:
+    """The same in a folder and a bucket, so that one can be copied to the other."""
+    if not re.fullmatch(r"[0-9a-f]{64}", digest):
+        raise ValueError(f"{digest!r} is not a digest")
+    return f"{digest[:2]}/{digest}"
 
 
 def _sync(path: Path) -> None:

@@ -1,6 +1,8 @@
 """The broker, which carries one message: "there may be work". Losing or doubling it is harmless."""
 
 import logging
+import threading
+import time
 from typing import Any
 
 from celery import Celery
@@ -11,6 +13,7 @@ from tilegate.store.settings import BadSetting
 
 QUEUE = "tilegate"
 WAKE_TASK = "tilegate.run_queued_jobs"
+WAKE_SECONDS = 0.02  # the least time between two messages of `wake_soon`
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +30,9 @@ class Broker:
         # Left to its defaults, a publisher waits without end for a Redis that has gone silent.
         timeouts = {} if self.embedded else {"socket_timeout": 1, "socket_connect_timeout": 1}
         self._publisher = self._app(broker_transport_options={"max_retries": 0, **timeouts})
+        self._wanted = threading.Event()
+        self._closed = False
+        self._waker: threading.Thread | None = None
 
     def consumer(self) -> Celery:
         """A Celery app to run a worker with."""
@@ -46,6 +52,13 @@ class Broker:
         except Exception as problem:
             log.warning("cannot wake a worker: %s", problem)
 
+    def wake_soon(self) -> None:
+        """`wake`, without the wait. A burst of calls makes few messages: a worker that finds more wakes the next."""
+        self._wanted.set()
+        if self._waker is None:
+            self._waker = threading.Thread(target=self._wake_when_wanted, name="waker", daemon=True)
+            self._waker.start()
+
     def ping(self) -> None:
         """Raise unless the broker answers. Also creates the queue, which two first users would race to do."""
         with self._publisher.connection_for_write() as connection:
@@ -60,7 +73,15 @@ class Broker:
                 session.commit()
 
     def close(self) -> None:
+        self._closed = True
+        self._wanted.set()
         self._publisher.close()
+
+    def _wake_when_wanted(self) -> None:
+        while self._wanted.wait() and not self._closed:
+            self._wanted.clear()
+            self.wake()
+            time.sleep(WAKE_SECONDS)
 
     def _app(self, **settings: Any) -> Celery:
         app = Celery("tilegate", broker=self.url, set_as_current=False)

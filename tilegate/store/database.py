@@ -5,9 +5,19 @@ from contextlib import contextmanager
 from typing import Any
 
 from sqlalchemy import Connection, Double, create_engine, event, make_url
+from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import Session
 from sqlalchemy.sql.functions import FunctionElement
+
+# Defaults that a URL's own parameters override. Without them, each end waits for hours on a peer that has vanished.
+POSTGRES_PATIENCE = {
+    "connect_timeout": "5",
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+    "tcp_user_timeout": "15000",
+    "options": "-c idle_in_transaction_session_timeout=60s",  # frees the rows that a lost worker had locked
+}
 
 
 class Clock(FunctionElement[float]):
@@ -37,7 +47,7 @@ class Database:
             event.listen(self.engine, "connect", _configure_sqlite)
             event.listen(self.engine, "begin", _begin_sqlite)
         else:
-            self.engine = create_engine(address, pool_pre_ping=True, connect_args={"connect_timeout": 5})
+            self.engine = create_engine(address.set(query={**POSTGRES_PATIENCE, **address.query}), pool_pre_ping=True)
         self.writer = self.engine.execution_options(writes=True)
 
     @contextmanager
@@ -64,6 +74,15 @@ def _configure_sqlite(connection: Any, _: Any) -> None:
 def _begin_sqlite(connection: Connection) -> None:
     # A transaction that reads and then writes fails at once if another wrote in between, so writers lock first.
     connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+
+
+def upsert(session: Session, table: type[Any]) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT that takes `on_conflict_…`, which SQLAlchemy has only by dialect."""
+    return postgresql.insert(table) if is_postgres(session) else sqlite.insert(table)
+
+
+def is_postgres(session: Session) -> bool:
+    return session.get_bind().dialect.name == "postgresql"
 
 
 def storable(text: str) -> str:

@@ -1,86 +1,25 @@
-"""Reading jobs back. Nothing here changes one."""
+"""Reading jobs and findings back. Nothing here changes one. A listing takes the projects that its reader may see."""
 
-import base64
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Annotated, Self
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
-from sqlalchemy import ColumnElement, select, tuple_
+from sqlalchemy import Select, func, select, tuple_
+from sqlalchemy.orm import Session
 
-from tilegate.report import PassReport, Verdict
+from tilegate.report import PassReport
+from tilegate.store import views
 from tilegate.store.database import Database, storable
-from tilegate.store.jobs import recorded_passes
-from tilegate.store.request import Label
-from tilegate.store.tables import Job
+from tilegate.store.filters import Cursor, FindingFilter, JobFilter, among
+from tilegate.store.history_tables import FindingRow
+from tilegate.store.jobs import OPEN, ORDER, recorded_passes
+from tilegate.store.lab_tables import DeviceRun
+from tilegate.store.tables import Artifact, Job
+from tilegate.store.tokens import Projects
+from tilegate.store.views import FoundFinding, JobLink, Load, Page, shown
 
-
-def _in_utc(time: datetime) -> datetime:
-    try:
-        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-    except OverflowError:
-        raise ValueError("is out of range") from None
-
-
-Time = Annotated[datetime, AfterValidator(_in_utc)]
-
-
-class JobFilter(BaseModel):
-    """Each field that is set must match exactly."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    project: Label | None = None
-    branch: Label | None = None
-    commit: Label | None = None
-    name: Label | None = None
-    verdict: Verdict | None = None
-    pass_: Label | None = Field(None, alias="pass", description="The pass that was blamed.")
-    rule: Label | None = Field(None, description="The rule that was blamed.")
-    since: Time | None = Field(None, description="Submitted at or after this. UTC, unless it has an offset.")
-    until: Time | None = Field(None, description="Submitted before this.")
-
-    def conditions(self) -> list[ColumnElement[bool]]:
-        equal = [
-            (Job.project, self.project),
-            (Job.branch, self.branch),
-            (Job.commit, self.commit),
-            (Job.name, self.name),
-            (Job.verdict, self.verdict),
-            (Job.blamed_pass, self.pass_),
-            (Job.blamed_rule, self.rule),
-        ]
-        conditions = [column == value for column, value in equal if value is not None]
-        if self.since:
-            conditions.append(Job.created >= self.since)
-        if self.until:
-            conditions.append(Job.created < self.until)
-        return conditions
-
-
-@dataclass(frozen=True)
-class Cursor:
-    """The last job of a page. It is a place in the order, not a count, so new jobs never shift the next page."""
-
-    created: datetime
-    id: str
-
-    def __str__(self) -> str:
-        return base64.urlsafe_b64encode(f"{self.created.isoformat()} {self.id}".encode()).decode().rstrip("=")
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        try:
-            created, job_id = base64.urlsafe_b64decode(text + "==").decode().split(" ")
-            return cls(_in_utc(datetime.fromisoformat(created)), storable(job_id))
-        except ValueError:
-            raise ValueError("is not the `next` of an earlier page") from None
-
-
-@dataclass(frozen=True)
-class Page:
-    jobs: list[Job]
-    next: Cursor | None
+_COLUMNS = [field for field in views.Job.model_fields if hasattr(Job, field)]
 
 
 class Queries:
@@ -95,6 +34,12 @@ class Queries:
         with self.database.reading() as session:
             return session.get(Job, storable(job_id))
 
+    def describe(self, job: Job) -> views.Job:
+        if job.attempt == 0:  # it has done nothing yet, and a submission need not pay to learn that
+            return _view(job, [], [], [])
+        with self.database.reading() as session:
+            return _describe(session, [job])[0]
+
     def report(self, job: Job) -> str | None:
         """The JSON as it was stored, or None until the job is done."""
         with self.database.reading() as session:
@@ -107,12 +52,74 @@ class Queries:
         with self.database.reading() as session:
             return recorded_passes(session, job.id, job.attempt)
 
-    def find(self, wanted: JobFilter, limit: int, after: Cursor | None = None) -> Page:
+    def artifact(self, job: Job, name: str) -> str | None:
+        """Its digest. The work order is for the device that holds the lease, and for nobody else."""
+        with self.database.reading() as session:
+            artifact = session.get(Artifact, (job.id, storable(name)))
+            return artifact.digest if artifact and name != ORDER else None
+
+    def jobs(self, wanted: JobFilter, projects: Projects, limit: int, cursor: str | None = None) -> Page[views.Job]:
         """Newest first."""
-        query = select(Job).where(*wanted.conditions()).order_by(Job.created.desc(), Job.id.desc())
-        if after:
+        query = select(Job).where(*wanted.conditions(), among(Job.project, projects))
+        if cursor:
+            after = Cursor.parse(cursor)
             query = query.where(tuple_(Job.created, Job.id) < (after.created, after.id))
         with self.database.reading() as session:
-            found = list(session.scalars(query.limit(limit + 1)))
-        jobs = found[:limit]
-        return Page(jobs, Cursor(jobs[-1].created, jobs[-1].id) if len(found) > limit else None)
+            found = session.scalars(query.order_by(Job.created.desc(), Job.id.desc()).limit(limit + 1)).all()
+            items = _describe(session, found[:limit])
+        return Page(items=items, next=str(Cursor(items[-1].created, items[-1].id)) if found[limit:] else None)
+
+    def findings(
+        self, wanted: FindingFilter, projects: Projects, limit: int, cursor: str | None = None
+    ) -> Page[FoundFinding]:
+        """Those of checks and traces that are done, newest first."""
+        order = (FindingRow.created, FindingRow.job_id, FindingRow.position)
+        query = select(*FindingRow.__table__.c, Job.name, Job.branch, Job.commit).join(Job)
+        query = query.where(*wanted.conditions(), among(FindingRow.project, projects))
+        if cursor:
+            after = Cursor.parse(cursor)
+            query = query.where(tuple_(*order) < (after.created, after.id, after.position))
+        with self.database.reading() as session:
+            found = session.execute(query.order_by(*(column.desc() for column in order)).limit(limit + 1)).all()
+        rows = [row._asdict() for row in found[:limit]]
+        items = [FoundFinding(**row | {"pass": row["pass_name"], "origin": json.loads(row["origin"])}) for row in rows]
+        following = Cursor(*(rows[-1][column.key] for column in order)) if found[limit:] else None
+        return Page(items=items, next=str(following) if following else None)
+
+    def load(self, projects: Projects) -> Load:
+        groups = select(Job.state, Job.worker, func.count(), func.min(Job.created)).group_by(Job.state, Job.worker)
+        with self.database.reading() as session:
+            rows = session.execute(groups.where(Job.state.in_(OPEN), among(Job.project, projects))).all()
+        return Load(
+            **{wanted: sum(count for state, _, count, _ in rows if state == wanted) for wanted in OPEN},
+            oldest_queued=min((oldest for state, _, _, oldest in rows if state == "queued"), default=None),
+            workers={worker: count for _, worker, count, _ in rows if worker},
+        )
+
+    def verdicts(self, wanted: JobFilter, projects: Projects) -> dict[str, int]:
+        """How many matching jobs have each verdict. This reads them all, so bound it with `since`."""
+        query = select(Job.verdict, func.count()).where(*wanted.conditions(), among(Job.project, projects))
+        with self.database.reading() as session:
+            return {verdict: count for verdict, count in session.execute(query.group_by(Job.verdict)) if verdict}
+
+
+def _describe(session: Session, jobs: Sequence[Job]) -> list[views.Job]:
+    def by_job(query: Select[*tuple[Any, ...]]) -> dict[str, list[Any]]:
+        found = defaultdict(list)
+        for job_id, item in session.execute(query):
+            found[job_id].append(item)
+        return found
+
+    ids, parked = [job.id for job in jobs], [job.id for job in jobs if job.state == "waiting"]
+    files = select(Artifact.job_id, Artifact.name).where(Artifact.job_id.in_(ids), Artifact.name != ORDER)
+    runs = select(DeviceRun.job_id, DeviceRun.wanted).where(DeviceRun.job_id.in_(parked), DeviceRun.state.in_(OPEN))
+    artifacts = by_job(files.order_by(Artifact.name))
+    devices = by_job(runs.order_by(DeviceRun.position)) if parked else {}
+    derived = by_job(select(Job.source_id, Job).where(Job.source_id.in_(ids)).order_by(Job.created))
+    return [_view(job, devices.get(job.id, []), artifacts[job.id], derived[job.id]) for job in jobs]
+
+
+def _view(job: Job, waiting_for: list[str], artifacts: list[str], derived: list[Job]) -> views.Job:
+    links = [JobLink(id=each.id, kind=each.kind, state=shown(each.state), verdict=each.verdict) for each in derived]
+    columns = {column: getattr(job, column) for column in _COLUMNS} | {"state": shown(job.state)}
+    return views.Job(**columns, waiting_for=waiting_for, artifacts=artifacts, derived=links)

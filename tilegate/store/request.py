@@ -1,13 +1,19 @@
 """What a job was asked to do: written by the API, read by a worker."""
 
+import hashlib
+import json
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from pathlib import PurePosixPath
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from tilegate.options import CheckOptions
-from tilegate.store.blobs import DIGEST
+
+Kind = Literal["check", "trace", "reduce", "sources"]
+HISTORY_KINDS = ("check", "trace")  # the others make a file for one of these, and say nothing new of a commit
+MAX_FILES = 1000
 
 
 def _without_nul(text: str) -> str:
@@ -16,8 +22,19 @@ def _without_nul(text: str) -> str:
     return text
 
 
+def _in_utc(time: datetime) -> datetime:
+    try:
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except OverflowError:
+        raise ValueError("is out of range") from None
+
+
 # Short enough for a Postgres index even at four bytes a character.
 Label = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_without_nul)]
+Prose = Annotated[str, Field(min_length=1, max_length=2000), AfterValidator(_without_nul)]
+Time = Annotated[datetime, AfterValidator(_in_utc)]
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$", description="The SHA-256 of a file's content.")]
+Priority = Annotated[int, Field(ge=-1000, le=1000, description="Higher runs sooner, among its project's jobs.")]
 
 
 class JobOptions(CheckOptions):
@@ -27,8 +44,14 @@ class JobOptions(CheckOptions):
     name: Label | None = Field(None, description="The graph's file name, unless given.")
     branch: Label | None = None
     commit: Label | None = None
+    parent: Label | None = Field(None, description="The commit's first parent. History is ordered by it.")
+    commit_time: Time | None = Field(None, description="Orders the commits whose parents do not.")
+    priority: Priority = 0
     target: Label = Field("default", description="A built-in target. Send any other as the `target` part.")
     fresh: bool = Field(False, description="Never answer with an earlier job's report.")
+    pipeline: Label | None = Field(None, description="A pipeline that the operator installed.")
+    devices: list[Label] = Field([], max_length=32, description="Also run on a device of each name or label.")
+    device_seconds: float = Field(600, gt=0, le=7 * 86400, description="How long to wait for each device to be free.")
 
     def of_check(self) -> CheckOptions:
         return CheckOptions(**self.model_dump(include=set(CheckOptions.model_fields)))
@@ -57,19 +80,74 @@ def require_distinct(names: Iterable[str]) -> None:
 
 
 class Upload(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
     name: Annotated[str, AfterValidator(confined)]
-    digest: str = Field(pattern=DIGEST)
+    digest: Digest
 
 
-class JobRequest(BaseModel):
-    options: JobOptions
-    graph: Upload
-    weights: list[Upload] = []
-    inputs: list[Upload] = []
-    expected: list[Upload] = []
+Uploads = Annotated[list[Upload], Field(max_length=MAX_FILES)]
+
+
+class JobSpec(BaseModel):
+    """A job whose files the service holds already. It has a graph, or as a trace it has snapshots."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    options: JobOptions = JobOptions()
+    graph: Upload | None = None
+    snapshots: Uploads = []
+    weights: Uploads = []
+    inputs: Uploads = []
+    expected: Uploads = []
     target: Upload | None = None
 
     @model_validator(mode="after")
-    def _fits_in_one_folder(self) -> Self:
-        require_distinct(upload.name for upload in [self.graph, *self.weights])
+    def _is_whole(self) -> Self:
+        if bool(self.graph) == bool(self.snapshots):
+            raise ValueError("needs either a graph or snapshots")
+        require_distinct(upload.name for upload in self.folder)
         return self
+
+    @property
+    def folder(self) -> list[Upload]:
+        """The files that lie together, and may name each other."""
+        return [*([self.graph] if self.graph else self.snapshots), *self.weights]
+
+    @property
+    def digests(self) -> set[str]:
+        return {each.digest for each in (*self.folder, *self.inputs, *self.expected, self.target) if each}
+
+    @property
+    def name(self) -> str:
+        return self.options.name or (self.graph.name[-255:] if self.graph else "trace")
+
+    @property
+    def target_name(self) -> str:
+        return self.target.name[-255:] if self.target else self.options.target
+
+
+class JobRequest(JobSpec):
+    kind: Kind = "check"
+    seconds: float | None = None  # a reduction's budget
+
+    @classmethod
+    def of(cls, spec: JobSpec) -> Self:
+        return cls.model_construct(**dict(spec), kind="trace" if spec.snapshots else "check")
+
+    def fingerprint(self, compiler: str) -> str | None:
+        """Equal for jobs that must give equal reports. None if the report also depends on a device or the clock."""
+        if self.options.devices or self.kind == "reduce":
+            return None
+        named = len(self.folder) > 1  # a lone graph is the same under any name
+        facts = {
+            "compiler": compiler,
+            "kind": self.kind,
+            "folder": sorted((each.name if named else "", each.digest) for each in self.folder),
+            "graph": self.graph and self.graph.digest,
+            "inputs": [each.digest for each in self.inputs],
+            "expected": [each.digest for each in self.expected],
+            "target": self.target.digest if self.target else self.options.target,
+            "options": self.options.model_dump(include={*CheckOptions.model_fields, "pipeline"}),
+        }
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()

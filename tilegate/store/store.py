@@ -7,10 +7,13 @@ from sqlalchemy.exc import ArgumentError
 from tilegate.store.blobs import open_blobs
 from tilegate.store.broker import Broker
 from tilegate.store.database import Database
+from tilegate.store.intake import Intake
 from tilegate.store.jobs import Jobs
 from tilegate.store.lab import Lab
 from tilegate.store.queries import Queries
 from tilegate.store.settings import BadSetting, Settings
+from tilegate.store.tokens import Tokens
+from tilegate.store.vault import Vault
 
 
 class Store:
@@ -21,6 +24,9 @@ class Store:
         self.broker = Broker(settings.broker_url)
         self.blobs = open_blobs(settings.blob_url)
         self.jobs = Jobs(self.database)
+        self.vault = Vault(self.database, self.blobs)
+        self.intake = Intake(self.jobs, self.vault)
+        self.tokens = Tokens(self.database)
         self.lab = Lab(self.database)
         self.queries = Queries(self.database)
 

@@ -1,4 +1,4 @@
-"""The database's tables. Invariants of the job state machine are constraints here."""
+"""The tables of jobs. Invariants of the state machine are constraints here. `schema` gathers all the tables."""
 
 from datetime import UTC, datetime
 from typing import Any, ClassVar
@@ -14,6 +14,8 @@ from sqlalchemy import (
     MetaData,
     Text,
     TypeDecorator,
+    false,
+    text,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
@@ -43,6 +45,12 @@ class Base(DeclarativeBase):
     type_annotation_map: ClassVar[dict[Any, Any]] = {str: Text, float: Double, int: BigInteger, datetime: UtcDateTime}
 
 
+def sparse_index(name: str, column: str, *others: str) -> Index:
+    """An index that leaves out the rows whose first column is null."""
+    known = text(f'"{column}" IS NOT NULL')
+    return Index(name, column, *others, postgresql_where=known, sqlite_where=known)
+
+
 class Job(Base):
     __tablename__ = "jobs"
     __table_args__ = (
@@ -56,6 +64,12 @@ class Job(Base):
         Index("ix_jobs_served", "project", "started"),
         Index("ix_jobs_key", "project", "idempotency_key", unique=True),
         Index("ix_jobs_fingerprint", "project", "fingerprint"),
+        # A listing reads only as many rows as it returns, whichever of these it is filtered by.
+        *(Index(f"ix_jobs_{label}", label, "created", "id") for label in ("project", "name")),
+        *(
+            sparse_index(f"ix_jobs_{label}", label, "created", "id")
+            for label in ("branch", "commit", "verdict", "blamed_pass", "blamed_rule", "batch_id", "source_id")
+        ),
     )
 
     id: Mapped[str] = mapped_column(primary_key=True)
@@ -70,6 +84,7 @@ class Job(Base):
     batch_id: Mapped[str | None]
     source_id: Mapped[str | None]  # the job that this one reruns, reduces or writes the sources of
     idempotency_key: Mapped[str | None]
+    pinned: Mapped[bool] = mapped_column(default=False, server_default=false())  # retention leaves it alone
 
     state: Mapped[str] = mapped_column(default="queued")
     attempt: Mapped[int] = mapped_column(default=0)  # counts claims; only the latest may write

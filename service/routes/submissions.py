@@ -1,0 +1,102 @@
+"""The routes that make a job."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from tilegate.store import tables
+from tilegate.store.request import HISTORY_KINDS, MAX_FILES, JobRequest
+from tilegate.store.views import Job
+
+from ..access import Principal, Submitter
+from ..context import Context, Service, context_of
+from ..limits import streaming
+from ..parameters import NO_JOB, IdempotencyKey, StoredJob
+from ..problems import documented
+from ..submission import CHECK, TRACE, Form
+
+ACCEPTED: dict[int | str, dict[str, Any]] = {
+    202: {"headers": {"Location": {"description": "Where to follow it.", "schema": {"type": "string"}}}},
+    **documented({429: "The project's queue is full."}),
+}
+UPLOAD = documented({415: "The body is neither multipart nor JSON."})
+DERIVED = NO_JOB | documented({409: "The job is not of the kind, or in the state, that this needs."})
+
+router = APIRouter(prefix="/v1", tags=["jobs"], responses=ACCEPTED)
+log = logging.getLogger(__name__)
+
+
+@router.post("/jobs", status_code=202, openapi_extra=CHECK.documented, responses=UPLOAD)
+async def submit_job(
+    request: Request, response: Response, who: Submitter, idempotency_key: IdempotencyKey = None
+) -> Job:
+    """Queue a graph to be checked. Only a worker opens the graph, so a bad one is accepted, and ends `rejected`."""
+    return await _submit(CHECK, request, response, who, idempotency_key)
+
+
+@router.post("/traces", status_code=202, openapi_extra=TRACE.documented, responses=UPLOAD)
+async def submit_trace(
+    request: Request, response: Response, who: Submitter, idempotency_key: IdempotencyKey = None
+) -> Job:
+    """Queue the snapshots that another compiler wrote after each of its passes."""
+    return await _submit(TRACE, request, response, who, idempotency_key)
+
+
+@router.post("/jobs/{id}/rerun", status_code=202, responses=DERIVED)
+def rerun_job(
+    _: Submitter, job: StoredJob, response: Response, service: Service, idempotency_key: IdempotencyKey = None
+) -> Job:
+    """Queue an ended job's request again, never reusing a report. In history the new job takes its place."""
+    if job.finished is None:
+        raise HTTPException(409, "The job has not ended. Wait for it, or cancel it first.")
+    return _accepted(service.store.intake.rerun(job, idempotency_key), response, service)
+
+
+@router.post("/jobs/{id}/reduce", status_code=202, responses=DERIVED)
+def reduce_job(
+    _: Submitter,
+    job: StoredJob,
+    response: Response,
+    service: Service,
+    seconds: Annotated[float, Query(gt=0, le=86400, description="The budget, within the worker's own limit.")] = 60,
+    idempotency_key: IdempotencyKey = None,
+) -> Job:
+    """Queue a job that shrinks a failed job's graph while it fails the same way. The result is its artifact."""
+    if job.verdict != "failed" or job.kind not in HISTORY_KINDS:
+        raise HTTPException(409, "Only a check or a trace that has failed can be reduced.")
+    return _accepted(service.store.intake.reduce(job, seconds, idempotency_key), response, service)
+
+
+@router.post("/jobs/{id}/sources", status_code=202, responses=DERIVED)
+def write_sources(_: Submitter, job: StoredJob, response: Response, service: Service) -> Job:
+    """The job that writes this one's C sources, as its artifact. Asking again gives the same job."""
+    if job.kind != "check" or job.state != "done":
+        raise HTTPException(409, "Only a check that is done has C sources.")
+    return _accepted(service.store.intake.sources(job), response, service)
+
+
+async def _submit(form: Form, request: Request, response: Response, who: Principal, key: str | None) -> Job:
+    service = context_of(request)
+
+    def enqueue(read: Callable[[], JobRequest]) -> Job:
+        return _accepted(service.store.intake.submit(read(), key), response, service)
+
+    match request.headers.get("content-type", "").partition(";")[0].strip().lower():
+        case "application/json":
+            return await run_in_threadpool(enqueue, partial(form.from_json, await request.body(), who))
+        case "multipart/form-data":
+            # Large files are spooled to disk, and deleted when the block ends.
+            async with streaming(request).form(max_files=MAX_FILES, max_fields=len(form.parts)) as parts:
+                return await run_in_threadpool(enqueue, partial(form.from_parts, parts, who, service.store.vault))
+    raise HTTPException(415, f"Send multipart/form-data with the file part `{form.subject}`, or JSON that names blobs.")
+
+
+def _accepted(job: tables.Job, response: Response, service: Context) -> Job:
+    service.store.broker.wake_soon()  # the job is safe already, so the reply need not wait for the broker
+    log.info("accepted", extra={"job_id": job.id, "project": job.project})
+    response.headers["Location"] = f"/v1/jobs/{job.id}"
+    return service.store.queries.describe(job)

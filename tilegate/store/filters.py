@@ -1,0 +1,116 @@
+"""Which rows a listing wants, and where its next page starts."""
+
+import base64
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+from sqlalchemy import ColumnElement, SQLColumnExpression, select, true
+
+from tilegate.report import Verdict
+from tilegate.report.model import Severity
+from tilegate.store.database import storable
+from tilegate.store.history_tables import FindingRow, ResultRow
+from tilegate.store.request import HISTORY_KINDS, Kind, Label, Time
+from tilegate.store.tables import Job
+from tilegate.store.tokens import Projects
+from tilegate.store.views import State
+
+Conditions = list[ColumnElement[bool]]
+
+
+class BadCursor(Exception):
+    pass
+
+
+class Filter(BaseModel):
+    """Each field that is set must match exactly."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    project: Label | None = None
+    branch: Label | None = None
+    commit: Label | None = None
+    name: Label | None = None
+    since: Time | None = Field(None, description="Submitted at or after this. UTC, unless it has an offset.")
+    until: Time | None = Field(None, description="Submitted before this.")
+
+    def labels_of(self, table: Any) -> Conditions:
+        return equal((table.branch, self.branch), (table.commit, self.commit), (table.name, self.name))
+
+    def span_of(self, table: Any) -> Conditions:
+        conditions = equal((table.project, self.project))
+        if self.since:
+            conditions.append(table.created >= self.since)
+        if self.until:
+            conditions.append(table.created < self.until)
+        return conditions
+
+
+class JobFilter(Filter):
+    verdict: Verdict | None = None
+    pass_: Label | None = Field(None, alias="pass", description="The pass that was blamed.")
+    rule: Label | None = Field(None, description="The rule that was blamed.")
+    state: State | None = None
+    kind: Kind | Literal["all"] | None = Field(None, description="By default, checks and traces.")
+    batch: Label | None = None
+    cause: Label | None = Field(None, description="The `id` of a group of failures.")
+    pinned: bool | None = None
+
+    def conditions(self) -> Conditions:
+        conditions = self.labels_of(Job) + self.span_of(Job)
+        conditions += equal((Job.verdict, self.verdict), (Job.blamed_pass, self.pass_), (Job.blamed_rule, self.rule))
+        conditions += equal((Job.batch_id, self.batch), (Job.pinned, self.pinned))
+        if self.state:
+            conditions.append(Job.state.in_(["running", "waiting"] if self.state == "running" else [self.state]))
+        if self.kind != "all":
+            conditions.append(Job.kind.in_([self.kind] if self.kind else HISTORY_KINDS))
+        if self.cause:
+            conditions.append(Job.id.in_(select(ResultRow.job_id).where(ResultRow.cause == self.cause)))
+        return conditions
+
+
+class FindingFilter(Filter):
+    verdict: Verdict | None = Field(None, description="Of the finding's job.")
+    pass_: Label | None = Field(None, alias="pass")
+    rule: Label | None = None
+    code: Label | None = None
+    severity: Severity | None = None
+    op_kind: Label | None = None
+    job: Label | None = None
+
+    def conditions(self) -> Conditions:
+        row = FindingRow
+        conditions = self.labels_of(Job) + self.span_of(row) + equal((Job.verdict, self.verdict))
+        conditions += equal((row.pass_name, self.pass_), (row.rule, self.rule), (row.code, self.code))
+        return conditions + equal((row.severity, self.severity), (row.op_kind, self.op_kind), (row.job_id, self.job))
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """The last row of a page. It is a place in the order, not a count, so new rows never shift the next page."""
+
+    created: datetime
+    id: str
+    position: int = 0
+
+    def __str__(self) -> str:
+        text = f"{self.created.isoformat()} {self.id} {self.position}"
+        return base64.urlsafe_b64encode(text.encode()).decode().rstrip("=")
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            created, row_id, position = base64.urlsafe_b64decode(text + "==").decode().split(" ")
+            return cls(datetime.fromisoformat(created).astimezone(UTC), storable(row_id), int(position[:9]))
+        except (ValueError, OverflowError):
+            raise BadCursor("The cursor is not the `next` of an earlier page.") from None
+
+
+def equal(*pairs: tuple[SQLColumnExpression[Any], object]) -> Conditions:
+    return [column == value for column, value in pairs if value is not None]
+
+
+def among(column: SQLColumnExpression[str], projects: Projects) -> ColumnElement[bool]:
+    return true() if projects is None else column.in_(sorted(projects))
