@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import click
 
-from tilegate.cli import check, codegen, listings, opt, service, submit
+from tilegate.cli import agent, check, codegen, listings, opt, service, submit
 from tilegate.errors import Rejected
 
 
@@ -20,7 +20,15 @@ def tilegate() -> None:
     """
 
 
-for command in (check.check, opt.opt, codegen.codegen, submit.submit, *service.COMMANDS, *listings.COMMANDS):
+for command in (
+    check.check,
+    opt.opt,
+    codegen.codegen,
+    submit.submit,
+    agent.agent,
+    *service.COMMANDS,
+    *listings.COMMANDS,
+):
     tilegate.add_command(command)
 
 

@@ -40,8 +40,9 @@ class EntryWriter:
                 )
                 out.add(comment(guard.reason or "The compiler assumed this."))
                 out.call("TG_REQUIRE", condition)
-            out.add("tg_size end = 0;")
-            for end in self._ends():
+            fixed, *others = self._ends()
+            out.add(f"tg_size end = {scope.size(fixed)};")
+            for end in others:
                 out.add(f"end = tg_max(end, {scope.size(end)});")
             out.add("return end;")
 

@@ -14,7 +14,7 @@ import numpy as np
 from tilegate.errors import Rejected
 from tilegate.ir import Expr, Size
 from tilegate.ir.dtypes import DTYPES, is_float
-from tilegate.ir.sizes import Atom, terms_of
+from tilegate.ir.sizes import Atom
 from tilegate.ops.elementwise import cast
 
 MAX_RANK = 16  # TG_MAX_RANK
@@ -35,11 +35,11 @@ class Scope:
         return f"{stem}{self._counts[stem] - 1}"
 
     def size(self, size: Size) -> str:
+        if not isinstance(size, Expr):
+            return integer(size)
         text = ""
-        for monomial, coefficient in terms_of(size).items():
+        for monomial, coefficient in size.terms.items():
             factors = [self._atom(atom) for atom in monomial]
-            if not factors and not text:
-                return integer(coefficient)
             if abs(coefficient) != 1 or not factors:
                 factors.insert(0, integer(abs(coefficient)))
             sign = (" - " if text else "-") if coefficient < 0 else (" + " if text else "")

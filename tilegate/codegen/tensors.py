@@ -37,7 +37,7 @@ def write_tensors(path: Path, tensors: Iterable[Array]) -> None:
 
 def read_tensors(path: Path) -> list[Array]:
     """Text before the first tensor and after the last is skipped: a board's shell may greet whoever logs in."""
-    content, tensors = path.read_bytes(), []
+    content, tensors = path.read_bytes(), list[Array]()
     start = content.find(MAGIC)
     while start >= 0 and content.startswith(MAGIC, start):
         try:

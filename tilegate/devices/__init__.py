@@ -2,8 +2,8 @@
 
 from tilegate.devices.driver import Answer, Bench, Broken, Call, Driver, Faulted, Identity, Session, Unsupported
 from tilegate.devices.order import Order, Part, open_order
-from tilegate.devices.registry import describe_devices, find_device, register
-from tilegate.devices.trial import check_health, run_order
+from tilegate.devices.registry import describe_devices, device_names, find_device, register
+from tilegate.devices.trial import check_health, reset, run_order
 
 __all__ = [
     "Answer",
@@ -19,8 +19,10 @@ __all__ = [
     "Unsupported",
     "check_health",
     "describe_devices",
+    "device_names",
     "find_device",
     "open_order",
     "register",
+    "reset",
     "run_order",
 ]

@@ -14,6 +14,9 @@ from tilegate.devices.driver import Bench, Broken, Identity
 BUILD_SECONDS = 900
 RUN_SECONDS = 3600
 
+# The runtime is the same for every program and takes longest to compile, so its objects are kept, by build command.
+_RUNTIMES: dict[tuple[str, ...], dict[str, bytes]] = {}
+
 
 @dataclass(frozen=True)
 class Mode:
@@ -64,13 +67,16 @@ class Local(CompiledDriver):
             "SANITIZE": mode.sanitizers,
             "LDFLAGS": "-static" if mode.emulator else "",
         }
-        bench.run("build", ["make", *(f"{name}={value}" for name, value in settings.items() if value)], BUILD_SECONDS)
+        command = ("make", *(f"{name}={value}" for name, value in settings.items() if value))
+        for name, content in _RUNTIMES.get(command, {}).items():
+            (bench.folder / name).write_bytes(content)
+        bench.run("build", command, BUILD_SECONDS)
+        objects = (file for file in bench.folder.glob("*.o") if file.stem not in ("program", "kernels"))
+        _RUNTIMES[command] = {file.name: file.read_bytes() for file in objects}
 
     def execute(self, bench: Bench, files: Sequence[str], stdout: Path) -> None:
-        bench.run("run", [*self._launcher(), "./program", "weights.bin", *files], RUN_SECONDS, stdout)
-
-    def _launcher(self) -> list[str]:
-        return [self.mode.emulator] if self.mode.emulator else []
+        emulator = [self.mode.emulator] if self.mode.emulator else []
+        bench.run("run", [*emulator, "./program", "weights.bin", *files], RUN_SECONDS, stdout)
 
 
 def _version(bench: Bench, tool: Sequence[str]) -> str:

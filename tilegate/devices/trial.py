@@ -66,6 +66,11 @@ def check_health(driver: Driver) -> DeviceReport:
         return report.model_copy(update={"log": bench.log})
 
 
+def reset(driver: Driver) -> None:
+    with open_bench() as bench:
+        _reset(driver, bench)
+
+
 def _reset(driver: Driver, bench: Bench) -> None:
     try:
         driver.reset(bench)

@@ -113,7 +113,7 @@ static uint64_t truncated(double value, tg_dtype to) {
 
 /* A wide integer must round to float32 once, and not first to float64. */
 static double floated(tg_lane lane, tg_kind from, tg_dtype to) {
-    if (to == TG_FLOAT64) return from == SIGNED ? (double)lane.i : (double)lane.u;
+    if (to != TG_FLOAT32) return from == SIGNED ? (double)lane.i : (double)lane.u;
     return from == SIGNED ? (float)lane.i : (float)lane.u;
 }
 

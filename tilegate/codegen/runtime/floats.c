@@ -56,7 +56,7 @@ static uint64_t nearest(const format *f, double size) {
 /* A bare exponent: it has no sign and no zero, and halves round up. */
 static uint64_t encode_e8m0(double value) {
     if (!(value > 0 && value < 0x1.8p127)) return 255;
-    if (value < 0x1p-126) return value > 0x1p-127;
+    if (value < 0x1p-127) return 0;
     return (((tg_lane){.f = value}.u + (UINT64_C(1) << 51)) >> 52) - 1023 + 127;
 }
 

@@ -77,7 +77,7 @@ static tg_tile read_tensor(FILE *file) {
     }
     take(file, sizes, (tg_size)(rank * sizeof *sizes));
     double elements = 1;
-    for (uint64_t axis = 0; axis < rank; axis++) elements *= sizes[axis] < 0 ? INFINITY : (double)tg_max(sizes[axis], 1);
+    for (uint64_t k = 0; k < rank; k++) elements *= sizes[k] < 0 ? INFINITY : (double)tg_max(sizes[k], 1);
     if (elements > 0x1p56) tg_give_up("a tensor has an impossible shape");
     tg_tile tensor = tg_dense(NULL, (tg_dtype)dtype, (tg_shape){(int)rank, sizes});
     tensor.data = tg_allocate(bytes_of(&tensor));

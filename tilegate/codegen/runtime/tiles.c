@@ -41,7 +41,8 @@ static tg_tile placed(uint8_t *space, tg_size capacity, tg_size address, tg_dtyp
 
 tg_tile tg_tile_at(tg_core *core, int tier, tg_size address, tg_dtype dtype, tg_shape shape, tg_shape valid) {
     uint8_t *space = core->host->memory->tiers[core->index * program.tier_count + tier];
-    tg_tile tile = placed(space, program.tiers[tier].bytes, address, dtype, shape, 8 * program.tiers[tier].row_alignment);
+    const tg_tier *limits = &program.tiers[tier];
+    tg_tile tile = placed(space, limits->bytes, address, dtype, shape, 8 * limits->row_alignment);
     for (int axis = 0; axis < tile.rank; axis++) {
         if (valid.sizes[axis] < 0 || valid.sizes[axis] > shape.sizes[axis]) tg_fault("a valid shape exceeds its tile");
         tile.shape[axis] = valid.sizes[axis];
