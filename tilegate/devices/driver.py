@@ -10,6 +10,7 @@ from tilegate.devices.order import Order, Part
 from tilegate.frontends.source import Arrays
 from tilegate.ir import Op
 from tilegate.ir.dtypes import Array
+from tilegate.ir.sizes import Bindings
 
 __all__ = ["Answer", "Bench", "Broken", "Call", "Driver", "Faulted", "Identity", "Session", "Unsupported"]
 
@@ -40,10 +41,11 @@ class Call:
 
     op: Op
     results: Sequence[Array]
+    sizes: Bindings
 
 
 class Session(ABC):
-    """One program, ready to run on one device."""
+    """One program, ready to run on one device. It is not used again once the driver has loaded another."""
 
     @abstractmethod
     def run(self, input_sets: Sequence[Arrays]) -> list[Answer]:

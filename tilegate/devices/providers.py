@@ -4,6 +4,7 @@ import json
 import platform
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from tilegate.devices.order import Order, Part
 from tilegate.frontends.onnx.files import ModelFile
 from tilegate.frontends.source import Arrays
 from tilegate.ir.dtypes import Array
+from tilegate.ir.sizes import evaluate
 
 SUFFIX = "ExecutionProvider"
 CPU = f"CPU{SUFFIX}"
@@ -39,12 +41,12 @@ class Provider(Driver):
     def load(self, order: Order, part: Part, bench: Bench) -> Session:
         if order.graph is None:
             raise Unsupported("It runs only ONNX models, and only those that draw no random numbers.")
-        return _Graph(self, ModelFile(order.graph), part.tensors, bench)
+        return _Graph(self, ModelFile(order.graph), part, bench)
 
 
 class _Graph(Session):
-    def __init__(self, driver: Provider, file: ModelFile, tensors: Mapping[str, str], bench: Bench) -> None:
-        self.driver, self.file, self.tensors, self.bench = driver, file, tensors, bench
+    def __init__(self, driver: Provider, file: ModelFile, part: Part, bench: Bench) -> None:
+        self.driver, self.file, self.part, self.bench = driver, file, part, bench
         self.session = self._start(file.load(), profile=driver.provider != CPU)
         self.fallback: list[str] | None = [] if driver.provider == CPU else None
 
@@ -60,13 +62,16 @@ class _Graph(Session):
 
     def replay(self, inputs: Arrays, calls: Sequence[Call]) -> list[list[Array | None]]:
         """Cuts the graph at each tensor that a kernel makes: its readers get the model's value, and we the device's."""
-        model = self.file.load()
-        made = {value.name: x for call in calls for value, x in zip(call.op.results, call.results, strict=True)}
-        cuts = {value: tensor for tensor, value in reversed(list(self.tensors.items())) if value in made}
-        shown = _cut(model.graph, {tensor: made[value] for value, tensor in cuts.items()})
-        theirs = _run(self._start(model), inputs | {tensor: made[value] for value, tensor in cuts.items()})
-        values = {value: theirs[shown[tensor]] for value, tensor in cuts.items()}
-        return [[values.get(value.name) for value in call.op.results] for call in calls]
+        model, cuts = self.file.load(), _cuts(self.part, calls)
+        ours = dict(cuts.values())
+        shown = _cut(model.graph, ours)
+        theirs = _run(self._start(model), inputs | ours)
+
+        def result(value: str, like: Array) -> Array | None:
+            got = theirs[shown[cuts[value][0]]] if value in cuts else None
+            return got.reshape(like.shape) if got is not None and got.size == like.size else got
+
+        return [[result(v.name, x) for v, x in zip(call.op.results, call.results, strict=True)] for call in calls]
 
     def _start(self, model: onnx.ModelProto, profile: bool = False) -> Any:
         import onnxruntime
@@ -109,6 +114,24 @@ def _run(session: Any, inputs: Arrays) -> Arrays:
     except Exception as problem:
         raise Broken(f"ONNX Runtime stopped: {_brief(problem)}") from None
     return {output.name: result for output, result in zip(session.get_outputs(), results, strict=True)}
+
+
+def _cuts(part: Part, calls: Sequence[Call]) -> dict[str, tuple[str, Array]]:
+    """For each result of a call, the graph's first tensor that holds it, in whatever shape, and the model's value."""
+    main = part.module.main
+    made = {
+        v.name: (v.name, x, call.sizes) for call in calls for v, x in zip(call.op.results, call.results, strict=True)
+    }
+    for op in main.body.ops:
+        if op.kind == "reshape" and op.operands[0] in made:
+            made[op.result.name] = made[op.operands[0]]
+    cuts: dict[str, tuple[str, Array]] = {}
+    for tensor, value in part.tensors.items():
+        if value in made:
+            result, array, sizes = made[value]
+            with suppress(KeyError):  # its shape depends on a later host op
+                cuts.setdefault(result, (tensor, array.reshape(evaluate(main.types[value].shape, sizes))))
+    return cuts
 
 
 def _cut(graph: onnx.GraphProto, values: Mapping[str, Array]) -> dict[str, str]:

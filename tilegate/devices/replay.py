@@ -57,7 +57,7 @@ def model_calls(module: Module, inputs: Arrays, target: Target) -> Sequence[Call
         """Until the next call starts, the last one's results are still in the arena."""
         if running:
             op, sizes = running.pop()
-            calls.append(Call(op, [kept(value, sizes) for value in op.results]))
+            calls.append(Call(op, [kept(value, sizes) for value in op.results], sizes))
 
     def kept(value: Value, sizes: Bindings) -> Array:
         return np.array(interpreter.memory.tensor(value.type, sizes)).reshape(evaluate(value.type.shape, sizes))

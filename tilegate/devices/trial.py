@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NoReturn
 
 from tilegate import targets
 from tilegate.checks.numerics.comparison import Comparison, compare, describe
@@ -112,7 +113,7 @@ class _Trial:
         try:
             answers = session.run([sample.inputs for sample in part.samples])
         except Faulted as fault:
-            raise self._after_a_fault(session, part, fault) from None
+            self._after_a_fault(session, part, fault)
         for sample, answer in zip(part.samples, answers, strict=True):
             self._record(sample, answer)
         for sample, answer in zip(part.samples, answers, strict=True):
@@ -142,27 +143,25 @@ class _Trial:
         if not self.investigate:
             raise Wrong(first)
         self._require_again(session, first, answer)
-        self._require_health()
         found = self._replay(session, part, sample)
         if found.fault:
-            raise Wrong(f"{_accusation(found.fault)}. So {first}")
+            self._convict(f"{_accusation(found.fault)}. So {first}", found.fault)
         if not found.complete:
-            raise Wrong(f"Twice over, {first}. The replay could not tell which kernel is at fault")
+            self._convict(f"Twice over, {first}. The replay could not tell which kernel is at fault")
         if not (found.flips and all(map(self._is_quantised, differences))):
-            raise Wrong(f"Twice over, {first}. Each kernel is right by itself, so rounding may add up: see --tolerance")
+            self._convict(f"Twice over, {first}. Each kernel alone is right, so rounding may add up: see --tolerance")
         self.caveats.append("only kernel by kernel: a few roundings went the other way, and the model amplifies them")
 
-    def _after_a_fault(self, session: Session, part: Part, fault: Faulted) -> Exception:
+    def _after_a_fault(self, session: Session, part: Part, fault: Faulted) -> NoReturn:
         stopped = f"It stopped the program: {fault}"
         if self.driver.finds_faults or not self.investigate:  # a race need not show twice to be real
-            return Wrong(stopped)
+            raise Wrong(stopped)
         with suppress(Faulted):
             session.run([sample.inputs for sample in part.samples])
-            return Flaky(f"It is flaky. {stopped}, but not on a second run")
-        self._require_health()
+            raise Flaky(f"It is flaky. {stopped}, but not on a second run")
         faults = (self._replay(session, part, sample).fault for sample in part.samples)
         kernel = next(filter(None, faults), None)
-        return Wrong(f"{_accusation(kernel)}. {stopped}" if kernel else stopped)
+        self._convict(f"{_accusation(kernel)}. {stopped}" if kernel else stopped, kernel)
 
     def _require_again(self, session: Session, first: Difference, answer: Answer) -> None:
         self.bench.note("The outputs differ from the model's. Running again, to tell flaky from wrong.")
@@ -176,21 +175,22 @@ class _Trial:
         shares = self.order.tolerances
         return all(compare(one.outputs.get(n), x, shares.get(n, 0.0)).agrees for n, x in other.outputs.items())
 
-    def _require_health(self) -> None:
+    def _convict(self, message: str, kernel: KernelFault | None = None) -> NoReturn:
+        """The health check comes last, since its program takes the place of the job's on the device."""
         self.bench.note("Checking the device on a known answer, to tell wrong from broken.")
         health = _Trial(known_answer(self.order.target), self.driver, self.bench, investigate=False).report()
         if health.status != "passed":
             raise Broken(f"It disagrees with the model, and then fails its health check. {health.message}")
+        self.found.kernel = kernel
+        raise Wrong(message)
 
     def _replay(self, session: Session, part: Part, sample: Sample) -> Replay:
         self.bench.note(f"Replaying input set {sample.index} kernel by kernel, on the model's own values.")
         try:
-            found = replay(session, part.module, sample, self.order.target)
+            return replay(session, part.module, sample, self.order.target)
         except (Unsupported, Faulted) as problem:
             self.bench.note(f"There is no replay: {problem}")
             return Replay(complete=False)
-        self.found.kernel = found.fault
-        return found
 
     def _is_quantised(self, difference: Difference) -> bool:
         loose = not self.order.fixed_tolerance and self.order.tolerances.get(difference.output, 0.0) >= QUANTISED

@@ -16,11 +16,13 @@
 
 #include "portable.h"
 
-enum { DEADLOCK_SECONDS = 5, STACK_BYTES = 8 << 20 };
+enum { DEADLOCK_SECONDS = 5, STACK_BYTES = 8 << 20, TURNS = 32 };
 
-/* A semaphore orders its waiter after its poster, and not the other way round as a mutex would. */
+/* A semaphore orders its waiter after its poster, and not the other way round as a mutex would. Sets take turns on
+ * several, or a source that has run ahead would order the k-th wait after more than the k-th set, and hide a race. */
 typedef struct {
-    sem_t posted;
+    sem_t posted[TURNS];
+    unsigned sets, waits; /* each belongs to one thread */
     atomic_bool raised;
 } flag;
 
@@ -58,14 +60,14 @@ void tg_set(tg_core *core, tg_pipe source, tg_pipe destination, tg_size id) {
     if (!tg_plays(core, source)) return;
     flag *flag = flag_of(core, source, destination, id);
     if (atomic_exchange_explicit(&flag->raised, true, memory_order_relaxed)) add(&flags_set_twice, 1);
-    sem_post(&flag->posted);
+    sem_post(&flag->posted[flag->sets++ % TURNS]);
 }
 
-static bool taken_within_a_second(flag *flag) {
+static bool taken_within_a_second(sem_t *posted) {
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec++;
-    while (sem_timedwait(&flag->posted, &deadline)) {
+    while (sem_timedwait(posted, &deadline)) {
         if (errno != EINTR) return false;
     }
     return true;
@@ -74,8 +76,9 @@ static bool taken_within_a_second(flag *flag) {
 void tg_wait(tg_core *core, tg_pipe source, tg_pipe destination, tg_size id) {
     if (!tg_plays(core, destination)) return;
     flag *flag = flag_of(core, source, destination, id);
+    sem_t *posted = &flag->posted[flag->waits++ % TURNS];
     add(&awake, -1);
-    for (long still = 0, seen = -1; !taken_within_a_second(flag);) {
+    for (long still = 0, seen = -1; !taken_within_a_second(posted);) {
         const long now = add(&wakings, 0);
         still = now == seen && add(&awake, 0) == 0 ? still + 1 : 0;
         seen = now;
@@ -142,7 +145,7 @@ void tg_execute(const tg_memory *memory, const tg_tile *inputs, tg_tile *outputs
     const tg_size flag_count = (tg_size)program.cores * program.pipes * program.pipes * program.flag_ids;
     flags = tg_allocate(flag_count * (tg_size)sizeof *flags);
     fences = tg_allocate(program.cores * (tg_size)sizeof *fences);
-    for (tg_size k = 0; k < flag_count; k++) sem_init(&flags[k].posted, 0, 0);
+    for (tg_size k = 0; k < flag_count * TURNS; k++) sem_init(&flags[k / TURNS].posted[k % TURNS], 0, 0);
     for (int core = 0; core < program.cores; core++) pthread_barrier_init(&fences[core], NULL, program.pipes);
     pthread_barrier_init(&all_cores, NULL, program.cores * program.pipes);
 
@@ -151,7 +154,7 @@ void tg_execute(const tg_memory *memory, const tg_tile *inputs, tg_tile *outputs
     if (flags_set_twice) tg_fault("a flag was set again before its wait");
     for (tg_size k = 0; k < flag_count; k++) {
         if (flags[k].raised) tg_fault("a flag was set and never waited for");
-        sem_destroy(&flags[k].posted);
+        for (int turn = 0; turn < TURNS; turn++) sem_destroy(&flags[k].posted[turn]);
     }
     for (int core = 0; core < program.cores; core++) pthread_barrier_destroy(&fences[core]);
     pthread_barrier_destroy(&all_cores);
