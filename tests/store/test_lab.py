@@ -19,8 +19,8 @@ def attach(store, name, *labels, projects=None, fault=None):
     store.lab.check_in(name, labels, f"the board {name}", projects, fault)
 
 
-def answer(store, lease, status="passed", message=None):
-    store.lab.finish(lease, DeviceReport(name=lease.device, status=status, message=message))
+def answer(store, lease, status="passed", message=None, cause=None):
+    store.lab.finish(lease, DeviceReport(name=lease.device, status=status, message=message, cause=cause))
 
 
 def test_a_parked_job_holds_no_worker_and_ends_with_its_last_device(store):
@@ -81,6 +81,15 @@ def test_a_device_that_keeps_breaking_gives_error(store):
         assert store.lab.claim("a") is None  # until it passes its health check again
     report = report_of(store, job_id)
     assert report.verdict == "error" and "3 attempts" in report.summary and "it hung" in report.summary
+
+
+def test_a_program_that_a_device_cannot_run_ends_at_once_and_costs_it_nothing(store):
+    attach(store, "a")
+    job_id, following = park(store, "a"), park(store, "a")
+    answer(store, store.lab.claim("a"), "not_run", "NonZero#0 runs on the host", "unsupported")
+    report = report_of(store, job_id)
+    assert (report.verdict, report.devices[0].cause) == ("error", "unsupported") and "NonZero#0" in report.summary
+    assert store.lab.claim("a").job_id == following
 
 
 @pytest.mark.parametrize(("fault", "cause"), [(None, "no device with that name"), ("wrong sums", "quarantined")])

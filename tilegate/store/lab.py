@@ -90,13 +90,14 @@ class Lab:
             self._hold(session, lease)
 
     def finish(self, lease: RunLease, report: DeviceReport) -> None:
-        """A report whose status is `not_run` counts as a loss: the run is tried again, on another device if any."""
+        """No answer counts as a loss, and the run is tried again, unless the program is one that cannot be run."""
         with self.database.writing() as session:
             run = self._hold(session, lease)
-            if report.status == "not_run":
+            if report.status == "not_run" and report.cause != "unsupported":
                 _lose(session, run, report)
             else:
-                _log(session, lease.device, report.status, lease.job_id, report.message)
+                kind = "unsupported" if report.status == "not_run" else report.status
+                _log(session, lease.device, kind, lease.job_id, report.message)
                 _end(session, run, report)
 
     def reap(self) -> int:

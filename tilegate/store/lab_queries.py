@@ -21,7 +21,9 @@ Projects = Collection[str] | None
 class DeviceEvent(BaseModel):
     id: int
     time: datetime
-    kind: str = Field(description="`attached`, `quarantined`, `restored`, `started`, `passed`, `failed` or `lost`.")
+    kind: str = Field(
+        description="`attached`, `quarantined`, `restored`, `started`, `passed`, `failed`, `unsupported` or `lost`."
+    )
     job: str | None
     detail: str | None
 

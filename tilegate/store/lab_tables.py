@@ -60,6 +60,6 @@ class DeviceEvent(Base):
     id: Mapped[int] = mapped_column(BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
     device: Mapped[str] = mapped_column(ForeignKey("devices.name", ondelete="CASCADE"))
     time: Mapped[datetime]
-    kind: Mapped[str]  # attached, quarantined, restored, started, passed, failed or lost
+    kind: Mapped[str]  # attached, quarantined, restored, started, passed, failed, unsupported or lost
     job_id: Mapped[str | None] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"))
     detail: Mapped[str | None]
