@@ -62,7 +62,7 @@ class _Program(Session):
             return iter(read_tensors(results))
         except Exited as ended:
             if fault := _FAULT.search(ended.output):
-                raise Faulted(fault[fault.lastindex or 0]) from None
+                raise Faulted(fault[fault.lastindex or 0].replace(f"{self.bench.folder}/", "")) from None
             raise
         except Rejected as reason:
             raise Broken(f"Its answer cannot be read. {reason}") from None
