@@ -13,8 +13,9 @@ from urllib.parse import urlsplit
 from fastapi import Depends, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPBearer
+from sqlalchemy.exc import OperationalError
 
-from tilegate.store.tokens import Keyring, Scope, Token
+from tilegate.store.tokens import UNREAD, Keyring, Scope, Token
 
 from .context import context_of
 from .problems import documented
@@ -105,7 +106,14 @@ async def same_site(request: Request) -> None:
 
 async def _keyring(request: Request) -> Keyring:
     tokens = context_of(request).store.tokens
-    return await run_in_threadpool(tokens.reload) if tokens.keyring.stale else tokens.keyring
+    if not tokens.keyring.stale:
+        return tokens.keyring
+    try:
+        return await run_in_threadpool(tokens.reload)
+    except OperationalError:
+        if tokens.keyring is UNREAD or request.url.path != "/metrics":
+            raise
+        return tokens.keyring  # an outage is when the metrics are wanted most
 
 
 def _host_name(url: str) -> str | None:

@@ -13,7 +13,8 @@ from tilegate.store.request import JobOptions, JobSpec
 from . import access, problems
 from .context import Context
 from .limits import BodyLimit
-from .routes import health, jobs, lab, listings, submissions
+from .metrics import Timing
+from .routes import batches, blobs, gate, health, history, jobs, lab, listings, reproducers, submissions
 
 ANY_ROUTE = problems.documented(
     {
@@ -48,7 +49,8 @@ def _routes() -> FastAPI:
     )
     problems.install(app)
     app.add_middleware(BodyLimit)
-    for resource in (submissions, jobs, listings, lab):
+    app.add_middleware(Timing)
+    for resource in (submissions, jobs, reproducers, batches, blobs, listings, history, gate, lab):
         app.include_router(resource.router, responses=access.REFUSALS | ANY_ROUTE)
     app.include_router(health.router)
     app.add_api_route("/", lambda: RedirectResponse("docs"), include_in_schema=False)

@@ -16,12 +16,13 @@ from starlette.requests import ClientDisconnect
 from tilegate.errors import Rejected
 from tilegate.report.encoding import as_json
 from tilegate.store.filters import BadCursor
+from tilegate.store.history.models import Unknown
 from tilegate.store.intake import QueueFull
 from tilegate.store.jobs import KeyReused
 from tilegate.store.vault import StorageFailed
 
 MEDIA_TYPE = "application/problem+json"
-STATUSES: dict[type[Exception], int] = {Rejected: 422, BadCursor: 422, KeyReused: 422, QueueFull: 429}
+STATUSES: dict[type[Exception], int] = {Unknown: 404, Rejected: 422, BadCursor: 422, KeyReused: 422, QueueFull: 429}
 MAX_EXPLAINED = 10
 
 log = logging.getLogger(__name__)

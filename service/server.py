@@ -2,24 +2,23 @@
 
 import ipaddress
 import socket
+from collections.abc import Callable
 from types import FrameType
 
 import uvicorn
+from fastapi import FastAPI
 
 from tilegate.store.settings import BadSetting
 
-from .app import create_app
-from .context import Context
 
-
-def listen(host: str, port: int, *, allow_anonymous: bool) -> socket.socket:
+def listen(host: str, port: int, may_be_public: Callable[[], bool]) -> socket.socket:
     """Bind before anything else starts, so that a wrong address fails at once."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        if not (allow_anonymous or ipaddress.ip_address(address[0]).is_loopback):
+        if not (ipaddress.ip_address(address[0]).is_loopback or may_be_public()):
             raise BadSetting(
                 f"Anyone who can reach {host} could submit jobs and read every report. "
-                "Pass --allow-anonymous if that is intended."
+                "Make a token with `tilegate token create`, or pass --allow-anonymous if that is intended."
             )
         listener = socket.create_server(address, family=family)
     except (OSError, UnicodeError) as problem:
@@ -29,16 +28,20 @@ def listen(host: str, port: int, *, allow_anonymous: bool) -> socket.socket:
     return listener
 
 
+def is_loopback(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
 def url_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 class Server(uvicorn.Server):
-    def __init__(self, context: Context) -> None:
-        config = uvicorn.Config(create_app(context), log_config=None, access_log=False, timeout_graceful_shutdown=5)
+    def __init__(self, app: FastAPI) -> None:
+        config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5)
         super().__init__(config)
-        self.closing = context.closing
+        self.closing = app.state.context.closing
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self.closing.set()  # held replies go out now, instead of being cut off after the grace period

@@ -6,10 +6,15 @@ from contextlib import closing
 import pytest
 
 import tilegate  # noqa: F401  Switches ONNX Runtime's telemetry off before any test imports it.
-from tests.support.servers import Postgres, Redis
+from tests.support.servers import S3, Postgres, Redis
 
 for variable in [name for name in os.environ if name.startswith("TILEGATE_")]:
     del os.environ[variable]  # or a developer's own service could be the one under test
+
+# No test may use a developer's own AWS account, or look for one at a cloud's metadata address.
+for variable in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[variable]
+os.environ |= S3.ACCOUNT
 
 
 @pytest.hookimpl(wrapper=True)
@@ -48,19 +53,23 @@ def database_url(request, tmp_path):
     return request.getfixturevalue("postgres").new_database()
 
 
-@pytest.fixture
-def store(database_url, tmp_path):
-    """A migrated store on each kind of database, with the embedded broker."""
-    from tests.support.stores import open_store
+@pytest.fixture(scope="session")
+def stores(tmp_path_factory):
+    from tests.support.stores import Stores
 
-    with closing(open_store(tmp_path, database_url=database_url)) as store:
+    return Stores(tmp_path_factory)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, stores, tmp_path):
+    """A migrated, empty store on each kind of database, with the embedded broker."""
+    server = request.getfixturevalue("postgres") if request.param == "postgres" else None
+    with closing(stores.fresh(tmp_path, server)) as store:
         yield store
 
 
 @pytest.fixture
-def sqlite_store(tmp_path):
+def sqlite_store(stores, tmp_path):
     """For tests that do not depend on the kind of database."""
-    from tests.support.stores import open_store
-
-    with closing(open_store(tmp_path)) as store:
+    with closing(stores.fresh(tmp_path)) as store:
         yield store

@@ -38,6 +38,7 @@ class Runner:
     identity: str = field(default_factory=compiler_identity)  # taken now: the files may be upgraded under a worker
     draining: threading.Event = field(default_factory=threading.Event)  # take no more jobs
     stopping: threading.Event = field(default_factory=threading.Event)  # and hand back those that are running
+    in_hand: set[Lease] = field(default_factory=set)
 
     def run_queued(self) -> None:
         """Run jobs until none is left, so that one message is enough for any number of them."""
@@ -54,11 +55,14 @@ class Runner:
 
     def _attempt(self, lease: Lease, request: str) -> None:
         log.info("attempt %d started", lease.attempt)
+        self.in_hand.add(lease)
         try:
             with Heartbeat(self.store.jobs, lease) as heartbeat:
                 outcome = self._settle(lease, request, heartbeat)
         except LeaseLost:
             outcome = "dropped, as the job is no longer this worker's"
+        finally:
+            self.in_hand.remove(lease)
         log.info("attempt %d %s", lease.attempt, outcome)
 
     def _settle(self, lease: Lease, request: str, heartbeat: Heartbeat) -> str:

@@ -1,9 +1,13 @@
-"""A Celery worker and its reconciler, in background threads of the process that `worker` or `serve` runs."""
+"""A Celery worker and its chores, in background threads of the process that `worker` or `serve` runs."""
 
 import logging
 import os
 import signal
 import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Self
 
 from celery import Celery
@@ -11,10 +15,13 @@ from celery.worker import state
 
 from tilegate.store.broker import WAKE_TASK
 
+from .courier import deliver_due
 from .reconciler import reconcile
 from .runner import Runner
 
 RECONCILE_SECONDS = 2.0
+DELIVER_SECONDS = 1.0
+PRUNE_SECONDS = 3600.0
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +37,14 @@ def _celery_app(runner: Runner) -> Celery:
 
 
 class Worker:
-    """Works for as long as its `with` block lasts. Leaving the block hands running jobs back to the queue."""
+    """Works for as long as its `with` block lasts.
 
-    def __init__(self, runner: Runner, concurrency: int) -> None:
+    Leaving the block drains it: running jobs get `drain_seconds` to end, and are then handed back to the queue.
+    """
+
+    def __init__(self, runner: Runner, concurrency: int, drain_seconds: float, retention_days: float | None) -> None:
         self.runner, self.concurrency = runner, concurrency
+        self.drain_seconds, self.retention_days = drain_seconds, retention_days
         self.app = _celery_app(runner)
         self._consumer = threading.Thread(target=self._consume, name="celery", daemon=True)
         self._crashed = False
@@ -41,18 +52,30 @@ class Worker:
     def __enter__(self) -> Self:
         self.runner.sandbox.warm_up()
         self._consumer.start()
-        threading.Thread(target=self._reconcile, name="reconciler", daemon=True).start()
+        self._every(RECONCILE_SECONDS, "reconcile", self._reconcile)
+        self._every(DELIVER_SECONDS, "deliver webhooks", partial(deliver_due, self.runner.store.webhooks))
+        self._every(PRUNE_SECONDS, "prune", self._prune)
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._drain()
         self.runner.stopping.set()
         state.should_stop = 0  # as Celery's own signal handler does; the value is an exit status
         # These tell peers of the released jobs. The embedded consumer waits twice more, and they cut both waits short.
         for _wait in range(2):
             self.runner.store.broker.wake()
-        self._consumer.join(8)  # within the ten seconds that Docker allows
+        self._consumer.join(8)
         if self._crashed:
             raise RuntimeError("the Celery worker stopped by itself; the log says why")
+
+    def _drain(self) -> None:
+        self.runner.draining.set()
+        deadline = time.monotonic() + self.drain_seconds
+        with suppress(KeyboardInterrupt):  # a second signal ends the wait
+            if self.runner.in_hand:
+                log.info("draining: %d job(s) have %g s to end", len(self.runner.in_hand), self.drain_seconds)
+            while self.runner.in_hand and time.monotonic() < deadline:
+                time.sleep(0.05)
 
     def _consume(self) -> None:
         # Threads, because a slot only waits for its sandbox, and a prefork child may not have children.
@@ -73,10 +96,24 @@ class Worker:
                 self._crashed = True
                 os.kill(os.getpid(), signal.SIGTERM)
 
+    def _every(self, seconds: float, name: str, chore: Callable[[], None]) -> None:
+        """Each chore has a thread, so that a slow webhook or a long prune holds up nothing else."""
+
+        def repeat() -> None:
+            while not self.runner.stopping.is_set():
+                try:
+                    chore()
+                except Exception as problem:
+                    log.warning("cannot %s: %s", name, problem)
+                self.runner.stopping.wait(seconds)
+
+        threading.Thread(target=repeat, name=name, daemon=True).start()
+
     def _reconcile(self) -> None:
-        while not self.runner.stopping.is_set():
-            try:
-                reconcile(self.runner.store, idle_slots=self.concurrency - len(state.active_requests))
-            except Exception as problem:
-                log.warning("cannot reconcile: %s", problem)
-            self.runner.stopping.wait(RECONCILE_SECONDS)
+        idle = 0 if self.runner.draining.is_set() else self.concurrency - len(self.runner.in_hand)
+        reconcile(self.runner.store, idle_slots=idle)
+
+    def _prune(self) -> None:
+        pruned = self.runner.store.retention.prune(self.retention_days)
+        if pruned.jobs or pruned.blobs:
+            log.info("pruned %d job(s) and %d blob(s)", pruned.jobs, pruned.blobs)

@@ -118,8 +118,7 @@ def upgrade() -> None:
         sa.Column("position", sa.BigInteger, nullable=False),
         sa.Column("created", sa.DateTime(timezone=True), nullable=False),
         sa.Column("project", sa.Text, nullable=False),
-        sa.Column("pass_name", sa.Text),
-        sa.Column("device", sa.Text),
+        sa.Column("pass_name", sa.Text, nullable=False),
         sa.Column("rule", sa.Text, nullable=False),
         sa.Column("code", sa.Text, nullable=False),
         sa.Column("severity", sa.Text, nullable=False),
@@ -182,6 +181,7 @@ def upgrade() -> None:
     _sparse_index("ix_jobs_blamed_pass", "jobs", ["blamed_pass", "created", "id"])
     _sparse_index("ix_jobs_blamed_rule", "jobs", ["blamed_rule", "created", "id"])
     _sparse_index("ix_jobs_branch", "jobs", ["branch", "created", "id"])
+    _sparse_index("ix_jobs_finished", "jobs", ["finished"])
     _sparse_index("ix_jobs_commit", "jobs", ["commit", "created", "id"])
     op.create_index("ix_jobs_name", "jobs", ["name", "created", "id"])
     op.create_index("ix_jobs_project", "jobs", ["project", "created", "id"])

@@ -1,12 +1,16 @@
-"""Probes for an orchestrator or a load balancer."""
+"""Probes for an orchestrator or a load balancer, and metrics."""
 
 import logging
 
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter, HTTPException, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from tilegate import migrations
 
+from ..access import REFUSALS, Reader
 from ..context import Service
+from ..metrics import exposition
 from ..problems import documented
 from ..replies import Health
 
@@ -36,3 +40,9 @@ def get_readiness(service: Service) -> Health:
     if not migrations.is_current(store.database):
         raise HTTPException(503, "The database's schema is not this version's. Run `tilegate migrate`.")
     return Health()
+
+
+@router.get("/metrics", response_class=PlainTextResponse, responses=REFUSALS)
+def get_metrics(who: Reader, service: Service) -> Response:
+    """For Prometheus. The jobs counted are those of the token's projects."""
+    return Response(exposition(service.store, who.projects), media_type=CONTENT_TYPE_PLAIN_0_0_4)

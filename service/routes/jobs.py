@@ -1,7 +1,7 @@
 """One job: reading it, following it, and changing it."""
 
 from collections.abc import AsyncIterator, Iterator
-from typing import IO, Annotated
+from typing import IO, Annotated, Any
 from urllib.parse import quote
 
 from fastapi import APIRouter, Header, HTTPException, Request, Response
@@ -24,6 +24,9 @@ from ..replies import Passes
 
 router = APIRouter(prefix="/v1/jobs/{id}", tags=["jobs"], responses=NO_JOB)
 
+FILE: dict[int | str, dict[str, Any]] = {200: {"content": {"application/octet-stream": {}}}}
+REPRODUCER = "reproducer.zip"
+
 
 class JobChange(BaseModel):
     model_config = ConfigDict(extra="forbid")
@@ -36,7 +39,7 @@ class JobChange(BaseModel):
 async def get_job(job: StoredJob, request: Request, who: Reader, service: Service, wait: Wait = 0) -> Job:
     """A job's labels, state and verdict. Even with `wait` it may not have ended, so look at `state`."""
     moments = polls(request, wait)
-    while job.finished is None and await anext(moments, None):
+    while job.finished is None and await anext(moments, False):
         job = await run_in_threadpool(find_job, job.id, who, service)
     return await run_in_threadpool(service.store.queries.describe, job)
 
@@ -97,16 +100,20 @@ async def follow_job(
         if told != (told := (job.state, job.attempt, job.current_pass)):
             view = await run_in_threadpool(queries.describe, job)
             yield ServerSentEvent(event="end" if job.finished else "job", raw_data=as_json(view))
-        if job.finished or not await anext(moments, None):
+        if job.finished or not await anext(moments, False):
             return
         job = await run_in_threadpool(find_job, job.id, who, service)
 
 
-@router.get(
-    "/artifacts/{name:path}",
-    response_class=StreamingResponse,
-    responses={200: {"content": {"application/octet-stream": {}}}},
-)
+@router.get("/reproducer", response_class=StreamingResponse, responses=FILE)
+def get_reproducer(job: StoredJob, service: Service) -> Response:
+    """A zip with all that it takes to see the job's failure again, without the service."""
+    if job.verdict != "failed":
+        raise HTTPException(404, "Only a job that has failed has a reproducer.")
+    return get_artifact(job, REPRODUCER, service)
+
+
+@router.get("/artifacts/{name:path}", response_class=StreamingResponse, responses=FILE)
 def get_artifact(job: StoredJob, name: str, service: Service) -> Response:
     """A file that the job produced."""
     digest = service.store.queries.artifact(job, name)

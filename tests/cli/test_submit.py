@@ -2,41 +2,23 @@
 
 import json
 import os
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from xml.etree import ElementTree
 
 import onnx
 import pytest
-from tilegate.service import server
-from tilegate.service.context import Context
 from tilegate.workers.child import Caps
 from tilegate.workers.runner import Runner
 from tilegate.workers.sandbox import Sandbox
 
 from tests.support import scripted
+from tests.support.api import serving
 from tests.support.processes import EXAMPLES, ROOT, eventually, tilegate
 from tests.support.servers import free_port
 from tests.support.stores import enqueue
 from tilegate.client import Client, weights_of
 from tilegate.errors import Rejected
 from tilegate.store.request import JobRequest
-
-
-@contextmanager
-def serving(store, port=0):
-    with server.listen("127.0.0.1", port, allow_anonymous=False) as listener:
-        api = server.Server(Context(store, max_body_bytes=2**20))
-        thread = threading.Thread(target=api.run, args=([listener],))
-        thread.start()
-        try:
-            eventually(lambda: api.started)
-            yield server.url_of(listener)
-        finally:
-            api.closing.set()
-            api.should_exit = True
-            thread.join()
 
 
 @pytest.fixture
@@ -64,14 +46,14 @@ def test_flags_and_files_reach_the_job_and_numpy_is_never_imported(url, sqlite_s
     names = [upload.name for upload in (request.graph, *request.weights, *request.inputs, request.target)]
     assert names == ["net.json", "net.json.weights", "in.npz", "tiny.toml"]
     assert request.options.model_dump(exclude_defaults=True) == {
-        **{"project": "p", "commit": "c", "fresh": True},
+        **{"project": "p", "commit": "c", "name": "net.json", "fresh": True},
         **{"dims": {"a=b": 3}, "opt_level": 0, "check_types": False, "unchecked": ["cse"]},
     }
 
 
 def test_wait_reports_every_graph_and_exits_with_the_worst(url, sqlite_store, runner, tmp_path):
     (tmp_path / "good").write_text("pass import")
-    (tmp_path / "large").write_bytes(bytes(2**20))
+    (tmp_path / "large").write_bytes(bytes(2**24))
     with ThreadPoolExecutor() as pool:
         line = ["submit", "missing", "large", "good", "--url", url, "--wait", "--junit", "out/junit.xml"]
         submitting = pool.submit(tilegate, *line, cwd=tmp_path)
@@ -87,7 +69,8 @@ def test_wait_reports_every_graph_and_exits_with_the_worst(url, sqlite_store, ru
 def test_a_service_that_is_down_gives_an_error_report(sqlite_store, tmp_path):
     with serving(sqlite_store) as url:
         pass
-    done = tilegate("submit", EXAMPLES / "mlp.onnx", "--url", url, "--wait", "--report", tmp_path / "report.json")
+    flags = ["--url", url, "--retry-seconds", 0, "--wait", "--report", tmp_path / "report.json"]
+    done = tilegate("submit", EXAMPLES / "mlp.onnx", *flags)
     report = json.loads((tmp_path / "report.json").read_text())
     assert (done.returncode, report["verdict"]) == (3, "error") and url in report["summary"]
 

@@ -5,10 +5,9 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
-from fastapi.testclient import TestClient
-from tilegate.service.app import create_app, specification
-from tilegate.service.context import Context
+from tilegate.service.app import specification
 
+from tests.support.api import GRAPH, client_of, post, problem
 from tests.support.processes import ROOT
 from tests.support.stores import PASSED
 from tilegate import migrations
@@ -17,23 +16,7 @@ from tilegate.store.request import JobRequest
 from tilegate.store.settings import Settings
 from tilegate.store.store import Store
 
-GRAPH = ("graph", ("model.onnx", b"graph"))
 TINY = (ROOT / "tilegate/targets/tiny.toml").read_bytes()
-
-
-def post(api, *parts, **options):
-    return api.post("/v1/jobs", files=[*(parts or [GRAPH]), ("options", (None, json.dumps(options)))])
-
-
-def problem(reply, status):
-    """The detail of an error, which must be problem+json."""
-    assert (reply.status_code, reply.headers["content-type"]) == (status, "application/problem+json"), reply.text
-    assert reply.json()["status"] == status
-    return reply.json()["detail"]
-
-
-def api_on(store):
-    return TestClient(create_app(Context(store, max_body_bytes=2**20)))
 
 
 def test_a_submission_is_stored_whole(api, sqlite_store):
@@ -123,7 +106,7 @@ def test_every_other_error_is_problem_json_too(api, sqlite_store):
 
 def test_an_unknown_job_is_not_found(store):
     for path in ("nothing", "nothing/report", "nothing/passes", "a%00b"):
-        assert "no job" in problem(api_on(store).get(f"/v1/jobs/{path}"), 404)
+        assert "no job" in problem(client_of(store).get(f"/v1/jobs/{path}"), 404)
 
 
 def test_rows_show_as_they_are_stored_and_the_report_at_the_end(api, sqlite_store):
@@ -167,7 +150,7 @@ def test_the_listing_filters_and_pages(api):
 
 def test_without_its_broker_the_service_is_not_ready_but_takes_jobs(tmp_path, redis):
     with closing(Store(replace(Settings.embedded(tmp_path), broker_url=redis.url))) as store:
-        api = api_on(store)
+        api = client_of(store)
         assert "tilegate migrate" in problem(api.get("/readyz"), 503)
         migrations.upgrade(store.database)
         assert api.get("/readyz").status_code == 200
@@ -179,7 +162,7 @@ def test_without_its_broker_the_service_is_not_ready_but_takes_jobs(tmp_path, re
 def test_without_its_database_the_service_is_alive_and_says_to_retry(tmp_path, postgres):
     with closing(Store(replace(Settings.embedded(tmp_path), database_url=postgres.new_database()))) as store:
         migrations.upgrade(store.database)
-        api = api_on(store)
+        api = client_of(store)
         postgres.stop()
         try:
             assert api.get("/healthz").status_code == 200

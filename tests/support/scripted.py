@@ -43,6 +43,9 @@ def play(script, progress, submission=None):
                 message = f"cannot parse {submission.graph} or {submission.inputs[0]}"
                 rows.append(PassReport(name="import", findings=[Finding(rule="r", code="C", message=message)]))
                 progress.finished(rows[-1])
+            case ["leave", name, content]:
+                (submission.out / name).parent.mkdir(parents=True, exist_ok=True)
+                (submission.out / name).write_text(content)
             case ["die"]:
                 os.kill(os.getpid(), signal.SIGKILL)
             case _:
@@ -62,7 +65,8 @@ def work(database_url, broker_url, blob_url):
     worker.RECONCILE_SECONDS = float(os.environ.get("RECONCILE_SECONDS", "0.2"))
     with running.as_a_daemon(), running.shared_store(database_url, broker_url, blob_url) as store:
         store.jobs.lease_seconds = 2
-        with worker.Worker(Runner(store, Sandbox(Caps(60, 2**30)), check=scripted.check), concurrency=2):
+        runner = Runner(store, Sandbox(Caps(60, 2**30)), check=scripted.check)
+        with worker.Worker(runner, 2, float(os.environ.get("DRAIN_SECONDS", "0")), retention_days=None):
             print("up", flush=True)
             running.until_stopped()
 

@@ -1,4 +1,4 @@
-"""Private Postgres and Redis servers, on free ports of loopback."""
+"""Private Postgres, Redis and S3 servers, on free ports of loopback."""
 
 import os
 import shutil
@@ -61,9 +61,10 @@ class Postgres(Server):
         self.process.send_signal(signal.SIGINT)  # SIGTERM would wait for the clients to leave
         self.process.wait(30)
 
-    def new_database(self):
+    def new_database(self, like="template1"):
         name = f"test_{uuid.uuid4().hex}"
-        subprocess.run(self._client("createdb", name), check=True)
+        copying = ["--template", like.rpartition("/")[2]]
+        subprocess.run([*self._client("createdb", name), *copying], check=True)
         return f"postgresql://tilegate@127.0.0.1:{self.port}/{name}"
 
     def _answers(self):
@@ -92,3 +93,16 @@ class Redis(Server):
     def _answers(self):
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+class S3(Server):
+    """SeaweedFS, whose one process is a master, a volume server, a filer and the S3 gateway."""
+
+    ACCOUNT = {  # noqa: RUF012
+        "AWS_ACCESS_KEY_ID": "tilegate",
+        "AWS_SECRET_ACCESS_KEY": "only-for-tests",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }

@@ -1,6 +1,7 @@
 """Stores with jobs in them."""
 
 import io
+import shutil
 from dataclasses import replace
 
 from tilegate import migrations
@@ -19,6 +20,26 @@ def open_store(folder, **urls):
     migrations.upgrade(store.database)
     store.broker.ping()
     return store
+
+
+class Stores:
+    """Makes empty stores by copying one, since migrating would cost more than most tests do."""
+
+    def __init__(self, tmp_path_factory):
+        self.folder, self.template = tmp_path_factory.mktemp("store"), None
+        open_store(self.folder).close()
+
+    def fresh(self, folder, postgres=None):
+        for name in ("jobs.db", "broker.db"):
+            shutil.copy(self.folder / name, folder)
+        settings = Settings.embedded(folder)
+        return Store(replace(settings, database_url=self.migrated(postgres)) if postgres else settings)
+
+    def migrated(self, postgres):
+        if self.template is None:
+            self.template = postgres.new_database()
+            open_store(self.folder, database_url=self.template).close()
+        return postgres.new_database(like=self.template)
 
 
 def upload(store, name, content, project="default"):

@@ -7,7 +7,21 @@ from typing import NoReturn
 
 import click
 
-from tilegate.cli import agent, check, codegen, listings, opt, service, submit
+from tilegate.cli import (
+    agent,
+    check,
+    codegen,
+    gate,
+    history,
+    jobs,
+    listings,
+    operator,
+    opt,
+    reduce,
+    service,
+    submit,
+    trace,
+)
 from tilegate.errors import Rejected
 
 
@@ -22,9 +36,16 @@ def tilegate() -> None:
 
 for command in (
     check.check,
+    trace.trace,
+    reduce.reduce,
     opt.opt,
     codegen.codegen,
     submit.submit,
+    jobs.job,
+    history.history,
+    gate.gate,
+    gate.waiver,
+    *operator.COMMANDS,
     agent.agent,
     *service.COMMANDS,
     *listings.COMMANDS,

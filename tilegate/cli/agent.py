@@ -2,22 +2,25 @@ import logging
 import re
 import signal
 from contextlib import suppress
+from pathlib import Path
 
 import click
 
-from tilegate.cli.submit import _url
+from tilegate.cli import flags
+from tilegate.cli.remote import http_url
 
 SECONDS = click.FloatRange(0, 7 * 86400, min_open=True)
 
 
 @click.command()
-@click.option("--url", required=True, envvar="TILEGATE_URL", show_envvar=True, callback=_url, help="The service.")
+@click.option("--url", required=True, envvar="TILEGATE_URL", show_envvar=True, callback=http_url, help="The service.")
 @click.option("--token", envvar="TILEGATE_TOKEN", show_envvar=True, help="A token with the scope `agent`.")
 @click.option("--device", required=True, metavar="NAME|FILE", help="What `check --device` takes.")
 @click.option("--name", help="What the service knows the device as. Default: the device's own name.")
 @click.option("--label", "labels", multiple=True, help="What else a job may ask for it by. Repeatable.")
 @click.option("--run-seconds", type=SECONDS, default=7200, show_default=True, help="A run that takes longer has hung.")
 @click.option("--health-seconds", type=SECONDS, default=600, show_default=True, help="Between health checks.")
+@flags.plugin
 def agent(
     url: str,
     token: str | None,
@@ -26,6 +29,7 @@ def agent(
     labels: tuple[str, ...],
     run_seconds: float,
     health_seconds: float,
+    plugins: tuple[Path, ...],
 ) -> None:
     """Attach a device to a service, and run the jobs that ask for it.
 
@@ -35,9 +39,9 @@ def agent(
     from tilegate.agent.link import Link, Refused
     from tilegate.agent.loop import Agent
     from tilegate.agent.protocol import NAME
-    from tilegate.devices import find_device
+    from tilegate.plugins.toolbox import Toolbox
 
-    driver = find_device(device)
+    driver = Toolbox.load(plugins).device(device)
     targets.load(driver.target)
     name = name or driver.name
     known_by = list(dict.fromkeys([name, driver.name, *driver.labels, *labels]))

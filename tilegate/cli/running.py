@@ -1,7 +1,6 @@
 """Putting the service's processes together. This is the only place where the API and the workers meet."""
 
 import fcntl
-import logging
 import shutil
 import signal
 import time
@@ -9,19 +8,22 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 from alembic.util import CommandError
 from sqlalchemy.exc import DBAPIError
 
 from tilegate import migrations
+from tilegate.cli.paths import writing
+from tilegate.store.database import Database
+from tilegate.store.logs import log_as_json
 from tilegate.store.settings import BadSetting, Settings
-from tilegate.store.store import Store
-from tilegate.workers import compiler
-from tilegate.workers.child import Caps
-from tilegate.workers.runner import Runner
-from tilegate.workers.sandbox import Sandbox
-from tilegate.workers.worker import Worker
+from tilegate.store.store import Store, open_database
+from tilegate.store.tokens import Tokens
+
+if TYPE_CHECKING:
+    from tilegate.workers.worker import Worker
 
 
 @contextmanager
@@ -40,8 +42,7 @@ def explained() -> Iterator[None]:
 @contextmanager
 def as_a_daemon() -> Iterator[None]:
     """Log to standard error, and take SIGTERM, like Ctrl-C, as a request to unwind and exit with 0."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", level=logging.WARNING)
-    logging.getLogger("tilegate").setLevel(logging.INFO)
+    log_as_json()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), explained():
         yield
@@ -81,6 +82,43 @@ def embedded_store(data: Path, blob_url: str | None) -> Iterator[tuple[Store, Pa
         yield store, scratch
 
 
-def worker(store: Store, scratch: Path | None, concurrency: int, job_seconds: int, job_memory_mib: int) -> Worker:
+@contextmanager
+def database(database_url: str | None, data: Path, create: bool = False) -> Iterator[Database]:
+    """For an operator's command. An embedded service's database is migrated, as `serve` would do."""
+    if not (database_url or data.is_dir() or create):
+        raise click.UsageError("Name the database with --database-url, or an embedded service's folder with --data.")
+    if not database_url:
+        with writing(data):
+            data.mkdir(parents=True, exist_ok=True)
+    with explained(), closing(open_database(database_url or Settings.embedded(data).database_url)) as opened:
+        if not database_url:
+            migrations.upgrade(opened)
+        elif not migrations.is_current(opened):
+            raise BadSetting("The database's schema is not this version's. Run `tilegate migrate`.")
+        yield opened
+
+
+def has_tokens(database_url: str | None, data: Path) -> bool:
+    if not (database_url or data.is_dir()):
+        return False
+    with database(database_url, data) as opened:
+        return bool(Tokens(opened).all())
+
+
+def worker(
+    store: Store,
+    scratch: Path | None,
+    concurrency: int,
+    job_seconds: int,
+    job_memory_mib: int,
+    drain_seconds: int,
+    retention_days: int | None,
+) -> "Worker":
+    from tilegate.workers import compiler
+    from tilegate.workers.child import Caps
+    from tilegate.workers.runner import Runner
+    from tilegate.workers.sandbox import Sandbox
+    from tilegate.workers.worker import Worker
+
     sandbox = Sandbox(Caps(job_seconds, job_memory_mib * 2**20), preload=compiler.PRELOAD)
-    return Worker(Runner(store, sandbox, scratch=scratch), concurrency)
+    return Worker(Runner(store, sandbox, scratch=scratch), concurrency, drain_seconds, retention_days)

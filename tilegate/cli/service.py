@@ -19,29 +19,34 @@ def setting(flag: str, **details: Any) -> Flag:
 
 data = setting("--data", type=Path, default=".tilegate", metavar="DIR", help="The folder of embedded mode.")
 database = setting("--database-url", metavar="URL", help="postgresql://USER:PASSWORD@HOST:PORT/NAME")
-servers = together(
-    database,
-    setting("--broker-url", metavar="URL", help="redis://HOST:PORT/DB"),
-    setting("--blob-url", metavar="URL", help="A folder that the API and all workers share."),
-)
+blobs = setting("--blob-url", metavar="URL", help="s3://BUCKET/PREFIX, or a folder that the API and all workers share.")
+servers = together(database, setting("--broker-url", metavar="URL", help="redis://HOST:PORT/DB"), blobs)
 working = together(
     setting("--concurrency", type=POSITIVE, default=2, metavar="N", help="Jobs that a worker runs at once."),
     setting("--job-seconds", type=click.IntRange(1, 10**6), default=1800, metavar="N", help="A job's time limit."),
     setting("--job-memory-mib", type=click.IntRange(1, 2**30), default=8192, metavar="N", help="Its memory limit."),
+    setting("--drain-seconds", type=click.IntRange(min=0), default=15, metavar="N", help="Its grace after SIGTERM."),
+    setting(
+        "--retention-days", type=click.IntRange(1, 10**5), metavar="N", help="Prune jobs that ended this long ago."
+    ),
 )
 
 
 @click.command()
 @setting("--host", default="127.0.0.1", help="The address to listen on.")
 @setting("--port", type=click.IntRange(0, 65535), default=8000, metavar="N", help="0 takes any free port.")
-@setting("--allow-anonymous", is_flag=True, help="Listen beyond loopback, although nobody has to log in.")
+@setting("--allow-anonymous", is_flag=True, help="Listen beyond loopback, although there is no token.")
+@setting("--allowed-host", multiple=True, metavar="NAME", help="A name that the service is reached by. Repeatable.")
 @setting("--max-upload-mib", type=POSITIVE, default=8192, metavar="N", help="The largest request.")
+@setting("--max-queued", type=POSITIVE, default=50_000, metavar="N", help="Jobs that one project may have queued.")
 @together(servers, data, working)
 def serve(
     host: str,
     port: int,
     allow_anonymous: bool,
+    allowed_host: tuple[str, ...],
     max_upload_mib: int,
+    max_queued: int,
     database_url: str | None,
     broker_url: str | None,
     blob_url: str | None,
@@ -51,20 +56,26 @@ def serve(
     """Serve the HTTP API.
 
     With no database or broker configured, this is the whole service: SQLite, blobs and a worker, under --data.
-    Only then do --concurrency and the job limits apply.
+    Only then do the worker's flags apply.
     """
     from tilegate.cli import running
+    from tilegate.service.app import create_app
     from tilegate.service.context import Context
-    from tilegate.service.server import Server, listen, url_of
+    from tilegate.service.server import Server, is_loopback, listen, url_of
 
     with running.as_a_daemon(), ExitStack() as stack:
-        listener = stack.enter_context(listen(host, port, allow_anonymous=allow_anonymous))
+        listener = stack.enter_context(
+            listen(host, port, lambda: allow_anonymous or running.has_tokens(database_url, data))
+        )
         if database_url or broker_url:
             store = stack.enter_context(running.shared_store(database_url, broker_url, blob_url))
         else:
             store, scratch = stack.enter_context(running.embedded_store(data, blob_url))
             stack.enter_context(running.worker(store, scratch, **worker_settings))
-        api = Server(Context(store, max_upload_mib * 2**20))
+        store.intake.max_queued = max_queued
+        hosts = tuple(name.lower() for name in (host, *allowed_host))
+        context = Context(store, max_upload_mib * 2**20, allow_anonymous or is_loopback(listener), hosts)
+        api = Server(create_app(context))
         click.echo(f"tilegate is serving at {url_of(listener)}")
         api.run([listener])
 

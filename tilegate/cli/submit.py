@@ -1,90 +1,176 @@
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from tilegate.cli import flags
+from tilegate.cli import flags, remote
+from tilegate.cli.paths import writing
 from tilegate.errors import Rejected
 
 if TYPE_CHECKING:
     from tilegate.client import Client
     from tilegate.report import Report
 
-LABELS = ("project", "branch", "commit", "name", "fresh")
+T = TypeVar("T")
 
-
-def _url(_: click.Context, __: click.Parameter, url: str) -> str:
-    try:
-        address = urlsplit(url)
-        if address.scheme in ("http", "https") and address.hostname and address.port != 0:
-            return url
-    except ValueError:
-        pass
-    raise click.BadParameter("it must look like http://HOST:PORT.")
+# Each of these sets the field of `JobOptions` that it is named for.
+JOB_OPTIONS = (
+    "project",
+    "branch",
+    "commit",
+    "parent",
+    "commit_time",
+    "priority",
+    "fresh",
+    "pipeline",
+    "devices",
+    "device_seconds",
+)
+labels = flags.together(
+    click.option("--project", help="A label to find the jobs by. Tokens and the queue's turns go by it."),
+    click.option("--branch", help="A label to find the jobs by."),
+    click.option("--commit", help="A label to find the jobs by."),
+    click.option("--parent", metavar="COMMIT", help="The commit's first parent, which orders history."),
+    click.option("--commit-time", metavar="TIME", help="ISO 8601, or seconds since 1970. It orders history too."),
+    click.option("--priority", type=int, metavar="N", help="Higher runs sooner, among the project's jobs."),
+    click.option("--fresh", is_flag=True, help="Never answer with an earlier job's report."),
+)
 
 
 @click.command()
 @click.argument("graphs", type=flags.PATH, nargs=-1, required=True, metavar="GRAPH...")
-@click.option("--url", required=True, envvar="TILEGATE_URL", show_envvar=True, callback=_url, help="The service.")
 @click.option("--wait", is_flag=True, help="Wait for the reports, and end as `check` does.")
-@click.option("--project", help="A label to find the jobs by.")
-@click.option("--branch", help="A label to find the jobs by.")
-@click.option("--commit", help="A label to find the jobs by.")
-@click.option("--name", help="The job's name. Default: the graph's file name.")
-@click.option("--fresh", is_flag=True, help="Never answer with an earlier job's report.")
-@flags.together(flags.inputs, flags.expected, flags.target, flags.compiling, flags.checking, flags.reports)
+@click.option("--name", help="The job's name, or with several graphs a prefix. Default: the graph's file name.")
+@click.option("--batch", metavar="NAME", help="Name the batch. Without this, a single graph is not one.")
+@click.option("--idempotency-key", "key", metavar="KEY", help="Running this again with the same key adds no job.")
+@click.option("--pipeline", metavar="NAME", help="A pipeline that the service's operator installed.")
+@click.option("--device-seconds", type=click.FloatRange(0, 10**6), metavar="N", help="How long to wait for a device.")
+@flags.together(labels, flags.inputs, flags.expected, flags.target, flags.device, flags.compiling, flags.checking)
+@flags.together(flags.reports, remote.markdown)
+@remote.with_client
 def submit(
+    client: Client,
     graphs: tuple[Path, ...],
-    url: str,
     wait: bool,
+    name: str | None,
+    batch: str | None,
+    key: str | None,
     inputs: tuple[Path, ...],
     expected: tuple[Path, ...],
     target: str,
     report_path: Path | None,
     junit_path: Path | None,
+    markdown_path: Path | None,
     **given: Any,
 ) -> int:
-    """Send each GRAPH to a service as a job.
+    """Send each GRAPH to a service as a job. Several make a batch.
 
     Prints each job's id, or with --wait its report. The exit status is the highest of the graphs'.
     """
-    if (report_path or junit_path) and not wait:
-        raise click.UsageError("--report and --junit need --wait.")
+    from tilegate.cli.results import exit_status, write_reports
+    from tilegate.report import markdown
+
+    if (report_path or junit_path or markdown_path) and not wait:
+        raise click.UsageError("--report, --junit and --markdown need --wait.")
     if report_path and len(graphs) > 1:
         raise click.UsageError("--report holds one graph's report. For several, use --junit.")
     # An empty label counts as none: it is what a CI system gives for the branch of a tag.
-    labels = {label: value for label in LABELS if (value := given.pop(label))}
-    target_file = _target_file(target)
-    options = flags.check_options(given) | labels | ({} if target_file else {"target": target})
+    options = {option: value for option in JOB_OPTIONS if (value := given.pop(option))}
+    file = target_file(target)
+    options |= flags.check_options(given) | ({} if file else {"target": target})
 
-    from rich.console import Console
-
-    from tilegate.cli.results import exit_status, write_reports
-    from tilegate.client import Client, ServiceError
-    from tilegate.report import terminal
-
-    with Client(url) as client:
-        jobs: list[str | Report] = []  # an id, or the report of a graph that never became a job
-        for graph in graphs:
-            try:
-                jobs.append(job_id := client.submit(graph, inputs, expected, target_file=target_file, options=options))
-                click.echo(f"Submitted job {job_id}" if wait else job_id, err=wait)
-            except (Rejected, ServiceError) as problem:
-                jobs.append(_unanswered(problem))
-        reports = []
-        for graph, job in zip(graphs, jobs, strict=True):
-            if wait or not isinstance(job, str):
-                report = _wait(client, job, graph.name) if isinstance(job, str) else job
-                terminal.show(str(graph), report, Console(stderr=not wait))
-                reports.append((str(graph), report))
+    sender, names = _Sender(client), _names(graphs, name)
+    for graph, job_name in zip(graphs, names, strict=True):
+        sender.prepare(job_name, graph, inputs, expected, target_file=file, options=options | {"name": job_name})
+    sender.send(batch, key)
+    for job_id in sender.ids.values():
+        click.echo(f"Submitted job {job_id}" if wait else job_id, err=wait)
+    reports = []
+    for count, (graph, job_name) in enumerate(zip(graphs, names, strict=True), 1):
+        if wait or job_name in sender.unanswered:
+            title = f"{graph.name} ({count} of {len(graphs)})" if graphs[1:] else graph.name
+            reports.append((str(graph), report := sender.report(job_name, title)))
+            _show(str(graph), report, stderr=not wait)
     write_reports(reports, report_path, junit_path)
+    if markdown_path:
+        with writing(markdown_path):
+            markdown_path.write_text(markdown.of_reports(reports), encoding="utf-8")
     return exit_status(reports)
 
 
-def _target_file(target: str) -> Path | None:
+class _Sender:
+    """Sees that each graph, known by its job's name, ends with a report, whatever happens to the others."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.specs: dict[str, dict[str, Any]] = {}
+        self.ids: dict[str, str] = {}
+        self.unanswered: dict[str, Report] = {}
+        self.outage: Exception | None = None  # once the client has given up, no other graph waits for the service
+
+    def prepare(self, name: str, *files: Any, **details: Any) -> None:
+        self._try([name], lambda: self.specs.update({name: self.client.prepare(*files, **details)}))
+
+    def send(self, batch: str | None, key: str | None) -> None:
+        # With a graph left out, a batch could pass although its build did not.
+        if (batch or len(self.specs) > 1) and not self.unanswered:
+            self._try(list(self.specs), lambda: self._send_batch(batch, key))
+            return
+        for position, name in enumerate(self.specs):
+            self._try([name], partial(self._send_one, name, f"{key}/{position}" if key and position else key))
+
+    def report(self, name: str, title: str) -> Report:
+        from rich.console import Console
+
+        from tilegate.report import terminal
+
+        with terminal.progress(title, Console(stderr=True)) as progress:
+            report = self._try([name], lambda: self.client.wait(self.ids[name], progress)) if name in self.ids else None
+        return report or self.unanswered[name]
+
+    def _send_one(self, name: str, key: str | None) -> None:
+        self.ids[name] = self.client.submit_spec(self.specs[name], key)
+
+    def _send_batch(self, name: str | None, key: str | None) -> None:
+        batch_id = self.client.submit_batch(list(self.specs.values()), name, key)
+        remote.remark(f"Submitted batch {batch_id}")
+        ids = {job["name"]: job["id"] for job in self.client.jobs(batch=batch_id)}
+        self.ids = {name: ids[name] for name in self.specs}
+
+    def _try(self, names: list[str], action: Callable[[], T]) -> T | None:
+        from tilegate.client import ServiceError
+        from tilegate.report import Report
+
+        try:
+            if self.outage is None:
+                return action()
+        except Rejected as problem:
+            self.unanswered |= dict.fromkeys(names, Report(verdict="rejected", summary=str(problem)))
+            return None
+        except ServiceError as problem:
+            self.outage = problem
+        self.unanswered |= dict.fromkeys(names, Report(verdict="error", summary=str(self.outage)))
+        return None
+
+
+def _names(graphs: Sequence[Path], given: str | None) -> list[str]:
+    """History knows a model by its name, so files of one name, such as `*/model.onnx`, go by their paths."""
+    if given and len(graphs) == 1:
+        return [given]
+    shared, seen, names = Counter(graph.name for graph in graphs), Counter[str](), []
+    for graph in graphs:
+        name = (f"{given}/" if given else "") + (str(graph) if shared[graph.name] > 1 else graph.name)
+        seen[name := name.encode(errors="replace").decode()[-245:]] += 1
+        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return names
+
+
+def target_file(target: str) -> Path | None:
     """Any other name is left for the service to judge: it may have targets that this version lacks."""
     from tilegate.targets import builtin_names
 
@@ -92,20 +178,9 @@ def _target_file(target: str) -> Path | None:
     return path if target not in builtin_names() and (path.suffix == ".toml" or path.is_file()) else None
 
 
-def _wait(client: Client, job_id: str, title: str) -> Report:
+def _show(title: str, report: Report, stderr: bool) -> None:
     from rich.console import Console
 
-    from tilegate.client import ServiceError
     from tilegate.report import terminal
 
-    try:
-        with terminal.progress(title, Console(stderr=True)) as progress:
-            return client.wait(job_id, progress)
-    except ServiceError as problem:
-        return _unanswered(problem)
-
-
-def _unanswered(problem: Exception) -> Report:
-    from tilegate.report import Report
-
-    return Report(verdict="rejected" if isinstance(problem, Rejected) else "error", summary=str(problem))
+    terminal.show(title, report, Console(stderr=stderr))

@@ -79,8 +79,7 @@ class FindingRow(Base):
     position: Mapped[int] = mapped_column(primary_key=True)
     created: Mapped[datetime]  # these two are the job's
     project: Mapped[str]
-    pass_name: Mapped[str | None]
-    device: Mapped[str | None]
+    pass_name: Mapped[str]
     rule: Mapped[str]
     code: Mapped[str]
     severity: Mapped[str]

@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 from sqlalchemy import func, select, update
 from sqlalchemy.exc import IntegrityError
@@ -12,7 +13,7 @@ from sqlalchemy.exc import IntegrityError
 from tilegate.errors import Rejected
 from tilegate.store.farm_tables import BatchRow
 from tilegate.store.jobs import Jobs, KeyReused, NewJob, enqueue
-from tilegate.store.request import JobRequest, JobSpec, Kind
+from tilegate.store.request import BatchSpec, JobRequest, Kind
 from tilegate.store.tables import Job
 from tilegate.store.vault import Vault
 
@@ -35,9 +36,9 @@ class Intake:
         self._require_room(request.options.project, 1, Job, key)
         return self.jobs.submit(_new_job(request, idempotency_key=key, source_id=source.id if source else None))
 
-    def submit_batch(self, specs: Sequence[JobSpec], name: str | None, key: str | None = None) -> BatchRow:
-        """Queue all of the jobs or none. They are of one project, branch and commit."""
-        requests, labels = [JobRequest.of(spec) for spec in specs], specs[0].options
+    def submit_batch(self, spec: BatchSpec, key: str | None = None) -> BatchRow:
+        """Queue all of the jobs or none."""
+        requests, labels = [JobRequest.of(job) for job in spec.jobs], spec.jobs[0].options
         if len(requests) > self.max_queued:
             raise Rejected(f"The batch has {len(requests):,} jobs, and a project may queue {self.max_queued:,}.")
         self._require_files(requests)
@@ -47,10 +48,10 @@ class Intake:
         batch = BatchRow(
             id=batch_id,
             created=datetime.now(UTC),
-            name=name,
+            name=spec.name,
             **labels.model_dump(include={"project", "branch", "commit"}),
             idempotency_key=key,
-            digest=hashlib.sha256(repr([name, *(job.request for job in jobs)]).encode()).hexdigest(),
+            digest=hashlib.sha256(repr([spec.name, *(job.request for job in jobs)]).encode()).hexdigest(),
             size=len(jobs),
             remaining=len(jobs),
         )
@@ -125,7 +126,6 @@ def _derived(job: Job, kind: Kind, seconds: float | None = None) -> JobRequest:
     return JobRequest.model_validate_json(job.request).model_copy(update={"kind": kind, "seconds": seconds})
 
 
-def _new_job(request: JobRequest, **links: str | None) -> NewJob:
-    options = request.options
-    labels = (options.project, request.name, options.branch, options.commit)
-    return NewJob(request.model_dump_json(), *labels, priority=options.priority, kind=request.kind, **links)
+def _new_job(request: JobRequest, **links: Any) -> NewJob:
+    labels = request.options.model_dump(include={"project", "branch", "commit", "priority"})
+    return NewJob(request.model_dump_json(), name=request.name, kind=request.kind, **labels, **links)

@@ -3,9 +3,10 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Select, func, select, tuple_
+from sqlalchemy import Select, func, select, true, tuple_
 from sqlalchemy.orm import Session
 
 from tilegate.report import PassReport
@@ -15,6 +16,7 @@ from tilegate.store.filters import Cursor, FindingFilter, JobFilter, among
 from tilegate.store.history_tables import FindingRow
 from tilegate.store.jobs import OPEN, ORDER, recorded_passes
 from tilegate.store.lab_tables import DeviceRun
+from tilegate.store.request import HISTORY_KINDS
 from tilegate.store.tables import Artifact, Job
 from tilegate.store.tokens import Projects
 from tilegate.store.views import FoundFinding, JobLink, Load, Page, shown
@@ -96,9 +98,10 @@ class Queries:
             workers={worker: count for _, worker, count, _ in rows if worker},
         )
 
-    def verdicts(self, wanted: JobFilter, projects: Projects) -> dict[str, int]:
-        """How many matching jobs have each verdict. This reads them all, so bound it with `since`."""
-        query = select(Job.verdict, func.count()).where(*wanted.conditions(), among(Job.project, projects))
+    def verdicts(self, since: datetime, projects: Projects, until: datetime | None = None) -> dict[str, int]:
+        """How many checks and traces ended in a span of time, by verdict."""
+        query = select(Job.verdict, func.count()).where(Job.finished >= since, among(Job.project, projects))
+        query = query.where(Job.kind.in_(HISTORY_KINDS), Job.finished < until if until else true())
         with self.database.reading() as session:
             return {verdict: count for verdict, count in session.execute(query.group_by(Job.verdict)) if verdict}
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
@@ -14,6 +15,7 @@ from tilegate.options import CheckOptions
 Kind = Literal["check", "trace", "reduce", "sources"]
 HISTORY_KINDS = ("check", "trace")  # the others make a file for one of these, and say nothing new of a commit
 MAX_FILES = 1000
+MAX_BATCH = 10_000
 
 
 def _without_nul(text: str) -> str:
@@ -89,10 +91,8 @@ class Upload(BaseModel):
 Uploads = Annotated[list[Upload], Field(max_length=MAX_FILES)]
 
 
-class JobSpec(BaseModel):
-    """A job whose files the service holds already. It has a graph, or as a trace it has snapshots."""
-
-    model_config = ConfigDict(extra="forbid")
+class Contents(BaseModel):
+    """The options and files of a job. The store reads a stored request as this, which judges little."""
 
     options: JobOptions = JobOptions()
     graph: Upload | None = None
@@ -101,13 +101,6 @@ class JobSpec(BaseModel):
     inputs: Uploads = []
     expected: Uploads = []
     target: Upload | None = None
-
-    @model_validator(mode="after")
-    def _is_whole(self) -> Self:
-        if bool(self.graph) == bool(self.snapshots):
-            raise ValueError("needs either a graph or snapshots")
-        require_distinct(upload.name for upload in self.folder)
-        return self
 
     @property
     def folder(self) -> list[Upload]:
@@ -127,12 +120,41 @@ class JobSpec(BaseModel):
         return self.target.name[-255:] if self.target else self.options.target
 
 
+class JobSpec(Contents):
+    """A job whose files the service holds already. It has a graph, or as a trace it has snapshots."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if bool(self.graph) == bool(self.snapshots):
+            raise ValueError("needs either a graph or snapshots")
+        require_distinct(upload.name for upload in self.folder)
+        return self
+
+
+class BatchSpec(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: Label | None = None
+    jobs: list[JobSpec] = Field(min_length=1, max_length=MAX_BATCH)
+
+    @model_validator(mode="after")
+    def _is_one_build(self) -> Self:
+        if len({(job.options.project, job.options.branch, job.options.commit) for job in self.jobs}) > 1:
+            raise ValueError("its jobs must all have the same project, branch and commit")
+        [((name, target), count)] = Counter((job.name, job.target_name) for job in self.jobs).most_common(1)
+        if count > 1:
+            raise ValueError(f"{count} jobs are named {name!r} on {target!r}, and in history one would hide the others")
+        return self
+
+
 class JobRequest(JobSpec):
     kind: Kind = "check"
     seconds: float | None = None  # a reduction's budget
 
     @classmethod
-    def of(cls, spec: JobSpec) -> Self:
+    def of(cls, spec: JobSpec) -> "JobRequest":
         return cls.model_construct(**dict(spec), kind="trace" if spec.snapshots else "check")
 
     def fingerprint(self, compiler: str) -> str | None:

@@ -4,16 +4,21 @@ from contextlib import suppress
 
 from sqlalchemy.exc import ArgumentError
 
+from tilegate.store.batches import Batches
 from tilegate.store.blobs import open_blobs
 from tilegate.store.broker import Broker
 from tilegate.store.database import Database
+from tilegate.store.history.questions import History
+from tilegate.store.history.waivers import WaiverBook
 from tilegate.store.intake import Intake
 from tilegate.store.jobs import Jobs
 from tilegate.store.lab import Lab
 from tilegate.store.queries import Queries
+from tilegate.store.retention import Retention
 from tilegate.store.settings import BadSetting, Settings
 from tilegate.store.tokens import Tokens
 from tilegate.store.vault import Vault
+from tilegate.store.webhooks import Webhooks
 
 
 class Store:
@@ -29,6 +34,11 @@ class Store:
         self.tokens = Tokens(self.database)
         self.lab = Lab(self.database)
         self.queries = Queries(self.database)
+        self.batches = Batches(self.database)
+        self.history = History(self.database)
+        self.waivers = WaiverBook(self.database)
+        self.webhooks = Webhooks(self.database)
+        self.retention = Retention(self.database, self.blobs)
 
     def close(self) -> None:
         self.broker.close()

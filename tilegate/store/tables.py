@@ -64,6 +64,7 @@ class Job(Base):
         Index("ix_jobs_served", "project", "started"),
         Index("ix_jobs_key", "project", "idempotency_key", unique=True),
         Index("ix_jobs_fingerprint", "project", "fingerprint"),
+        sparse_index("ix_jobs_finished", "finished"),
         # A listing reads only as many rows as it returns, whichever of these it is filtered by.
         *(Index(f"ix_jobs_{label}", label, "created", "id") for label in ("project", "name")),
         *(

@@ -50,10 +50,13 @@ class Keyring:
         return token if token and not token.revoked else None
 
 
+UNREAD = Keyring({}, read_at=float("-inf"))
+
+
 class Tokens:
     def __init__(self, database: Database) -> None:
         self.database = database
-        self.keyring = Keyring({}, read_at=float("-inf"))
+        self.keyring = UNREAD
 
     def create(self, name: str, scopes: Collection[Scope], projects: Projects = None) -> tuple[Token, str]:
         """The token, and its secret, which cannot be had again."""

@@ -73,8 +73,7 @@ class FoundFinding(View):
     name: str
     branch: str | None
     commit: str | None
-    pass_: str | None = Field(alias="pass")
-    device: str | None
+    pass_: str = Field(alias="pass")
     rule: str
     code: str
     severity: Severity

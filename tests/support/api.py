@@ -1,0 +1,56 @@
+"""The API in the test's own process."""
+
+import json
+import threading
+from contextlib import contextmanager
+from functools import cache
+
+from fastapi.testclient import TestClient
+from tilegate.service import server
+from tilegate.service.app import create_app
+from tilegate.service.context import Context
+
+from tests.support.processes import eventually
+
+GRAPH = ("graph", ("model.onnx", b"graph"))
+
+
+@cache
+def _app():
+    return create_app(None)  # building the routes takes longer than most tests
+
+
+def app_on(store, max_body_bytes=2**21, **settings):
+    _app().state.context = Context(store, max_body_bytes, **settings)
+    return _app()
+
+
+def client_of(store, **settings):
+    return TestClient(app_on(store, **settings), raise_server_exceptions=False)
+
+
+@contextmanager
+def serving(store, port=0):
+    """Yields the address of a real server."""
+    with server.listen("127.0.0.1", port, lambda: False) as listener:
+        api = server.Server(app_on(store, 2**20))
+        thread = threading.Thread(target=api.run, args=([listener],))
+        thread.start()
+        try:
+            eventually(lambda: api.started)
+            yield server.url_of(listener)
+        finally:
+            api.closing.set()
+            api.should_exit = True
+            thread.join()
+
+
+def post(api, *parts, headers=None, **options):
+    return api.post("/v1/jobs", files=[*(parts or [GRAPH]), ("options", (None, json.dumps(options)))], headers=headers)
+
+
+def problem(reply, status):
+    """The detail of an error, which must be problem+json."""
+    assert (reply.status_code, reply.headers["content-type"]) == (status, "application/problem+json"), reply.text
+    assert reply.json()["status"] == status
+    return reply.json()["detail"]

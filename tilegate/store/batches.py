@@ -1,0 +1,70 @@
+"""Batches: jobs that were sent together, and have one verdict once all have ended."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+from sqlalchemy import func, select, tuple_, update
+from sqlalchemy.orm import Session
+
+from tilegate.report import EXIT_CODES, Verdict
+from tilegate.store import webhooks
+from tilegate.store.database import Database, storable
+from tilegate.store.farm_tables import BatchRow
+from tilegate.store.filters import Cursor, Filter, among
+from tilegate.store.tables import Job
+from tilegate.store.tokens import Projects
+from tilegate.store.views import Batch, Page, shown
+
+
+class Batches:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def get(self, batch_id: str) -> Batch | None:
+        with self.database.reading() as session:
+            row = session.get(BatchRow, storable(batch_id))
+            return _describe(session, [row])[0] if row else None
+
+    def find(self, wanted: Filter, projects: Projects, limit: int, cursor: str | None = None) -> Page[Batch]:
+        """Newest first."""
+        row = BatchRow
+        query = select(row).where(*wanted.labels_of(row), *wanted.span_of(row), among(row.project, projects))
+        if cursor:
+            after = Cursor.parse(cursor)
+            query = query.where(tuple_(row.created, row.id) < (after.created, after.id))
+        with self.database.reading() as session:
+            found = session.scalars(query.order_by(row.created.desc(), row.id.desc()).limit(limit + 1)).all()
+            items = _describe(session, found[:limit])
+        return Page(items=items, next=str(Cursor(items[-1].created, items[-1].id)) if found[limit:] else None)
+
+    def open_jobs(self, batch_id: str) -> list[str]:
+        """The last to run comes first, so that cancelling them in turn does not chase the workers."""
+        jobs = select(Job.id).where(Job.batch_id == batch_id, Job.finished.is_(None)).order_by(Job.created.desc())
+        with self.database.reading() as session:
+            return list(session.scalars(jobs))
+
+
+def worst(verdicts: Iterable[Verdict | None]) -> Verdict:
+    """As `tilegate submit` ranks them. A job that ended without one gave no answer, which is never green."""
+    known: list[Verdict] = [verdict or "error" for verdict in verdicts]
+    return max(known, key=EXIT_CODES.__getitem__, default="error")
+
+
+def one_ended(session: Session, batch_id: str) -> None:
+    """The row's lock lines up jobs that end at once, so exactly one of them is the last, and it sees the others."""
+    count_down = update(BatchRow).where(BatchRow.id == batch_id).values(remaining=BatchRow.remaining - 1)
+    batch = session.scalar(count_down.returning(BatchRow), execution_options={"populate_existing": True})
+    if batch and batch.remaining == 0:
+        verdicts = session.execute(select(Job.verdict).where(Job.batch_id == batch_id).distinct())
+        batch.finished, batch.verdict = datetime.now(UTC), worst(row.verdict for row in verdicts)
+        webhooks.announce(session, _describe(session, [batch])[0])
+
+
+def _describe(session: Session, rows: Sequence[BatchRow]) -> list[Batch]:
+    group = (Job.batch_id, Job.state, Job.verdict)
+    tally = select(*group, func.count()).where(Job.batch_id.in_([row.id for row in rows])).group_by(*group)
+    counts: dict[str | None, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+    for batch_id, state, verdict, count in session.execute(tally):
+        counts[batch_id][verdict or shown(state)] += count
+    return [Batch(**vars(row), state="done" if row.finished else "running", counts=counts[row.id]) for row in rows]

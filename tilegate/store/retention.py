@@ -1,0 +1,94 @@
+"""Removing old jobs, and the blobs that no job needs. Any number of processes may do so at once."""
+
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+
+from pydantic import BaseModel
+from sqlalchemy import ColumnElement, delete, func, select, update
+from sqlalchemy.orm import Session
+
+from tilegate.store.blobs import Blobs
+from tilegate.store.database import Clock, Database
+from tilegate.store.farm_tables import BatchRow, Blob, Delivery, JobUpload
+from tilegate.store.history_tables import CauseRow, ResultRow
+from tilegate.store.jobs import OPEN
+from tilegate.store.request import Contents
+from tilegate.store.tables import Artifact, Job
+from tilegate.store.vault import GRACE_SECONDS
+
+CHUNK = 200  # jobs to a transaction, so that no worker waits long for a lock
+
+
+class Pruned(BaseModel):
+    jobs: int
+    blobs: int
+
+
+class Retention:
+    def __init__(self, database: Database, blobs: Blobs) -> None:
+        self.database, self.blobs = database, blobs
+
+    def prune(self, days: float | None) -> Pruned:
+        """Without `days`, every job stays, and only blobs go."""
+        return Pruned(jobs=0 if days is None else self._prune_jobs(_ago(days)), blobs=self._prune_blobs())
+
+    def count_prunable(self, days: float) -> int:
+        with self.database.reading() as session:
+            return session.scalar(select(func.count(Job.id)).where(_prunable(_ago(days)))) or 0
+
+    def _prune_jobs(self, cutoff: datetime) -> int:
+        # Under the lock, nobody can pin a job between its choice and its removal.
+        chosen = select(Job.id).where(_prunable(cutoff)).limit(CHUNK).with_for_update(skip_locked=True)
+        removed = 0
+        while True:
+            with self.database.writing() as session:
+                ids = session.scalars(chosen).all()
+                _uncount_causes(session, list(ids))
+                session.execute(delete(Job).where(Job.id.in_(ids)))
+            removed += len(ids)
+            if not ids:
+                break
+        with self.database.writing() as session:
+            in_use = select(Job.id).where(Job.batch_id == BatchRow.id).exists()
+            session.execute(delete(BatchRow).where(BatchRow.finished < cutoff, ~in_use))
+            session.execute(delete(Delivery).where(Delivery.created < cutoff, Delivery.due.is_(None)))
+        return removed
+
+    def _prune_blobs(self) -> int:
+        unused = (
+            Blob.touched < Clock() - GRACE_SECONDS,
+            ~select(JobUpload).where(JobUpload.digest == Blob.digest).exists(),
+            ~select(Artifact).where(Artifact.digest == Blob.digest).exists(),
+        )
+        with self.database.reading() as session:
+            doomed = set(session.scalars(select(Blob.digest).where(*unused)))
+            # A job that ends after this line has its uploads on record by the time that `unused` is asked again.
+            for request in session.scalars(select(Job.request).where(Job.state.in_(OPEN))) if doomed else ():
+                doomed -= Contents.model_validate_json(request).digests
+        removed = 0
+        for digest in doomed:
+            with self.database.writing() as session:
+                if session.scalar(delete(Blob).where(Blob.digest == digest, *unused).returning(Blob.digest)):
+                    self.blobs.delete(digest)
+                    removed += 1
+        self.blobs.tidy(GRACE_SECONDS)
+        return removed
+
+
+def _ago(days: float) -> datetime:
+    return datetime.now(UTC) - timedelta(days=days)
+
+
+def _prunable(cutoff: datetime) -> ColumnElement[bool]:
+    unfinished_batch = select(BatchRow.id).where(BatchRow.id == Job.batch_id, BatchRow.finished.is_(None)).exists()
+    return (Job.finished < cutoff) & ~Job.pinned & ~unfinished_batch
+
+
+def _uncount_causes(session: Session, job_ids: list[str]) -> None:
+    failures = select(ResultRow.cause, ResultRow.branch).where(ResultRow.job_id.in_(job_ids))
+    counts = Counter(
+        (cause, each) for cause, branch in session.execute(failures) if cause for each in {"", branch or ""}
+    )
+    for (cause, branch), count in sorted(counts.items()):
+        session.execute(update(CauseRow).filter_by(id=cause, branch=branch).values(jobs=CauseRow.jobs - count))
+        session.execute(delete(CauseRow).filter_by(id=cause, branch=branch, jobs=0))
