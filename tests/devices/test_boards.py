@@ -1,12 +1,13 @@
 """What becomes of a board that is right, wrong, flaky or broken. Each is made of local commands."""
 
+import re
 from functools import partial
 
 import pytest
 
 import tilegate
 from tests.support.devices import BAD_TANH, board_file, checked_layers, layers
-from tests.support.processes import eventually, is_alive
+from tests.support.processes import ROOT, eventually, is_alive
 from tilegate.devices import check_health, find_device, run_order
 
 
@@ -101,3 +102,12 @@ def test_a_wrong_device_file_is_rejected_by_key(tmp_path, text, words):
     (tmp_path / "b.toml").write_text(text)
     report = tilegate.check(layers(), devices=[tmp_path / "b.toml"]).report
     assert report.verdict == "rejected" and words in report.summary
+
+
+def test_the_manuals_device_files_load_and_its_stand_in_is_healthy(tmp_path, runtime):
+    texts = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / "devices.md").read_text("utf-8"), re.DOTALL)
+    (folder := tmp_path / "a folder").mkdir()
+    for number, text in enumerate(texts):
+        (folder / f"{number}.toml").write_text(text.replace('"make"', f'"cp {runtime}/*.o . && make"'))
+    _ssh, stand_in, _adb, _provider = map(find_device, sorted(folder.iterdir()))
+    assert check_health(stand_in).status == "passed"
