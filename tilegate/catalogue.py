@@ -1,13 +1,16 @@
 """What there is, as `tilegate passes`, `rules` and `faults` list it."""
 
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
 import tilegate.api  # noqa: F401  (importing the checkers declares their rules)
 from tilegate.checks.faults import FAULTS
 from tilegate.checks.registry import RULES, Rule
 from tilegate.driver.job import Import
-from tilegate.passes import STANDARD
+from tilegate.plugins.foreign import OnnxPass
+from tilegate.plugins.toolbox import PipelineLike, PluginLike, Toolbox
+from tilegate.targets import builtin, builtin_names
 
 _RULES_PREFACE = """# Rules
 
@@ -16,7 +19,13 @@ how to mend it. Only an error fails a job. "Once tiled" speaks of a module's [pr
 """
 
 
-def passes() -> list[dict[str, Any]]:
+def passes(plugins: Sequence[PluginLike] = (), pipeline: PipelineLike | None = None) -> list[dict[str, Any]]:
+    """Those of the pipeline in its order, and then those of plug-ins that it does not use."""
+    toolbox = Toolbox.load(plugins)
+    steps = list(toolbox.pipeline(pipeline).leaves())
+    steps.insert(sum(isinstance(step, OnnxPass) for step in steps), Import())
+    used = [step.name for step in steps]
+    steps += [step for each in toolbox.plugins for step in each.passes if step.name not in used]
     return [
         {
             "name": step.name,
@@ -25,12 +34,13 @@ def passes() -> list[dict[str, Any]]:
             "requires": list(step.requires),
             "provides": step.provides,
             "exact": step.exact,
+            "runs": step.name in used,
         }
-        for step in (Import(), *STANDARD.leaves())
+        for step in steps
     ]
 
 
-def rules() -> list[dict[str, Any]]:
+def rules(plugins: Sequence[PluginLike] = ()) -> list[dict[str, Any]]:
     return [
         {
             "name": rule.name,
@@ -40,12 +50,17 @@ def rules() -> list[dict[str, Any]]:
             "description": _summary(rule.doc),
             "remedy": " ".join(rule.doc.partition("\n\n")[2].split()),
         }
-        for rule in RULES.values()
+        for rule in (*RULES.values(), *Toolbox.load(plugins).rules)
     ]
 
 
 def faults() -> list[dict[str, Any]]:
     return [{"name": f.name, "description": _summary(f.doc), "passes": list(f.passes)} for f in FAULTS.values()]
+
+
+def targets(plugins: Sequence[PluginLike] = ()) -> list[dict[str, Any]]:
+    known = (*map(builtin, builtin_names()), *Toolbox.load(plugins).targets.values())
+    return [target.model_dump(mode="json") for target in known]
 
 
 def _summary(doc: str | None) -> str:

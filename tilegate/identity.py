@@ -2,21 +2,32 @@
 
 import hashlib
 from functools import cache
-from importlib import metadata
+from importlib import metadata, util
 from pathlib import Path
 
+PLUGIN_GROUP = "tilegate.plugins"
 # Their arithmetic, or their opinion as a witness, is part of every report.
 LIBRARIES = ("tilegate", "numpy", "scipy", "ml-dtypes", "onnx", "onnxruntime")
 
 
 def versions() -> dict[str, str]:
-    return {name: metadata.version(name) for name in LIBRARIES}
+    plugins = (entry.dist for entry in metadata.entry_points(group=PLUGIN_GROUP))
+    return {name: metadata.version(name) for name in LIBRARIES} | {each.name: each.version for each in plugins if each}
 
 
 @cache
 def compiler_identity() -> str:
-    digest = hashlib.sha256(repr(versions()).encode())
-    for path in sorted(Path(__file__).parent.rglob("*")):
-        if path.is_file() and path.suffix != ".pyc":
-            digest.update(path.read_bytes())
+    """A version is not enough: a checkout changes without one. No plug-in is imported for this."""
+    digest = hashlib.sha256(repr(sorted(versions().items())).encode())
+    packages = {"tilegate", *(entry.module.partition(".")[0] for entry in metadata.entry_points(group=PLUGIN_GROUP))}
+    for path in (path for package in sorted(packages) for path in _files(package)):
+        digest.update(path.read_bytes())
     return digest.hexdigest()
+
+
+def _files(package: str) -> list[Path]:
+    spec = util.find_spec(package)
+    if spec is None or spec.submodule_search_locations is None:
+        return [Path(spec.origin)] if spec and spec.origin else []
+    paths = (path for folder in spec.submodule_search_locations for path in Path(folder).rglob("*"))
+    return sorted(path for path in paths if path.is_file() and path.suffix != ".pyc")

@@ -6,13 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import tilegate
-from tilegate import targets
 from tilegate.errors import Rejected
 from tilegate.options import CheckOptions
 from tilegate.report import Progress, Report
 
-PRELOAD = (__name__, "tilegate.api", "onnxruntime")
+PRELOAD = (__name__, "tilegate.workers.kinds", "onnxruntime")
 
 
 @dataclass(frozen=True)
@@ -34,13 +32,10 @@ Check = Callable[[Submission, Progress], Report]
 
 
 def check(submission: Submission, progress: Progress) -> Report:
+    from tilegate.workers.kinds import KINDS  # only the sandbox has use for the compiler
+
     tempfile.tempdir = str(submission.tmp)
-    named = submission.target
     try:
-        # Never `targets.load`, which would take a name from a request for a path on this server.
-        target = targets.builtin(named) if isinstance(named, str) else targets.parse(named)
+        return KINDS[submission.kind](submission, progress)
     except Rejected as problem:
         return Report(verdict="rejected", summary=str(problem))
-    inputs, expected = submission.inputs or None, submission.expected or None
-    options = submission.options.model_dump()
-    return tilegate.check(submission.graph, inputs, expected, target=target, progress=progress, **options).report

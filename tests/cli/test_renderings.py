@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from tilegate.cli.npz import write_npz
+from tilegate.frontends.inputs.writing import write_npz
 from tilegate.report import Report, terminal
 from tilegate.report.junit import junit
 

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 
 import tilegate
@@ -44,7 +46,7 @@ def test_the_body_of_a_primitive_function_is_left_alone():
 def test_ten_thousand_aliases_overflow_no_stack():
     names = [Value(f"f{k}", Type("function")) for k in range(10_000)]
     ops = [Op("let", (), (names[0],), {"callee": "k"})]
-    ops += [Op("let", (earlier.name,), (later,)) for earlier, later in zip(names, names[1:], strict=False)]
+    ops += [Op("let", (earlier.name,), (later,)) for earlier, later in itertools.pairwise(names)]
     ops += [Op("call", (names[-1].name, "x"), (Value("y"),))]
     main = Function("main", Region((Value("x", Type("float32", (3,))),), tuple(ops), ("y",)))
     module = Module({**graph("%y = neg(%x)", PARAMS, KERNEL).functions, "main": main})

@@ -1,9 +1,10 @@
 """The instruments that apply the rules around each pass."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
+from tilegate.checks.interface import changes_of_interface, ports_of
 from tilegate.checks.ledger import INPUT, Ledger
-from tilegate.checks.registry import RULES, reported
+from tilegate.checks.registry import RULES, Rule, errors, reported
 from tilegate.checks.rules import Judge
 from tilegate.ir import Module
 from tilegate.pipeline import Context, Instrument, Pass
@@ -28,36 +29,43 @@ class RuleChecker(Instrument):
         check_types: bool = True,
         check_before: bool = True,
         unchecked: Collection[str] = (),
+        more: Sequence[Rule] = (),
     ) -> None:
-        self.ledger, self.own_form, self.unchecked = ledger, own_form, unchecked
+        self.ledger, self.own_form, self.unchecked, self.more = ledger, own_form, unchecked, more
         self.check_types, self.check_before = check_types, check_before
         self.awaiting_repair = False  # the module has only faults that a later pass mends, and cannot run yet
 
     def before_pipeline(self, module: Module, context: Context) -> None:
-        self.judge = Judge(context, self.check_types)
+        self.judge = Judge(context, self.check_types, self.more)
 
     def before_pass(self, step: Pass, module: Module, context: Context) -> None:
         due = self.check_before and module.functions and not step.repairs and step.name not in self.unchecked
-        if due and (findings := self.judge.findings(module)):
+        if due and (findings := errors(self.judge.findings(module))):
             self.ledger.refuse_input(findings, module)
 
     def after_pass(self, step: Pass, before: Module, after: Module, context: Context) -> None:
         if step.name in self.unchecked:
             return
-        findings = self.judge.findings(after, step.name)
+        findings = self.judge.findings(after, step.replaces or step.name)
+        if step.foreign and not errors(findings):
+            findings += changes_of_interface(ports_of(before), ports_of(after))
         as_submitted = self.awaiting_repair or (self.own_form and not before.functions)
-        self.awaiting_repair = as_submitted and not after.has("normalized") and _only_repairable(findings)
+        self.awaiting_repair = as_submitted and not after.has("normalized") and only_repairable(findings)
         if self.awaiting_repair:
             self.ledger.passed()
             return
         if as_submitted and not after.has("normalized"):
-            findings = [finding for finding in findings if not RULES[finding.rule].repairable]
+            findings = [finding for finding in findings if not _is_repairable(finding)]
         self.ledger.add(findings, INPUT if as_submitted else None)
         self.ledger.passed()
 
 
-def _only_repairable(findings: list[Finding]) -> bool:
-    return bool(findings) and all(RULES[finding.rule].repairable for finding in findings)
+def only_repairable(findings: list[Finding]) -> bool:
+    return bool(errors(findings)) and all(map(_is_repairable, errors(findings)))
+
+
+def _is_repairable(finding: Finding) -> bool:
+    return finding.rule in RULES and RULES[finding.rule].repairable
 
 
 class Twice(Instrument):

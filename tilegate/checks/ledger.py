@@ -4,7 +4,7 @@ import math
 import time
 from dataclasses import dataclass
 
-from tilegate.checks.registry import reported
+from tilegate.checks.registry import Rule, reported
 from tilegate.errors import Rejected
 from tilegate.ir import Module
 from tilegate.pipeline import Context, Halt, Instrument, Pass, Timing
@@ -17,7 +17,7 @@ MAX_FINDINGS = 200  # in one row
 PASS_RAISED = reported(
     "pass-finishes",
     "PASS_RAISED",
-    """A pass raised an exception on a module that had met every rule.
+    """A pass raised an exception, or its command crashed, on a module that had met every rule.
 
     That is a fault in the pass. The `Before` snapshot is its input.""",
 )
@@ -28,13 +28,34 @@ PASS_MEMORY = reported(
 
     Use smaller inputs, or raise the worker's memory cap.""",
 )
-reported(
+PASS_TIME = reported(
     "pass-time-limit",
     "PASS_TIME_LIMIT",
-    """In the service, a job reached its time cap during this pass or the checks around it.
+    """An external command outlasted its `seconds`, or a job reached the worker's time cap during this pass.
 
-    Use smaller inputs, or raise the worker's time cap.""",
+    Use smaller inputs, or raise the limit.""",
 )
+PASS_GARBAGE = reported(
+    "pass-output-readable",
+    "PASS_OUTPUT_UNREADABLE",
+    """A pass left no output, or one that is not a graph in the form that it was given.
+
+    The message says what the reader made of it.""",
+)
+
+
+class PassFault(Exception):
+    """Raised for a pass that gave no module, by whatever ran it. `log` is what the pass wrote to standard error."""
+
+    def __init__(self, rule: Rule, message: str, log: str | None = None) -> None:
+        super().__init__(message)
+        self.finding = rule.finding(message, phase="during", log=log)
+
+
+def finding_for(error: BaseException) -> Finding:
+    if isinstance(error, PassFault):
+        return error.finding
+    return PASS_RAISED.finding(f"The pass raised {type(error).__name__}: {error}", phase="during")
 
 
 @dataclass(frozen=True)
@@ -42,7 +63,7 @@ class Step:
     """A pass that has run."""
 
     row: PassReport
-    exact: bool
+    pass_: Pass
     before: Module
     after: Module
 
@@ -64,30 +85,32 @@ class Ledger(Instrument):
         return self.rows[-1]
 
     def before_pass(self, step: Pass, module: Module, context: Context) -> None:
-        self.rows.append(PassReport(name=step.name))
+        self.open(step.name)
+
+    def open(self, name: str) -> None:
+        self.rows.append(PassReport(name=name))
         self._opened, self.timing.latest = time.perf_counter(), 0.0
         if self.progress:
-            self.progress.started(step.name)
+            self.progress.started(name)
 
     def after_pass(self, step: Pass, before: Module, after: Module, context: Context) -> None:
         self.row.changed = before.digest != after.digest
         self.row.ops = sum(len(function.ops) for function in after.functions.values())
-        self.history.append(Step(self.row, step.exact, before, after))
+        self.history.append(Step(self.row, step, before, after))
         if self.blame is not None:
             if self.row.status == "failed":
                 self._keep(step.name, before, after)
             raise Halt
-
-        self._close()
+        self.close()
 
     def pass_raised(self, step: Pass, module: Module, error: Exception, context: Context) -> None:
         if not isinstance(error, Rejected | MemoryError):
-            self.add([PASS_RAISED.finding(f"The pass raised {type(error).__name__}: {error}", phase="during")])
+            self.add([finding_for(error)])
             self._keep(step.name, module, None)
             raise Halt
 
     def after_pipeline(self, module: Module, context: Context) -> None:
-        self._close()
+        self.close()
 
     def out_of_memory(self) -> None:
         self.add([PASS_MEMORY.finding("The pass, or the checks around it, ran out of memory.", phase="during")])
@@ -131,7 +154,7 @@ class Ledger(Instrument):
             if module is not None and module.functions:
                 self.kept[snapshot_name(phase, name)] = module
 
-    def _close(self) -> None:
+    def close(self) -> None:
         if self._opened is not None:
             self.row.seconds = self.timing.latest
             self.row.check_seconds = time.perf_counter() - self._opened - self.row.seconds

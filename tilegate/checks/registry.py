@@ -95,6 +95,10 @@ def reported(name: str, code: str, doc: str, severity: Severity = "error") -> Ru
     return RULES[name]
 
 
+def errors(findings: Iterable[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.severity == "error"]
+
+
 def node_names(origin: Sequence[str | int]) -> list[str]:
     return [name for name in origin if isinstance(name, str)]
 

@@ -27,7 +27,7 @@ reported(
     """A tile, or a tensor in DDR, is overwritten before its last reader has read it. Give the two values addresses that
     do not overlap. A call's results may not lie on its operands.""",
 )
-reported(
+NOT_FULLY_WRITTEN = reported(
     "output-not-fully-written",
     "TENSOR_UNWRITTEN",
     """A kernel's stores leave part of an output unwritten. Check its loops' trips, and the offsets and valid shapes of

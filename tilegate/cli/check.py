@@ -10,9 +10,8 @@ from tilegate.cli.paths import OutputFile, OutputFolder, writing
 
 @click.command()
 @click.argument("graph", type=flags.PATH)
-@flags.together(
-    flags.inputs, flags.expected, flags.target, flags.device, flags.compiling, flags.checking, flags.reports
-)
+@flags.together(flags.inputs, flags.expected, flags.target, flags.device, flags.extending)
+@flags.together(flags.compiling, flags.checking, flags.reports, flags.reproducer)
 @click.option("--outputs", type=OutputFolder(), metavar="DIR", help="Write the NPU's outputs, as outputs-K.npz.")
 @click.option("--timeline", type=OutputFile(), metavar="F.json", help="Write the first run as a Chrome trace.")
 @click.option("--snapshots", type=OutputFolder(), metavar="DIR", help="Write the IR; by default, after every pass.")
@@ -25,8 +24,11 @@ def check(
     expected: tuple[Path, ...],
     target: str,
     devices: tuple[str, ...],
+    plugins: tuple[Path, ...],
+    pipeline: str | None,
     report_path: Path | None,
     junit_path: Path | None,
+    reproducer: Path | None,
     outputs: Path | None,
     timeline: Path | None,
     snapshots: Path | None,
@@ -37,26 +39,25 @@ def check(
 ) -> int:
     """Compile GRAPH, check every pass, and simulate it.
 
-    GRAPH is an ONNX model, or a module in tilegate's JSON form at any level. No server is needed.
+    GRAPH is an ONNX model, a module in tilegate's JSON form at any level, or a reproducer. No server is needed.
     """
     options = flags.check_options(given)
-    instruments = _instruments(snapshots, snapshot_before, snapshot_after, snapshot_on_change)
+    options |= {"target": flags.chosen_target(target), "devices": devices, "plugins": plugins, "pipeline": pipeline}
+    instruments = _instruments(snapshots, snapshot_before, snapshot_after, snapshot_on_change, plugins, pipeline)
 
     from rich.console import Console
 
-    from tilegate.cli.npz import write_npz
-    from tilegate.cli.results import exit_status, write_reports
+    from tilegate.cli.results import exit_status, write_reports, write_reproducer
+    from tilegate.frontends.inputs.writing import write_npz
     from tilegate.report import terminal
 
     with terminal.progress(graph.name, Console(stderr=True)) as progress:
         from tilegate import api
 
-        sets = list(inputs) or None, list(expected) or None
-        result = api.check(
-            graph, *sets, target=target, devices=devices, instruments=instruments, progress=progress, **options
-        )
+        result = api.check(graph, inputs, expected, instruments=instruments, progress=progress, **options)
     reports = [(str(graph), result.report)]
     write_reports(reports, report_path, junit_path)
+    write_reproducer(result, reproducer)
     if outputs:
         for k, values in enumerate(result.outputs):
             with writing(outputs / f"outputs-{k}.npz") as path:
@@ -70,7 +71,14 @@ def check(
     return exit_status(reports)
 
 
-def _instruments(folder: Path | None, before: tuple[str, ...], after: tuple[str, ...], on_change: bool) -> list[Any]:
+def _instruments(
+    folder: Path | None,
+    before: tuple[str, ...],
+    after: tuple[str, ...],
+    on_change: bool,
+    plugins: tuple[Path, ...],
+    pipeline: str | None,
+) -> list[Any]:
     if folder is None:
         if before or after or on_change:
             raise click.UsageError("The --snapshot-* flags need --snapshots DIR.")
@@ -79,7 +87,7 @@ def _instruments(folder: Path | None, before: tuple[str, ...], after: tuple[str,
     from tilegate import catalogue
     from tilegate.pipeline import Snapshots
 
-    known = {"all", "import", *(entry["name"] for entry in catalogue.passes())}
+    known = {"all", "import", *(entry["name"] for entry in catalogue.passes(plugins, pipeline))}
     if unknown := [name for name in before + after if name not in known]:
         raise click.UsageError(f"There is no pass {unknown[0]!r} to snapshot. `tilegate passes` lists them.")
     return [Snapshots(folder, before=before, after=after if before or after else ("all",), on_change=on_change)]

@@ -10,27 +10,31 @@ from tilegate.cli.paths import OutputFolder, writing
 @click.command()
 @click.argument("graph", type=flags.PATH)
 @click.option("-o", "--output", type=OutputFolder(), required=True, metavar="DIR", help="Where to write.")
-@flags.together(flags.inputs, flags.target, flags.compiling)
-def codegen(graph: Path, output: Path, inputs: tuple[Path, ...], target: str, **given: Any) -> None:
+@flags.together(flags.inputs, flags.target, flags.extending, flags.compiling)
+def codegen(
+    graph: Path,
+    output: Path,
+    inputs: tuple[Path, ...],
+    target: str,
+    plugins: tuple[Path, ...],
+    pipeline: str | None,
+    **given: Any,
+) -> None:
     """Compile GRAPH, unchecked, and write it as C11 with its weights and a Makefile.
 
     The input sets go with it as inputs.bin, so that `make run` works at once.
     """
     options = flags.check_options(given)
 
-    from tilegate import api, targets
     from tilegate.codegen import write_inputs, write_sources
-    from tilegate.frontends import read_graph
-    from tilegate.options import CheckOptions
+    from tilegate.driver.setup import Setup
+    from tilegate.driver.unchecked import compile_unchecked
     from tilegate.report.text import printable
 
-    machine = targets.load(target)
-    module = api.compile_graph(graph, inputs=list(inputs) or None, target=machine, **options)
-    source = read_graph(graph)
-    input_sets = list(map(source.read_inputs, inputs)) or source.generate_inputs(CheckOptions(**options), [])
+    module, job = compile_unchecked(Setup.of(target, options, plugins, pipeline), graph, inputs, until=None)
     with writing(output):
-        write_sources(module, machine, output)
-        write_inputs(module, input_sets, output / "inputs.bin")
+        write_sources(module, job.target, output)
+        write_inputs(module, job.input_sets, output / "inputs.bin")
     for name in module.pinned:
         click.echo(printable(f"Note: the program is right only for the given values of the input {name!r}."), err=True)
     click.echo(f"Wrote {len(module.kernels)} kernels to {output}. To build and run them: make -C {output} run")

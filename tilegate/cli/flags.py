@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 from tilegate.cli.paths import OutputFile
 
@@ -37,7 +38,11 @@ def _switch(flag: str, field: str, value: bool, help: str) -> Flag:
     return click.option(flag, field, flag_value=value, default=None, help=help)
 
 
-target = click.option("--target", default="default", metavar="NAME|FILE", help="A built-in target, or a TOML file.")
+target = click.option("--target", default="default", metavar="NAME|FILE", help="A target's name, or a TOML file.")
+plugin = click.option("--plugin", "plugins", type=PATH, multiple=True, metavar="FILE.py", help="Load it. Repeatable.")
+extending = together(
+    plugin, click.option("--pipeline", metavar="NAME|FILE", help="Run these passes: a TOML file, or an installed one.")
+)
 inputs = click.option(
     "--inputs", type=PATH, multiple=True, metavar="F.npz", help="One input set. Repeatable. Default: generated."
 )
@@ -49,11 +54,17 @@ reports = together(
     click.option("--report", "report_path", type=OutputFile(), metavar="F.json", help="Write the report."),
     click.option("--junit", "junit_path", type=OutputFile(), metavar="F.xml", help="Write the report as JUnit XML."),
 )
+reproducer = click.option(
+    "--reproducer", type=OutputFile(), metavar="F.zip", help="If it fails, write an archive that fails the same way."
+)
 
 # Each flag below sets the field of `CheckOptions` that it is named for.
-compiling = together(
+generating = together(
     click.option("--dim", "dims", multiple=True, callback=_dims, metavar="NAME=N", help="Size a dynamic dimension."),
     click.option("--seed", type=int, help="Seeds generated inputs and the site of an injected fault."),
+)
+compiling = together(
+    generating,
     click.option("-O", "--opt-level", type=int, metavar="0|1", help="0 leaves out the passes that only add speed."),
     click.option("--inject", metavar="FAULT@PASS", help="Damage the result of a pass, to see it caught."),
 )
@@ -69,6 +80,11 @@ checking = together(
     _switch("--twice", "twice", True, "Run each pass twice, and fail if the results differ."),
     click.option("--pass-limit", type=int, metavar="N", help="Run only this many passes after import, to bisect."),
 )
+
+
+def chosen_target(target: str) -> str | None:
+    """None if the flag was left out, for a reproducer or a trace, which know their own."""
+    return None if click.get_current_context().get_parameter_source("target") is ParameterSource.DEFAULT else target
 
 
 def check_options(flags: dict[str, Any]) -> dict[str, Any]:

@@ -1,29 +1,34 @@
 """The commands that list what there is."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import click
+
+from tilegate.cli import flags
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print an array of objects, with every field.")
 
 
 @click.command()
 @as_json
-def passes(as_json: bool) -> None:
+@flags.extending
+def passes(as_json: bool, plugins: tuple[Path, ...], pipeline: str | None) -> None:
     """List the passes, in the order that they run."""
     from tilegate import catalogue
 
-    _show(catalogue.passes(), as_json, "level")
+    _show(catalogue.passes(plugins, pipeline), as_json, "level", "runs")
 
 
 @click.command()
 @as_json
-def rules(as_json: bool) -> None:
+@flags.plugin
+def rules(as_json: bool, plugins: tuple[Path, ...]) -> None:
     """List the rules that are checked around passes."""
     from tilegate import catalogue
 
-    _show(catalogue.rules(), as_json, "severity")
+    _show(catalogue.rules(plugins), as_json, "severity")
 
 
 @click.command()
@@ -37,20 +42,24 @@ def faults(as_json: bool) -> None:
 
 @click.command()
 @as_json
-def targets(as_json: bool) -> None:
-    """List the built-in targets."""
-    from tilegate.targets import builtin, builtin_names
+@flags.plugin
+def targets(as_json: bool, plugins: tuple[Path, ...]) -> None:
+    """List the targets that --target knows by name."""
+    from tilegate import catalogue
 
-    _show([builtin(name).model_dump(mode="json") for name in builtin_names()], as_json, "cores", "clock_mhz")
+    _show(catalogue.targets(plugins), as_json, "cores", "clock_mhz")
 
 
 @click.command()
 @as_json
-def devices(as_json: bool) -> None:
+@flags.plugin
+def devices(as_json: bool, plugins: tuple[Path, ...]) -> None:
     """List the devices that --device knows by name, and whether each can be used here."""
     from tilegate.devices import describe_devices
+    from tilegate.plugins.toolbox import Toolbox
 
-    _show(describe_devices(), as_json, "state")
+    toolbox = Toolbox.load(plugins)
+    _show(describe_devices(toolbox.device_names(), toolbox.device), as_json, "state")
 
 
 def _show(entries: list[dict[str, Any]], as_json: bool, *fields: str) -> None:
@@ -71,6 +80,8 @@ def _show(entries: list[dict[str, Any]], as_json: bool, *fields: str) -> None:
 
 
 def _cell(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     return ", ".join(value) if isinstance(value, list) else str(value)
 
 

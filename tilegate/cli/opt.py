@@ -11,9 +11,16 @@ from tilegate.cli.paths import OutputFile, writing
 @click.argument("graph", type=flags.PATH)
 @click.option("--until", metavar="PASS", help="Stop after this pass. Default: the last.")
 @click.option("-o", "--output", type=OutputFile(), help="JSON, or text if it ends in .txt. Default: print the text.")
-@flags.together(flags.inputs, flags.target, flags.compiling)
+@flags.together(flags.inputs, flags.target, flags.extending, flags.compiling)
 def opt(
-    graph: Path, until: str | None, output: Path | None, inputs: tuple[Path, ...], target: str, **given: Any
+    graph: Path,
+    until: str | None,
+    output: Path | None,
+    inputs: tuple[Path, ...],
+    target: str,
+    plugins: tuple[Path, ...],
+    pipeline: str | None,
+    **given: Any,
 ) -> None:
     """Run passes on GRAPH, unchecked, and write the IR.
 
@@ -24,7 +31,9 @@ def opt(
     from tilegate import api, ir
     from tilegate.report.text import printable
 
-    module = api.compile_graph(graph, until=until, inputs=list(inputs) or None, target=target, **options)
+    module = api.compile_graph(
+        graph, until=until, inputs=inputs, target=target, plugins=plugins, pipeline=pipeline, **options
+    )
     if output is None:
         click.echo(printable(ir.to_text(module)).rstrip("\n"))
         return

@@ -1,11 +1,15 @@
 """How `check` and `submit --wait` end."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tilegate.cli.paths import writing
 from tilegate.report import EXIT_CODES, Report
 from tilegate.report.encoding import as_json
 from tilegate.report.junit import junit
+
+if TYPE_CHECKING:
+    from tilegate.api import Result
 
 
 def write_reports(reports: list[tuple[str, Report]], report_path: Path | None, junit_path: Path | None) -> None:
@@ -16,6 +20,12 @@ def write_reports(reports: list[tuple[str, Report]], report_path: Path | None, j
     if junit_path:
         with writing(junit_path):
             junit_path.write_bytes(junit(reports))
+
+
+def write_reproducer(result: "Result", path: Path | None) -> None:
+    if path and result.report.verdict == "failed":
+        with writing(path):
+            result.save_reproducer(path)
 
 
 def exit_status(reports: list[tuple[str, Report]]) -> int:

@@ -30,14 +30,14 @@ def device_names() -> list[str]:
     return list(dict.fromkeys([*_FACTORIES, *sorted(entry_points(group=GROUP).names)]))
 
 
-def describe_devices() -> list[dict[str, str]]:
-    return [{"name": name, **_describe(name)} for name in device_names()]
+def describe_devices(names: list[str], find: Callable[[str], Driver]) -> list[dict[str, str]]:
+    return [{"name": name, **_describe(name, find)} for name in names]
 
 
-def _describe(name: str) -> dict[str, str]:
+def _describe(name: str, find: Callable[[str], Driver]) -> dict[str, str]:
     entry = {"description": "", "state": "ready"}
     try:
-        driver = find_device(name)
+        driver = find(name)
         entry["description"] = driver.description
         with open_bench() as bench:
             entry["identity"], entry["toolchain"] = driver.identify(bench)

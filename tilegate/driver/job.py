@@ -11,7 +11,6 @@ from tilegate.errors import Rejected
 from tilegate.frontends.source import Arrays, Imported, Source
 from tilegate.ir import Module
 from tilegate.options import CheckOptions
-from tilegate.passes import STANDARD
 from tilegate.pipeline import Context, Instrument, Pass, PassSequence
 from tilegate.simulator import bind
 from tilegate.simulator.binding import require_room
@@ -23,8 +22,8 @@ class Import(Pass):
 
     name = "import"
 
-    def __init__(self, job: "Job | None" = None) -> None:
-        self.job = job
+    def __init__(self, job: "Job | None" = None, name: str | None = None) -> None:
+        self.job, self.name = job, name or self.name
 
     def run(self, module: Module, context: Context) -> Module:
         assert self.job is not None
@@ -43,9 +42,10 @@ class Job:
         expected: Sequence[object],
         target: Target,
         options: CheckOptions,
+        first_name: str | None = None,  # for the pass that only reads a trace's first snapshot
     ) -> None:
         self.source, self.target, self.options = source, target, options
-        self.own_form = source.own_form
+        self.own_form, self.first_name = source.own_form, first_name
         self._given = inputs, expected
         self.served: set[int] = set()
         if len(expected) > len(inputs) and (inputs or len(expected) > 1):
@@ -88,8 +88,8 @@ class Job:
         expected = [self.source.read_expected(each) for each in self._given[1]]
         return Panel(self.source.witnesses(), cases, expected)
 
-    def pipeline(self, passes: Pass = STANDARD) -> Pass:
-        pipeline: Pass = PassSequence("check", (Import(self), passes))
+    def pipeline(self, passes: Pass) -> Pass:
+        pipeline: Pass = PassSequence("check", (Import(self, self.first_name), passes))
         require_passes(pipeline, self.options.unchecked, self.options.opt_level)
         if self.options.inject is None:
             return pipeline

@@ -9,6 +9,7 @@ from tilegate.checks.checkers import RuleChecker, Twice
 from tilegate.checks.ledger import Ledger
 from tilegate.checks.numerics.checker import NumericsChecker
 from tilegate.checks.placement import HostCheck
+from tilegate.checks.registry import Rule
 from tilegate.driver.job import Job, Resume
 from tilegate.errors import Rejected
 from tilegate.ir import Module
@@ -36,10 +37,10 @@ class Program:
     module: Module = field(default_factory=lambda: Module({}))
     served: dict[int, Served] = field(default_factory=dict)
 
-    def check(self, instruments: Sequence[Instrument], progress: Progress | None) -> None:
+    def check(self, instruments: Sequence[Instrument], more: Sequence[Rule], progress: Progress | None) -> None:
         job, options = self.job, self.job.options
         self.ledger = ledger = Ledger(progress)
-        rules = RuleChecker(ledger, job.own_form, options.check_types, options.check_before, options.unchecked)
+        rules = RuleChecker(ledger, job.own_form, options.check_types, options.check_before, options.unchecked, more)
         self.numerics = NumericsChecker(ledger, rules, job, options)
         # "After" hooks run from the right: the rules see a module before anything tries to run it.
         checkers: list[Instrument] = [self.numerics, *[HostCheck(ledger)] * options.forbid_host, rules]

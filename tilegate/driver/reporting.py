@@ -2,41 +2,47 @@
 
 from collections.abc import Iterator, Sequence
 
-from tilegate.checks.ledger import INPUT
+from tilegate.checks.ledger import INPUT, Ledger
 from tilegate.checks.numerics.tolerances import share_of
 from tilegate.checks.numerics.witnessing import ROUNDINGS_FLIPPED
 from tilegate.checks.placement import placement
+from tilegate.driver.examination import Examination
 from tilegate.driver.program import Program
 from tilegate.ir import to_text
 from tilegate.report import PassReport, Report
 from tilegate.report.model import Snapshot, TargetSummary, Verdict
-from tilegate.targets import Target
+from tilegate.traces.trail import Trail
 
 MAX_SNAPSHOT = 400_000  # characters
 _WORST_FIRST = ("failed", "not_run", "passed")
 
 
-def report_of(
-    programs: Sequence[Program], target: Target | None, seed: int | None, ending: tuple[Verdict, str] | None
-) -> Report:
+def report_of(examination: Examination, ending: tuple[Verdict, str] | None) -> Report:
     """`ending` is the verdict and summary of a job that was rejected, or that broke."""
-    report = Report(verdict="passed", summary="", programs=len(programs), seed=seed)
-    if target is not None:
-        report.target = TargetSummary(name=target.name, capacity_bytes=target.capacities())
+    setup, programs, trail, ledger = examination.setup, examination.programs, examination.trail, examination.ledger
+    report = Report(verdict="passed", summary="", programs=len(programs), seed=setup.options.seed)
+    report.target = TargetSummary(name=setup.target.name, capacity_bytes=setup.target.capacities())
+    report.notes = list(examination.notes)
+    if trail is not None:
+        report.passes, report.tolerances = trail.rows, dict(trail.tolerances)
+        report.notes += trail.notes
+        report.witness = " and ".join(dict.fromkeys(trail.witnesses)) or None
     if programs:
         _describe(report, programs)
     if ending is not None:
         report.verdict, report.summary = ending
-    elif (last := programs[-1]).ledger.blame is not None:
-        report.verdict, report.blame, report.summary = "failed", last.ledger.blame, _accusation(last)
-        report.snapshots = list(_snapshots(last))
-    else:
+    elif ledger is not None and ledger.blame is not None:
+        report.verdict, report.blame, report.summary = "failed", ledger.blame, _accusation(ledger)
+        report.snapshots = [Snapshot(name=name, text=_cut(text)) for name, text in _around_the_fault(examination)]
+    elif programs:
         report.summary = _acquittal(report, programs)
+    elif trail is not None:
+        report.summary = _acquittal_of_a_trail(report, trail)
     return report
 
 
 def _describe(report: Report, programs: Sequence[Program]) -> None:
-    report.passes = [_merged(rows) for rows in zip(*(program.rows() for program in programs), strict=True)]
+    report.passes += [_merged(rows) for rows in zip(*(program.rows() for program in programs), strict=True)]
     served = sorted((index, each.run) for program in programs for index, each in program.served.items() if each.run)
     report.runs = [run for _, run in served]
     modules = [program.numerics.first for program in programs if program.numerics.first is not None]
@@ -71,8 +77,8 @@ def _merged(rows: Sequence[PassReport]) -> PassReport:
     return worst.model_copy(update={**totals, "numerics": numerics, "findings": findings, "changed": changed})
 
 
-def _accusation(program: Program) -> str:
-    blame, cause = program.ledger.blame, program.ledger.cause
+def _accusation(ledger: Ledger) -> str:
+    blame, cause = ledger.blame, ledger.cause
     assert blame is not None and cause is not None
     who = "The input" if blame.pass_ == INPUT else f"The pass {blame.pass_}"
     nodes = ", ".join(cause.origin[:3]) + (f" and {len(cause.origin) - 3} more" if cause.origin[3:] else "")
@@ -88,6 +94,17 @@ def _acquittal(report: Report, programs: Sequence[Program]) -> str:
     else:
         summary = f"{len(checked)} passes are sound on {sets}, but no independent witness could check the outputs"
     return "; ".join([summary, *_caveats(report, programs[0])]) + "."
+
+
+def _acquittal_of_a_trail(report: Report, trail: Trail) -> str:
+    later = report.passes[1:]
+    summary = f"{len(report.passes)} snapshots are well formed" if later else "The one snapshot is well formed"
+    unrun = sum(row.numerics.status != "passed" for row in later)
+    if unrun == len(later):
+        return f"{summary}; no values could be compared."
+    sets = f" on {trail.input_sets} input set{'s' * (trail.input_sets != 1)}" if trail.input_sets else ""
+    caveat = f"; the values of {unrun} could not be compared" if unrun else ""
+    return f"{summary}, and the outputs stay the same{sets}{caveat}."
 
 
 def _caveats(report: Report, program: Program) -> Iterator[str]:
@@ -106,11 +123,18 @@ def _caveats(report: Report, program: Program) -> Iterator[str]:
         yield f"{report.placement.host_ops} of the graph's ops ran on the host"
 
 
-def _snapshots(program: Program) -> Iterator[Snapshot]:
+def _around_the_fault(examination: Examination) -> Iterator[tuple[str, str]]:
     """The functions that errors name; if they name none, or one that a side lacks, that side's whole module."""
+    if not examination.programs:
+        assert examination.trail is not None
+        yield from ((name, stage.text()) for name, stage in examination.trail.around_the_fault().items())
+        return
+    program = examination.programs[-1]
     failed = (finding for row in program.ledger.rows for finding in row.findings if finding.severity == "error")
     named = list(dict.fromkeys(finding.function for finding in failed if finding.function))
     for name, module in program.ledger.kept.items():
-        text = to_text(module, named if named and module.functions.keys() >= set(named) else None)
-        cut = text[: text.rfind("\n", 0, MAX_SNAPSHOT) + 1] + "…\n"
-        yield Snapshot(name=name, text=text if len(text) <= MAX_SNAPSHOT else cut)
+        yield name, to_text(module, named if named and module.functions.keys() >= set(named) else None)
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= MAX_SNAPSHOT else text[: text.rfind("\n", 0, MAX_SNAPSHOT) + 1] + "…\n"

@@ -27,6 +27,14 @@ def read(graph: object) -> Source:
     return OnnxSource(file, model)
 
 
+def onnx_file(graph: object) -> ModelFile | None:
+    """None for tilegate's own form. The model is not looked at, so it may have ops that the importer lacks."""
+    if isinstance(graph, Module):
+        return None
+    file = ModelFile(_path_or_bytes(graph))
+    return None if native.parse(graph_bytes(file.given, file.name), file.name, file.folder) else file
+
+
 def _path_or_bytes(graph: object) -> Path | bytes:
     if isinstance(graph, str | os.PathLike):
         return Path(graph)

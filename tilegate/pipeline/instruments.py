@@ -3,7 +3,8 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tilegate.ir import Function, Module, to_text
@@ -34,6 +35,16 @@ class Timing(Instrument):
 
     def pass_raised(self, step: Pass, module: Module, error: Exception, context: Context) -> None:
         self.after_pass(step, module, module, context)
+
+    @contextmanager
+    def measuring(self, name: str) -> Iterator[None]:
+        """For a pass that runs outside any pipeline."""
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.latest = time.perf_counter() - start
+            self.passes[name] += self.latest
 
     def before_analysis(self, name: str, function: Function, context: Context) -> None:
         self._starts.append(time.perf_counter())

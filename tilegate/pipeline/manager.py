@@ -24,6 +24,8 @@ class Pass:
     provides: str | None = None  # the property that its output has
     exact: bool = False  # it leaves arithmetic and tile shapes alone, so results may not move by one bit
     repairs: bool = False  # it mends its input, which is therefore not checked before it
+    foreign: bool = False  # it may give values other names, so it is judged by the program's outputs
+    replaces: str | None = None  # it stands in for this pass, and is held to the same conditions
 
     def run(self, module: Module, context: Context) -> Module:
         raise NotImplementedError

@@ -27,6 +27,10 @@ class Mismatch(Record):
     got: str
     want: str
     pattern: str | None = Field(None, description="What the differing elements have in common, if anything.")
+    shape: list[int] = []
+    heat: list[list[float]] = Field(
+        [], description="The share that differs in each cell of a grid: the last axis across, and the others down."
+    )
 
 
 class Access(Record):
@@ -52,6 +56,7 @@ class Finding(Record):
     origin: list[str] = Field([], description="The submitted nodes that the op came from.")
     mismatch: Mismatch | None = None
     accesses: list[Access] = []
+    log: str | None = Field(None, description="What the pass wrote to standard error, or its traceback.")
 
 
 class Numerics(Record):

@@ -3,6 +3,7 @@
 from tilegate.report.model import Access, Finding, Mismatch
 
 SHOWN_ORIGINS = 5
+SHOWN_LOG_LINES = 12
 
 
 def printable(text: str) -> str:
@@ -24,6 +25,7 @@ def details(finding: Finding) -> list[str]:
     if finding.mismatch:
         lines.append(_mismatch(finding.mismatch))
     lines += map(_access, finding.accesses)
+    lines += (f"| {line}" for line in (finding.log or "").strip().splitlines()[-SHOWN_LOG_LINES:])
     return [one_line(line) for line in lines]
 
 

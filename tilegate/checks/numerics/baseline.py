@@ -14,7 +14,7 @@ from tilegate.ir.sizes import Bindings
 from tilegate.ops import Trait, has
 from tilegate.report import Finding
 from tilegate.simulator import Interpreter
-from tilegate.simulator.binding import derive
+from tilegate.simulator.binding import bind, derive
 from tilegate.simulator.interpreter import Observer
 from tilegate.targets import Target
 
@@ -37,7 +37,8 @@ class Case:
     dims: Bindings
 
     def sizes(self, module: Module) -> Bindings:
-        return derive(module, self.dims)
+        named = all(dim.name in self.dims for dim in module.dims)  # another compiler may have its own names for them
+        return derive(module, self.dims) if named else bind(module, self.inputs)
 
 
 @dataclass

@@ -6,10 +6,12 @@ from typing import Protocol
 from tilegate.checks.checkers import RuleChecker
 from tilegate.checks.ledger import INPUT, Ledger
 from tilegate.checks.numerics.baseline import Baseline, Case, first_not_finite, run_whole
+from tilegate.checks.numerics.coverage import unwritten
 from tilegate.checks.numerics.panel import Panel
 from tilegate.checks.numerics.stepwise import Outcome, Stepwise
 from tilegate.checks.numerics.traps import trapped
 from tilegate.checks.numerics.witnessing import Referee
+from tilegate.checks.registry import errors
 from tilegate.checks.sanitizers import sanitize
 from tilegate.errors import Rejected
 from tilegate.frontends.source import Imported
@@ -103,12 +105,14 @@ class NumericsChecker(Instrument):
                 self.ledger.refuse_input([trapped(before, ran[0], ran[1].index)], before)
                 return
             self.stepwise = Stepwise(before, ran, context.target, self.stepwise.share)
-        outcome = self.stepwise.step(after, step.exact)
+        outcome = self.stepwise.step(after, step)
         if after.has("allocated") and outcome.findings and self._convicts_an_earlier_pass(context):
             self.ledger.row.numerics = Numerics(method="an earlier pass is at fault")
             return
         self.ledger.numerics(outcome.error, outcome.method, outcome.findings)
         ran_whole = after.has("allocated") and all(finding.mismatch for finding in outcome.findings)
+        if step.foreign and after.has("tiled") and not after.has("allocated") and not outcome.findings:
+            self.ledger.add(self._sanitized(after, self.stepwise.baselines, context))
         if ran_whole:  # a sanitizer can say why values are wrong, so it speaks first
             self.last_run = after, self.stepwise.baselines
             self.ledger.add(self._sanitized(after, self.stepwise.baselines, context))
@@ -116,7 +120,7 @@ class NumericsChecker(Instrument):
 
     def _sanitized(self, module: Module, baselines: list[Baseline], context: Context) -> list[Finding]:
         if not module.has("allocated"):
-            return []
+            return unwritten(module, baselines[0].case, context.target) if module.has("tiled") else []
         found = (finding for baseline in baselines for finding in sanitize(module, baseline.launches, context))
         distinct = {(each.rule, each.function, each.op, *(side.op for side in each.accesses)): each for each in found}
         return list(distinct.values())
@@ -141,11 +145,11 @@ class NumericsChecker(Instrument):
             method = f"the outputs, against {self.referee.names}"
             self.ledger.numerics(judgement.error, method, findings + judgement.findings, last.row)
         self.ledger.add(findings, row=last.row)
-        if not any(finding.severity == "error" for finding in judgement.findings):
+        if not errors(judgement.findings):
             self.ledger.add(judgement.findings, row=last.row)
-        else:  # every pass is sound alone, so it is the rounding of the last one that reordered
-            reordering = (step for step in reversed(self.ledger.history[1:]) if step.row.changed and not step.exact)
-            culprit = next(reordering, last)
+        else:  # every pass is sound alone, so it is the rounding of the one that moved values most
+            reordering = [step for step in self.ledger.history[:0:-1] if step.row.changed and not step.pass_.exact]
+            culprit = max(reordering, key=lambda step: step.row.numerics.max_abs_error or 0, default=last)
             self.ledger.numerics(judgement.error, "the final outputs", judgement.findings, culprit.row)
             self.ledger.convict(culprit, judgement.findings)
 
@@ -156,8 +160,8 @@ class NumericsChecker(Instrument):
         replay = Stepwise(self.first, baselines, context.target, self.options.pass_tolerance or 0.0, every_call=True)
         start = next(index for index, step in enumerate(self.ledger.history) if step.after is self.first)
         for step in self.ledger.history[start + 1 :]:
-            findings = self.rules.judge.findings(step.after)
-            outcome = Outcome("the rules", findings=findings) if findings else replay.step(step.after, step.exact)
+            findings = errors(self.rules.judge.findings(step.after))
+            outcome = Outcome("the rules", findings=findings) if findings else replay.step(step.after, step.pass_)
             if outcome.findings:
                 if not findings:
                     self.ledger.numerics(outcome.error, f"{outcome.method}, on every call", outcome.findings, step.row)

@@ -11,6 +11,7 @@ from tilegate.ir.dtypes import Array, dtype_name, is_float
 from tilegate.report.model import Mismatch
 
 CHUNK = 1 << 20  # elements widened at a time, so that comparing costs little memory
+HEAT_CELLS = 24
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,16 @@ class Comparison:
         assert self.wrong is not None
         count, size = int(np.count_nonzero(self.wrong)), self.wrong.size
         where = {"tensor": tensor, "input_set": input_set, "index": list(self.worst)}
-        return Mismatch(**where, count=count, size=size, got=self.got, want=self.want, pattern=pattern)
+        picture = {"shape": list(self.wrong.shape), "heat": _heat(self.wrong), "pattern": pattern}
+        return Mismatch(**where, **picture, count=count, size=size, got=self.got, want=self.want)
+
+
+def _heat(wrong: Array) -> list[list[float]]:
+    grid = wrong.reshape(-1, wrong.shape[-1] if wrong.ndim else 1)
+    rows, columns = (np.linspace(0, size, min(size, HEAT_CELLS) + 1).astype(int) for size in grid.shape)
+    counts = np.add.reduceat(np.add.reduceat(grid, rows[:-1], 0, np.int64), columns[:-1], 1)
+    shares: list[list[float]] = (np.ceil(100 * counts / np.outer(np.diff(rows), np.diff(columns))) / 100).tolist()
+    return shares
 
 
 def describe(mismatch: Mismatch) -> str:

@@ -13,13 +13,14 @@ import numpy as np
 from tilegate.checks.numerics import locating
 from tilegate.checks.numerics.baseline import Baseline, run_whole
 from tilegate.checks.numerics.comparison import Comparison, compare, describe
-from tilegate.checks.numerics.tolerances import tolerances
+from tilegate.checks.numerics.tolerances import QUANTISED, tolerances
 from tilegate.checks.numerics.traps import trapped
 from tilegate.checks.numerics.versions import Version
 from tilegate.checks.registry import reported
 from tilegate.ir import Module, Op
 from tilegate.ir.dtypes import dtype_name, is_float
 from tilegate.ir.rewrite import fill_slots
+from tilegate.pipeline import Pass
 from tilegate.report import Finding
 from tilegate.simulator import Stopped
 from tilegate.targets import Target
@@ -34,7 +35,7 @@ VALUES_UNCHANGED = reported(
 
     A pass that leaves arithmetic and tile shapes alone must be bit-exact. One that may reorder arithmetic is judged
     with both sides run in float64. The finding gives the tensor, the worst element and any pattern; compare the op in
-    the `Before` and `After` snapshots. A pass must not reuse a name for a value that means something else.""",
+    the `Before` and `After` snapshots. A plug-in or another compiler's pass is held to the outputs' tolerances.""",
 )
 
 
@@ -54,18 +55,23 @@ class Stepwise:
         self.current, self.baselines = Version(module, target), baselines
         self.share, self.every_call = share, every_call
 
-    def step(self, module: Module, exact: bool) -> Outcome:
-        """Hold `module` against the current one, and make it the current one."""
+    def step(self, module: Module, step: Pass) -> Outcome:
+        """Hold the module that a pass gave against the current one, and make it the current one."""
         before, after, outcome = self.current, Version(module, self.current.target), Outcome()
         self.current = after
-        if module.has("allocated"):  # its calls share memory, so it is run whole
+        if step.foreign and module.functions == before.module.functions and module.digest == before.module.digest:
+            return outcome
+        if step.foreign or module.has("allocated"):  # allocated calls share memory, so they are run together
             changes = None
         elif not (changes := list(after.changes(before, self.every_call))) and before.main is after.main:
             return outcome
         for index, baseline in enumerate(self.baselines):
-            trial = _Trial(before, after, baseline, outcome, exact, self.share)
+            trial = _Trial(before, after, baseline, outcome, step.exact, self.share)
             try:
-                self.baselines[index] = trial.whole() if changes is None else trial.changed(changes)
+                if changes is not None:
+                    self.baselines[index] = trial.changed(changes)
+                else:
+                    self.baselines[index] = trial.by_outputs() if step.foreign else trial.whole()
             except Stopped as stopped:
                 outcome.findings.append(trapped(module, stopped, baseline.case.index))
             if outcome.findings:
@@ -123,6 +129,32 @@ class _Trial:
         self._first_difference(self.baseline, rerun, share=share, floor=0.0)
         return rerun
 
+    def by_outputs(self) -> Baseline:
+        """A name may mean something else by now, so inner values only say where a difference in the outputs begins."""
+        old, new = self.baseline, run_whole(self.after.module, self.baseline.case, self.after.target)
+        given = self.share or (0.0 if self.exact else None)
+        loose, tight = (
+            {name: share if given is None else given for name, share in tolerances(self.before.module, each).items()}
+            for each in (QUANTISED, 0.0)
+        )
+        self.outcome.method = f"the outputs, {'bit for bit' if given == 0 else 'to their tolerances'}"
+        ends = zip(self.before.main.body.yields, self.after.main.body.yields, old.outputs, new.outputs, strict=True)
+        for tensor, (was, name, want, got) in zip(self.after.module.output_names, ends, strict=True):
+            if not compare(got, want, tight[was]).agrees:
+                self._first_namesake(old, new, loose)
+            self._note(compare(got, want, loose[was]), tensor, self.after.ops.get(name), None, got, want)
+            if self.outcome.findings:
+                break
+        return new
+
+    def _first_namesake(self, old: Baseline, new: Baseline, shares: dict[str, float]) -> None:
+        for op in self.after.live:
+            for name in (value.name for value in op.results if value.name in old.values and value.name in shares):
+                got, want = new.values[name], old.values[name]
+                if np.shape(got) == np.shape(want) and not (found := compare(got, want, shares[name])).agrees:
+                    self._note(found, name, op, self.before.ops.get(name), got, want)
+                    return
+
     def _settles(self, tensor: str, op: Op | None, old: Op | None, got: Any, want: Any) -> bool:
         """Compare in the values' own type. False if they differ in a way that a reordering might explain."""
         found = compare(got, want, self.share)
@@ -161,6 +193,8 @@ class _Trial:
             origin = (traced and fill_slots(culprit.origin, op.origin)) or op.origin
         mismatch = found.mismatch(tensor, self.baseline.case.index, locating.pattern(found.wrong, got, want, now))
         message = f"changes {tensor}: {describe(mismatch)}"
+        if not (culprit and culprit.origin) and old is not None:  # a plug-in's new op may not say where it came from
+            origin = origin or old.origin
         finding = VALUES_UNCHANGED.at(self.after.module, function, culprit, message, mismatch=mismatch, origin=origin)
         self.outcome.findings.append(finding)
 

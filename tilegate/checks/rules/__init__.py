@@ -1,8 +1,8 @@
 """Applies the rules to a module."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from tilegate.checks.registry import RULES, TYPES, Rule, Subject, reported
+from tilegate.checks.registry import RULES, Rule, Subject, errors, reported
 from tilegate.checks.rules import graph, machine, moves, scopes, shapes, structure, types  # noqa: F401  (they register)
 from tilegate.ir import Function, Module, Region
 from tilegate.pipeline import Context
@@ -20,19 +20,22 @@ UNJUDGED = reported(
 class Judge:
     """Remembers which functions have met which rules, so that each is judged once for as long as it is unchanged."""
 
-    def __init__(self, context: Context, check_types: bool = True) -> None:
+    def __init__(self, context: Context, check_types: bool = True, more: Iterable[Rule] = ()) -> None:
         self.context = context
-        self.rules = [rule for rule in RULES.values() if rule.check and (check_types or rule not in types.TYPE_RULES)]
+        rules = (*RULES.values(), *more)
+        self.rules = [rule for rule in rules if rule.check and (check_types or rule not in types.TYPE_RULES)]
         self.clean: set[object] = set()
 
     def findings(self, module: Module, after: str | None = None) -> list[Finding]:
         """All that the lowest failing layer of rules finds. `after` names the pass that has just run."""
+        found: list[Finding] = []
         for layer in sorted({rule.layer for rule in self.rules}):
             rules = [rule for rule in self.rules if rule.layer == layer and _is_due(rule, module, after)]
-            if found := list(self._apply(rules, module)):
-                # A type rule says that something is wrong; a more particular rule says what.
-                return sorted(found, key=lambda finding: layer == TYPES and finding.rule == types.result_type.name)
-        return []
+            found += self._apply(rules, module)
+            if errors(found):
+                break
+        # A type rule says that something is wrong; a more particular rule says what.
+        return sorted(found, key=lambda finding: finding.rule == types.result_type.name)
 
     def _apply(self, rules: list[Rule], module: Module) -> Iterator[Finding]:
         entry = module.functions.get(module.entry, Function(module.entry, Region()))

@@ -1,5 +1,6 @@
 """An ONNX model's files: the model in any of its forms, and the external data beside it."""
 
+import math
 import mmap
 import re
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from tilegate.errors import Rejected
 from tilegate.frontends.formats import as_text, graph_bytes, opened
 from tilegate.ops.host import tensors_in
 
+_FIRST_BYTE = b"\x08"  # the tag of `ir_version`, which every writer puts first
+
 
 def external_files(path: Path) -> list[str]:
     """The locations that a model keeps external data in, unchecked. Empty if it is not a readable ONNX model."""
@@ -21,6 +24,14 @@ def external_files(path: Path) -> list[str]:
     except Rejected:
         return []
     return list(dict.fromkeys(_entries(tensor).get("location", "") for tensor in external_tensors(model)))
+
+
+def save_model(model: onnx.ModelProto, path: Path) -> None:
+    """As one file, unless the weights are past what one can hold."""
+    if sum(math.prod(tensor.dims) for tensor in tensors_in(model)) < 2**27:
+        path.write_bytes(model.SerializeToString())
+    else:
+        onnx.save(model, path, "protobuf", save_as_external_data=True, location=f"{path.name}.data")
 
 
 def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
@@ -51,6 +62,20 @@ class ModelFile:
         """The model, without its external data."""
         return self.parse(graph_bytes(self.given, self.name))
 
+    def load_whole(self) -> onnx.ModelProto:
+        model = self.load()
+        ExternalData(self, model)  # refuses locations outside the folder
+        onnx.load_external_data_for_model(model, str(self.folder))
+        return model
+
+    def as_plain_file(self, spare: Path) -> Path:
+        """Binary ONNX, which is all that another tool need read: the file itself if it is that, or else `spare`."""
+        with opened(self.given, self.name) as file:
+            if isinstance(self.given, Path) and file.read(1) == _FIRST_BYTE:
+                return self.given.absolute()
+        save_model(self.load_whole(), spare)
+        return spare
+
     def parse(self, content: bytes) -> onnx.ModelProto:
         text = as_text(content)
         model = self._from_binary(content) if text is None else self._from_text(text)
@@ -63,7 +88,7 @@ class ModelFile:
         try:
             model.ParseFromString(content)
         except DecodeError:
-            if content.startswith(b"\x08"):  # the tag of `ir_version`, which every writer puts first
+            if content.startswith(_FIRST_BYTE):
                 raise Rejected(f"{self.name} is truncated or damaged, or its subgraphs nest too deeply.") from None
             raise Rejected(f"{self.name} is not a graph: neither ONNX nor tilegate's JSON form.") from None
         return model

@@ -12,6 +12,14 @@ Body: TypeAlias = onnx.GraphProto | onnx.FunctionProto
 _SHOWN = 6
 
 
+class Disorder(Rejected):
+    """`rule` is what the IR's own rules call this fault."""
+
+    def __init__(self, rule: str, message: str, nodes: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.rule, self.nodes = rule, list(nodes)
+
+
 def subgraphs(node: onnx.NodeProto) -> Iterator[tuple[str, onnx.GraphProto]]:
     return ((attribute.name, attribute.g) for attribute in node.attribute if attribute.HasField("g"))
 
@@ -29,7 +37,8 @@ def arrange(model: onnx.ModelProto) -> None:
         if undefined := _arrange(body, prefix):
             name, reader = next(iter(undefined.items()))
             others = f" Nor does anything define {_some(map(repr, list(undefined)[1:]), ', ')}." * (len(undefined) > 1)
-            raise Rejected(f"Nothing defines {name!r}, which {reader}.{others}")
+            readers = [node.name for node in nodes_in(body) if name in node.input]
+            raise Disorder("value-defined", f"Nothing defines {name!r}, which {reader}.{others}", readers)
 
 
 def _arrange(body: Body, prefix: str) -> dict[str, str]:
@@ -68,7 +77,8 @@ def _makers(nodes: list[onnx.NodeProto], given: Set[str]) -> dict[str, int]:
         for name in filter(None, node.output):
             if name in makers or name in given:
                 first = f"the node {nodes[makers[name]].name!r}" if name in makers else "an input or a weight"
-                raise Rejected(f"The value {name!r} is defined twice: by {first}, and by the node {node.name!r}.")
+                message = f"The value {name!r} is defined twice: by {first}, and by the node {node.name!r}."
+                raise Disorder("single-assignment", message, [node.name])
             makers[name] = index
     return makers
 
@@ -87,7 +97,8 @@ def _order(nodes: list[onnx.NodeProto], needs: list[set[int]]) -> list[int]:
             if not needs[reader]:
                 heapq.heappush(ready, reader)
     if len(order) < len(nodes):
-        raise Rejected(f"The graph has a cycle: {_some((nodes[index].name for index in _cycle(needs)), ' -> ')}.")
+        cycle = [nodes[index].name for index in _cycle(needs)]
+        raise Disorder("no-cycle", f"The graph has a cycle: {_some(cycle, ' -> ')}.", cycle[1:])
     return order
 
 

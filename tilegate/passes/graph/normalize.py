@@ -5,7 +5,7 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from tilegate.ir import UNTYPED, Function, Module, Op, Region, Value
-from tilegate.ir.rewrite import map_ops, map_regions, with_body, with_ops
+from tilegate.ir.rewrite import map_functions, map_ops, map_regions, with_body, with_ops
 from tilegate.ops import IllTyped
 from tilegate.ops.typing import aliases, result_types
 from tilegate.pipeline import Context, Pass
@@ -19,11 +19,15 @@ class Normalize(Pass):
     exact = repairs = True
 
     def run(self, module: Module, context: Context) -> Module:
-        functions = dict(module.functions)
-        result = replace(module, functions=functions)
-        for name in _callees_first(module):
-            functions[name] = _typed(with_body(functions[name], _sorted(functions[name].body)), result)
-        return module if functions == module.functions else result
+        return infer_types(map_functions(module, lambda function: with_body(function, _sorted(function.body))))
+
+
+def infer_types(module: Module) -> Module:
+    functions = dict(module.functions)
+    result = replace(module, functions=functions)
+    for name in _callees_first(module):
+        functions[name] = _typed(functions[name], result)
+    return module if functions == module.functions else result
 
 
 def _callees_first(module: Module) -> list[str]:

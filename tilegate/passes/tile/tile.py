@@ -12,7 +12,7 @@ class Tile(Pass):
     """Turns each kernel into loops over tiles: as planned, or else the largest that fit."""
 
     name = "tile"
-    requires = ("inlined",)
+    requires = ("inlined", "carried")
     provides = "tiled"
 
     def run(self, module: Module, context: Context) -> Module:

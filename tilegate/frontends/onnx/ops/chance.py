@@ -17,11 +17,12 @@ from tilegate.ir import Shape, Type
 
 _RANDOM = "it draws random numbers"
 _GENERATORS = ("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike")
+RANDOM_OPS = (*_GENERATORS, "Bernoulli", "Multinomial")
 
 
 def draws_at_random(graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto], weights: Weights) -> bool:
     """Dropout may, unless its `training_mode` is absent or plainly false."""
-    if any(node.op_type in (*_GENERATORS, "Bernoulli", "Multinomial") for node in nodes):
+    if any(node.op_type in RANDOM_OPS for node in nodes):
         return True
     switches = {name for node in nodes if node.op_type == "Dropout" for name in node.input[2:3] if name}
     constants = {tensor.name: tensor for tensor in graph.initializer if tensor.name in switches}

@@ -1,0 +1,52 @@
+"""A failed job as one archive. It is put together from what is stored, so no second copy of a model is kept."""
+
+from functools import partial
+
+from fastapi import APIRouter, HTTPException, Response
+from fastapi.responses import StreamingResponse
+
+from tilegate.report import Report
+from tilegate.reproducers.archive import EVIDENCE, GRAPH, Manifest, packed
+from tilegate.store.request import HISTORY_KINDS, JobRequest, Upload
+
+from ..context import Service
+from ..parameters import NO_JOB, StoredJob
+from ..problems import documented
+
+router = APIRouter(prefix="/v1/jobs/{id}", tags=["jobs"], responses=NO_JOB)
+
+
+@router.get(
+    "/reproducer",
+    response_class=StreamingResponse,
+    responses={200: {"content": {"application/zip": {}}}, **documented({409: "The job has not failed."})},
+)
+def get_reproducer(job: StoredJob, service: Service) -> Response:
+    """An archive on which `tilegate check` fails as this job did, with no service."""
+    queries = service.store.queries
+    stored = queries.report(job)
+    if stored is None or job.verdict != "failed" or job.kind not in HISTORY_KINDS:
+        raise HTTPException(409, "Only a check or a trace that has failed has a reproducer.")
+    request, report = JobRequest.model_validate_json(job.request), Report.model_validate_json(stored)
+    inputs, expected = _numbered("inputs", request.inputs), _numbered("expected", request.expected)
+    target = {"target.toml": request.target.digest} if request.target else {}
+    manifest = Manifest(
+        graph=request.graph and f"{GRAPH}/{request.graph.name}",
+        inputs=list(inputs),
+        expected=list(expected),
+        target=next(iter(target), request.options.target),
+        options=request.options.of_check().model_dump(mode="json", exclude_defaults=True),
+        pipeline=request.options.pipeline,
+        devices=[report.blame.device] if report.blame and report.blame.device else [],
+    )
+    graph = {f"{GRAPH}/{upload.name}": upload.digest for upload in request.folder}
+    names = (name for name in queries.describe(job).artifacts if name.startswith(f"{EVIDENCE}/"))
+    evidence = {name: digest for name in names if (digest := queries.artifact(job, name))}
+    digests = graph | inputs | expected | target | evidence
+    members = {name: partial(service.store.vault.open, digest) for name, digest in digests.items()}
+    headers = {"Content-Disposition": f'attachment; filename="reproducer-{job.id}.zip"'}
+    return StreamingResponse(packed(manifest, report, members), 200, headers, "application/zip")
+
+
+def _numbered(stem: str, uploads: list[Upload]) -> dict[str, str]:
+    return {f"{stem}-{k}/{upload.name}": upload.digest for k, upload in enumerate(uploads)}

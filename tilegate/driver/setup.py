@@ -1,0 +1,60 @@
+"""Everything that a check is done with, apart from the graph and its inputs."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+from pydantic import ValidationError
+
+from tilegate.errors import Rejected
+from tilegate.options import CheckOptions
+from tilegate.pipeline import Pass, PassSequence
+from tilegate.plugins.foreign import OnnxPass
+from tilegate.plugins.pipelines import PipelineFile
+from tilegate.plugins.toolbox import PipelineLike, PluginLike, Toolbox
+from tilegate.targets import Target
+
+TargetLike = Target | str | PathLike[str]
+
+
+@dataclass(frozen=True)
+class Setup:
+    target: Target
+    options: CheckOptions
+    toolbox: Toolbox
+    pipeline: PipelineFile
+    passes: Pass
+
+    @classmethod
+    def of(
+        cls,
+        target: TargetLike,
+        options: Mapping[str, Any],
+        plugins: Iterable[PluginLike] = (),
+        pipeline: PipelineLike | None = None,
+        passes: Pass | None = None,
+    ) -> "Setup":
+        if passes is not None and pipeline is not None:
+            raise Rejected("Give `passes` or `pipeline`, not both.")
+        settings, toolbox = _settings(options), Toolbox.load(plugins)
+        file = toolbox.pipeline_file(pipeline)
+        return cls(toolbox.target(target), settings, toolbox, file, passes or toolbox.pipeline(file))
+
+    @property
+    def onnx_passes(self) -> list[OnnxPass]:
+        """Those that come before `import`."""
+        return [step for step in self.passes.leaves() if isinstance(step, OnnxPass)]
+
+    @property
+    def ir_passes(self) -> Pass:
+        later = tuple(step for step in self.passes.leaves() if not isinstance(step, OnnxPass))
+        return PassSequence(self.passes.name, later) if self.onnx_passes else self.passes
+
+
+def _settings(options: Mapping[str, Any]) -> CheckOptions:
+    try:
+        return CheckOptions.model_validate({key: value for key, value in options.items() if value is not None})
+    except ValidationError as problem:
+        error = problem.errors()[0]
+        raise Rejected(f"The option {'.'.join(map(str, error['loc']))} is wrong: {error['msg']}.") from None

@@ -1,0 +1,60 @@
+"""Passes that are a plug-in's own Python functions."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from traceback import format_exception
+from typing import Any
+
+import onnx
+
+from tilegate.checks.ledger import PASS_GARBAGE, PASS_RAISED, PassFault
+from tilegate.frontends.onnx.files import save_model
+from tilegate.ir import Module
+from tilegate.pipeline import Context, Pass
+from tilegate.plugins.foreign import OnnxPass, adopted
+
+
+@dataclass
+class IrPass(Pass):
+    name: str
+    function: Callable[..., Any]
+    level: int = 0
+    requires: tuple[str, ...] = ("normalized",)
+    provides: str | None = None
+    exact: bool = False
+    foreign = True
+
+    def __post_init__(self) -> None:
+        self.__doc__ = inspect.getdoc(self.function) or ""
+
+    def run(self, module: Module, context: Context) -> Module:
+        arguments = (module, context)[: len(inspect.signature(self.function).parameters)]
+        return adopted(_call(self.function, *arguments), module)
+
+
+@dataclass
+class OnnxFunction(OnnxPass):
+    name: str
+    function: Callable[..., Any]
+
+    def __post_init__(self) -> None:
+        self.__doc__ = inspect.getdoc(self.function) or ""
+
+    def rewrite(self, source: Path, destination: Path) -> None:
+        model = _call(self.function, onnx.load(source, format="protobuf"))
+        if not isinstance(model, onnx.ModelProto):
+            raise PassFault(PASS_GARBAGE, f"The pass returned {type(model).__name__}, not an ONNX model.")
+        save_model(model, destination)
+
+
+def _call(function: Callable[..., Any], *arguments: object) -> object:
+    try:
+        return function(*arguments)
+    except MemoryError:
+        raise
+    except (Exception, SystemExit) as error:
+        theirs = error.__traceback__ and error.__traceback__.tb_next
+        log = "".join(format_exception(type(error), error, theirs))
+        raise PassFault(PASS_RAISED, f"The pass raised {type(error).__name__}: {error}", log) from error

@@ -1,0 +1,223 @@
+"""The search: try smaller graphs, and keep each that fails as the first did."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import pairwise
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from tilegate.api import InputSets, check
+from tilegate.driver.examination import Examination
+from tilegate.errors import Rejected
+from tilegate.frontends.inputs.writing import write_npz
+from tilegate.frontends.onnx.files import ModelFile
+from tilegate.pipeline import Pass
+from tilegate.plugins.pipelines import IMPORT
+from tilegate.reduction.native import ModuleSpecimen
+from tilegate.reduction.onnx import OnnxSpecimen
+from tilegate.reduction.specimen import Specimen
+from tilegate.report import Report
+
+DEFAULT_SECONDS = 120.0
+
+
+@dataclass
+class Reduction:
+    """How far a reduction has come."""
+
+    report: Report  # the best graph's
+    nodes_before: int
+    nodes: int
+    trials: int = 0
+    finished: bool = False  # nothing smaller fails, as opposed to the time having run out
+    passes: list[str] | None = None  # the fewest that the failure needs, once that is known
+    files: dict[str, Path] = field(default_factory=dict)  # `graph`, and `inputs`, `expected` and `pipeline` if needed
+
+    @property
+    def summary(self) -> str:
+        ending = "" if self.finished else ", when the time ran out"
+        passes = f" It needs only: {', '.join([IMPORT, *self.passes])}." if self.passes is not None else ""
+        return f"Reduced from {self.nodes_before:,} nodes to {self.nodes:,} in {self.trials:,} trials{ending}.{passes}"
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def reduce(
+    graph: Any,
+    output: str | PathLike[str],
+    inputs: InputSets | None = None,
+    expected: InputSets | None = None,
+    *,
+    seconds: float = DEFAULT_SECONDS,
+    watch: Callable[[Reduction], None] | None = None,
+    **options: Any,
+) -> Reduction:
+    """Shrink a graph that fails `tilegate.check` with these options. Raises `Rejected` if it does not fail.
+
+    `output` holds the best graph so far at all times. `watch` is called after each trial.
+    """
+    deadline = time.monotonic() + seconds
+    first = check(graph, inputs, expected, **options)
+    if first.examination is None or first.report.verdict != "failed":
+        raise Rejected(f"There is no failure to reduce: the verdict is {first.report.verdict}. {first.report.summary}")
+    search = _Search(first.examination, first.report, Path(output), options, deadline, watch)
+    with suppress(_OutOfTime):
+        search.run()
+    return search.state
+
+
+class _Search:
+    def __init__(
+        self,
+        first: Examination,
+        report: Report,
+        output: Path,
+        options: dict[str, Any],
+        deadline: float,
+        watch: Callable[[Reduction], None] | None,
+    ) -> None:
+        self.output, self.deadline, self.watch = output, deadline, watch
+        self.setup = setup = first.setup
+        # Files are read once, and harsh input sets are among the first check's.
+        settled = {"target": setup.target, "plugins": setup.toolbox.plugins, "harsh": False, "dims": None}
+        passes = {"pipeline": None, "passes": setup.passes}
+        self.options: dict[str, Any] = options | setup.options.model_dump() | settled | passes
+        self.failure = _failure(report)
+        self.best = _specimen(first, report)
+        self.state = Reduction(report, len(self.best.nodes), len(self.best.nodes))
+        self._save()
+
+    def run(self) -> None:
+        self._stop_after_the_culprit()
+        self._try_the_suspects()
+        self._drop_nodes()
+        while any(self._attempt(each) for each in self.best.simpler()):
+            self._drop_nodes()
+        self.options["pass_limit"] = self.setup.options.pass_limit
+        self.state.report = self._fails(self.best) or self.state.report
+        self._do_without_inputs()
+        self._drop_passes()
+        self.state.finished = True
+
+    def _fails(self, specimen: Specimen, **changes: Any) -> Report | None:
+        if time.monotonic() > self.deadline:
+            raise _OutOfTime
+        given: dict[str, Any] = {
+            "inputs": [specimen.inputs],
+            "expected": [specimen.expected] if specimen.expected else None,
+        }
+        report = check(specimen.graph, **self.options | given | changes).report
+        self.state.trials += 1
+        if self.watch:
+            self.watch(self.state)
+        return report if _failure(report) == self.failure else None
+
+    def _attempt(self, specimen: Specimen | None) -> bool:
+        if specimen is None or (report := self._fails(specimen)) is None:
+            return False
+        self.best, self.state.report, self.state.nodes = specimen, report, len(specimen.nodes)
+        self._save()
+        return True
+
+    def _stop_after_the_culprit(self) -> None:
+        """Most trials pass, and would go on through the whole pipeline."""
+        names = [row.name for row in self.state.report.passes]
+        if self.failure[0] in names and IMPORT in names:
+            limit = max(0, names.index(self.failure[0]) - names.index(IMPORT))
+            if self._fails(self.best, pass_limit=limit):
+                self.options["pass_limit"] = limit
+
+    def _try_the_suspects(self) -> None:
+        """The nodes that were blamed, with more and more of what stands around them."""
+        origin, count = set(self.state.report.blame.origin if self.state.report.blame else ()), len(self.best.nodes)
+        blamed = [index for index, names in enumerate(self.best.nodes) if origin.intersection(names)]
+        for margin in (0, 2, 8, 32) if blamed else ():
+            around = {index + step for index in blamed for step in range(-margin, margin + 1)} & set(range(count))
+            if len(around) < count and self._attempt(self.best.keeping(around)):
+                return
+
+    def _drop_nodes(self) -> None:
+        """Delta debugging. Keeping a first part cuts outputs, and keeping a last part makes inner tensors inputs."""
+        parts = 2
+        while (count := len(self.best.nodes)) > 1:
+            if any(self._attempt(self.best.keeping(kept)) for kept in _subsets(count, min(parts, count))):
+                parts = max(2, parts - 1) if 2 * len(self.best.nodes) > count else 2
+            elif parts >= count:
+                return
+            else:
+                parts *= 2
+
+    def _do_without_inputs(self) -> None:
+        """A reproducer is best as one file: one that fails on generated inputs, or that holds its own."""
+        if self.best.expected:
+            return
+        for specimen in filter(None, [self.best, self.best.self_contained()]):
+            if self._fails(specimen, inputs=None):
+                self.best = specimen
+                self._save(with_inputs=False)
+                return
+
+    def _drop_passes(self) -> None:
+        steps = [step for step in self.setup.passes.leaves() if step.level <= self.setup.options.opt_level]
+        guilty = next((k + 1 for k, step in enumerate(steps) if step.name == self.failure[0]), 0)
+
+        def suffice(passes: list[Pass]) -> bool:
+            return self._fails(self.best, pipeline=self.setup.pipeline.listing(passes), passes=None) is not None
+
+        if not suffice(kept := steps[:guilty]) and not suffice(kept := steps):
+            return
+        for step in [step for step in reversed(kept) if step.name != self.failure[0]]:
+            if suffice(fewer := [each for each in kept if each is not step]):
+                kept = fewer
+        self.state.passes = [step.name for step in kept]
+        self.state.files["pipeline"] = path = self._beside("pipeline.toml")
+        path.write_text(self.setup.pipeline.listing(kept).as_toml(), encoding="utf-8")
+
+    def _save(self, with_inputs: bool = True) -> None:
+        """Each file is whole before it takes its name, so an interruption leaves no half of one."""
+        arrays = {"inputs": self.best.inputs if with_inputs else {}, "expected": self.best.expected}
+        for stale in (kind for kind in arrays if not arrays[kind] and kind in self.state.files):
+            self.state.files.pop(stale).unlink()
+        self.state.files["graph"] = self.output
+        with tempfile.TemporaryDirectory(dir=self.output.absolute().parent, prefix=".tilegate-") as draft:
+            self.best.save(Path(draft, self.output.name))
+            for kind in filter(arrays.get, arrays):
+                self.state.files[kind] = path = self._beside(f"{kind}.npz")
+                write_npz(Path(draft, path.name), arrays[kind])
+            for path in Path(draft).iterdir():
+                path.replace(self.output.with_name(path.name))
+
+    def _beside(self, ending: str) -> Path:
+        return self.output.with_name(f"{self.output.stem}-{ending}")
+
+
+def _failure(report: Report) -> tuple[str | None, ...]:
+    return (report.blame.pass_, report.blame.rule, report.blame.device) if report.blame else (None,)
+
+
+def _specimen(examination: Examination, report: Report) -> Specimen:
+    """With the input set that went wrong."""
+    sets, graph = examination.input_sets, examination.graph
+    mismatches = [each.mismatch for row in report.passes for each in row.findings if each.severity == "error"]
+    mismatches += [device.mismatch for device in report.devices]
+    panel = examination.programs[-1].numerics.panel if examination.programs else None
+    index = next((each.input_set for each in mismatches if each), panel.cases[0].index if panel else 0)
+    inputs, expected = sets[index] if sets else {}, examination.expected_for(index)
+    if graph is None:
+        raise Rejected("A trace cannot be reduced, since its passes cannot be run again. Make one an external command.")
+    if isinstance(graph, ModelFile):
+        return OnnxSpecimen.read(graph, inputs, expected)
+    return ModuleSpecimen(graph, examination.setup.target, inputs, expected)
+
+
+def _subsets(count: int, parts: int) -> Iterator[set[int]]:
+    chunks = [set(range(*ends)) for ends in pairwise(count * k // parts for k in range(parts + 1))]
+    yield from chunks
+    if parts > 2:
+        yield from (set(range(count)) - chunk for chunk in chunks)

@@ -1,0 +1,1 @@
+"""A failure as one archive, which fails the same way on another machine."""

@@ -1,0 +1,1 @@
+"""Checks the snapshots that another compiler wrote after each of its passes."""
