@@ -15,6 +15,13 @@ from tilegate.agent.child import NoAnswer, in_a_child
 from tilegate.store.jobs import ORDER, NewJob
 
 PASS = {"name": "any", "status": "passed"}
+PLUGIN = """
+from tilegate.devices.providers import Provider
+from tilegate.plugins import Plugin
+
+plugin = Plugin()
+plugin.device("a/b")(Provider)
+"""
 
 
 @pytest.fixture
@@ -92,6 +99,7 @@ def test_the_agent_outlives_its_driver(driver, seconds, words):
         in_a_child(driver, seconds)
 
 
-def test_a_name_that_cannot_be_a_devices_is_a_usage_error():
-    done = processes.tilegate("agent", "--url", "http://127.0.0.1:1", "--device", "host", "--label", "a/b")
+def test_a_plugins_device_needs_a_name_that_the_service_can_take(tmp_path):
+    (plugin := tmp_path / "vendor.py").write_text(PLUGIN)
+    done = processes.tilegate("agent", "--url", "http://127.0.0.1:1", "--plugin", plugin, "--device", "a/b")
     assert done.returncode == 2 and "'a/b' cannot name a device" in done.stderr

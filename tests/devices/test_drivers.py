@@ -3,9 +3,11 @@
 import json
 import zipfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import tilegate
@@ -43,6 +45,23 @@ def test_a_provider_that_is_missing_or_takes_nothing_is_not_taken_for_a_pass():
     )
     assert missing.status == "not_run" and "no QNNExecutionProvider" in missing.message
     assert idle.status == "not_run" and "fell back to the CPU" in idle.message
+
+
+def test_nodes_that_a_provider_leaves_to_the_cpu_are_named(monkeypatch):
+    """No provider in this build takes part of a graph, so the profile is edited to say that one took the tanh."""
+    end_profiling = onnxruntime.InferenceSession.end_profiling
+
+    def edited(session):
+        events = json.loads((path := Path(end_profiling(session))).read_bytes())
+        for event in (each for each in events if each["name"] == "squash_kernel_time"):
+            event["args"]["provider"] = "AzureExecutionProvider"
+        path.write_text(json.dumps(events))
+        return path
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "end_profiling", edited)
+    report = tilegate.check(layers(), devices=["onnxruntime:Azure"]).report
+    assert (report.verdict, report.devices[0].fallback) == ("passed", ["first", "second", "third"])
+    assert "3 nodes fell back to the CPU" in report.summary
 
 
 class Swapped(Provider):
