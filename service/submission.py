@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from importlib.metadata import entry_points
 from typing import Any
 
 from fastapi import HTTPException
@@ -12,6 +13,7 @@ from starlette.datastructures import FormData, UploadFile
 
 from tilegate import targets
 from tilegate.errors import Rejected
+from tilegate.identity import PLUGIN_GROUP
 from tilegate.store.request import JobOptions, JobRequest, JobSpec, Upload, confined, require_distinct
 from tilegate.store.vault import Vault
 
@@ -96,10 +98,17 @@ def require_allowed(specs: Iterable[JobSpec], who: Principal) -> None:
     for spec in specs:
         who.require(spec.options.project)
         if not spec.target:
-            _builtin(spec.options.target)
+            _require_installed(spec.options.target)
 
 
-_builtin = cache(targets.builtin)  # a name that is refused is not cached
+@cache  # a name that is refused is not cached
+def _require_installed(target: str) -> None:
+    if target in targets.builtin_names() or not entry_points(group=PLUGIN_GROUP):
+        targets.builtin(target)
+    else:
+        from tilegate.plugins.toolbox import Toolbox  # it brings the whole compiler
+
+        Toolbox.load().named_target(target)
 
 
 @contextmanager
@@ -114,7 +123,7 @@ def _as_422(within: str | None = None) -> Iterator[None]:
 
 def _require_target(form: FormData, options: JobOptions) -> None:
     if "target" not in form:
-        _builtin(options.target)
+        _require_installed(options.target)
     elif "target" in options.model_fields_set:
         raise ValueError("target: send a file or name one in the options, not both")
     elif isinstance(form["target"], str):

@@ -137,7 +137,7 @@ def test_a_hand_written_program_is_taken_up_where_it_stands(program):
     [
         ("out-of-bounds", ("min(8, 20 - 8*i)", "8")),
         ("valid-shape-holds", ("valid[min(8, 20 - 8*i), 8] in UB at(256)", "valid[4, 8] in UB at(256)")),
-        ("valid-shape-exceeds-tile", ("min(8, 20 - 8*i)", "n", "%x: float32[20, 8]", "%x: float32[20, 8], %w: bool[n]", "func @main", "dim n\nfunc @main")),
+        ("valid-shape-exceeds-tile", ("min(8, 20 - 8*i)", "n", "func @main(", "dim n\nfunc @main(%w: bool[n], ")),
         ("over-capacity", ("in DDR at(0)", "in DDR at(-512)")),
         ("too-many-trips", ("trips=(3,)", "trips=(10000000000,)")),
     ],

@@ -139,7 +139,11 @@ def test_a_second_witness_is_asked_before_the_import_is_blamed(answers, found):
 
 @pytest.mark.parametrize(
     ("steps", "scale", "found"),
-    [(1, 1, ("roundings-agree", "warning")), (2, 1, ("outputs-match-witness", "error")), (1, 1.01, ("outputs-match-witness", "error"))],
+    [
+        (1, 1, ("roundings-agree", "warning")),
+        (2, 1, ("outputs-match-witness", "error")),
+        (1, 1.01, ("outputs-match-witness", "error")),
+    ],
     ids=["one flip", "two steps", "a flip that hides a wrong scale"],
 )  # fmt: skip
 def test_only_single_flipped_roundings_excuse_a_quantised_graph(steps, scale, found):

@@ -108,6 +108,11 @@ class Op:
     # The submitted nodes that this op came from. In a kernel they are slots: indices into each call's origin.
     origin: tuple[str | int, ...] = ()
 
+    @classmethod
+    def making(cls, result: str, kind: str, *operands: str, origin: tuple[str | int, ...] = (), **attrs: Any) -> Op:
+        """An op with one result, whose type is left to be inferred."""
+        return cls(kind, operands, (Value(result),), attrs, origin=origin)
+
     @property
     def result(self) -> Value:
         return self.results[0]

@@ -74,6 +74,11 @@ def map_graphs(module: Module, change: Callable[[Function], Function]) -> Module
     return map_functions(module, lambda function: function if function.primitive else change(function))
 
 
+def map_graph_ops(module: Module, change: Callable[[Op], Iterable[Op]]) -> Module:
+    """`map_ops` on every function that is not a kernel. Before `fuse`, that is all of them."""
+    return map_graphs(module, lambda function: with_body(function, map_ops(function.body, change)))
+
+
 def replace_uses(op: Op, names: Mapping[str, str]) -> Op:
     """The op, reading `names[x]` wherever it or its regions read `x`."""
     if not any(name in names for name in op.reads):

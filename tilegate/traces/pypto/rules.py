@@ -95,7 +95,8 @@ def _value_defined(function: Function, target: Target) -> Faults:
     made = {*function.incasts, *(magic for op in function.operations for magic in op.ooperands)}
     # A tensor may be a window onto a raw tensor that is written through another.
     backed = {tensor.rawtensor for magic, tensor in function.tensors.items() if magic in made and tensor.tier == DDR}
-    for op in function.operations:
+    is_entry = not function.incasts and function.operations == function.ops("CALL")  # its tensors are the host's
+    for op in () if is_entry else function.operations:
         for position, tensor in enumerate(map(function.tensors.get, op.ioperands)):
             if tensor is None or tensor.magic in made or tensor.rawtensor in backed:
                 continue

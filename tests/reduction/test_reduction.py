@@ -1,0 +1,63 @@
+"""Shrinking a failure."""
+
+import onnx
+import pytest
+
+import tilegate
+from tests.support import processes
+from tests.support.levels import EXAMPLES
+from tests.support.plugins import blamed, miscompiling
+from tilegate import ir
+from tilegate.errors import Rejected
+
+ATTENTION, CONVNET = EXAMPLES / "attention.onnx", EXAMPLES / "convnet.onnx"
+
+
+def again(found, **options):
+    files = found.files
+    return tilegate.check(files["graph"], files.get("inputs"), pipeline=files.get("pipeline"), **options).report
+
+
+def test_a_plugins_fault_comes_down_to_one_small_node_and_few_passes(tmp_path):
+    plugins = [miscompiling()]
+    found = tilegate.reduce(ATTENTION, tmp_path / "small.onnx", plugins=plugins)
+    onnx.checker.check_model(small := onnx.load(tmp_path / "small.onnx"), full_check=True)
+    assert [node.op_type for node in small.graph.node] == ["Softmax"]
+    assert max(dim.dim_value for dim in small.graph.input[0].type.tensor_type.shape.dim) <= 2
+    assert (found.finished, found.passes) == (True, ["normalize", "mine"])
+    assert blamed(again(found, plugins=plugins)) == ("mine", "values-unchanged")
+
+
+def test_an_injected_fault_is_reduced(tmp_path):
+    options = {"inject": "flag-dropped@insert-sync", "target": "tiny"}
+    first = tilegate.check(CONVNET, **options).report
+    found = tilegate.reduce(CONVNET, tmp_path / "small.onnx", **options)
+    assert found.nodes <= 3 and blamed(again(found, **options)) == blamed(first)
+
+
+def test_a_commands_fault_is_reduced_from_the_command_line(tmp_path):
+    run = '["sed", \'s/"op": "exp"/"op": "abs"/\']'
+    (tmp_path / "p.toml").write_text(f'insert = [{{pass = "mine", after = "cse"}}]\ncommands.mine.run = {run}')
+    done = processes.tilegate("reduce", ATTENTION, "--pipeline", "p.toml", "-o", "small.onnx", cwd=tmp_path)
+    assert done.returncode == 0 and "from 9 nodes to 1" in done.stdout and "nodes left" in done.stderr
+    report = tilegate.check(tmp_path / "small.onnx", pipeline=tmp_path / "small-pipeline.toml").report
+    assert blamed(report) == ("mine", "values-unchanged")
+
+
+def test_a_module_stays_a_module(tmp_path):
+    plugins = [miscompiling()]
+    found = tilegate.reduce(tilegate.compile_graph(ATTENTION, until="import"), tmp_path / "small.json", plugins=plugins)
+    assert [op.kind for op in ir.load(tmp_path / "small.json").main.ops] == ["exp"]
+    assert blamed(again(found, plugins=plugins)) == ("mine", "values-unchanged")
+
+
+def test_with_no_time_the_graph_that_is_left_still_fails(tmp_path):
+    found = tilegate.reduce(ATTENTION, tmp_path / "small.onnx", seconds=0, plugins=[miscompiling()])
+    assert (found.finished, found.nodes) == (False, 9) and "the time ran out" in found.summary
+    assert again(found, plugins=[miscompiling()]).verdict == "failed"
+
+
+def test_a_graph_that_passes_is_not_reduced(tmp_path):
+    with pytest.raises(Rejected, match="no failure to reduce"):
+        tilegate.reduce(EXAMPLES / "mlp.onnx", tmp_path / "small.onnx")
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,109 @@
+"""PyPTO's dumps. These are written by hand, in its format: one tile is loaded, raised to `exp` and stored."""
+
+import json
+
+import pytest
+
+import tilegate
+from tests.support.plugins import blamed
+from tests.support.programs import errors
+
+UB, L1, L0C, DDR = 0, 1, 4, 15
+SHAPE = [8, 16]
+NAMES = ["Before_010_GenerateMoveOp_f", "After_010_GenerateMoveOp_f", "After_020_InferDynShape_f"]
+
+
+def tensor(magic, tier, shaped):
+    valid = [[0, size] for size in SHAPE] * shaped
+    return {"magic": magic, "rawtensor": magic, "shape": SHAPE, "mem_type": {"asis": tier}, "dynvalidshape": valid}
+
+
+def op(magic, opcode, source, result, attr=None):
+    where = {"file": "kernels/softmax.py", "line": magic - 90}
+    return {"opmagic": magic, "opcode": opcode, "ioperands": [source], "ooperands": [result], "attr": attr, **where}
+
+
+def function(stage):
+    window, copy = [2, 0, 0, 0, 0], [0, UB, 2, *[0, 0] * 2, *[0, 8, 0, 16] * 2, 2, [0, 8], [0, 16]]
+    load, store = (
+        (("CONVERT", [DDR, UB]), ("CONVERT", [UB, DDR])) if stage == 0 else (("COPY_IN", copy), ("COPY_OUT", copy))
+    )
+    return {
+        "func_magicname": "f",
+        "graphtype": 1,
+        "incasts": [[1, [0]]],
+        "outcasts": [[6, [1]]],
+        "operations": [
+            op(100, "VIEW", 1, 2, [DDR, *window]),
+            op(101, load[0], 2, 3, load[1]),
+            op(102, "EXP", 3, 4),
+            op(103, store[0], 4, 5, store[1]),
+            op(104, "ASSEMBLE", 5, 6, [DDR, *window]),
+        ],
+        "tensors": [tensor(magic, UB if magic in (3, 4) else DDR, stage == 2) for magic in range(1, 7)],
+        "rawtensors": [{"rawmagic": magic, "datatype": 7} for magic in range(1, 7)],
+    }
+
+
+def trace(folder, stages, damaged=None, part=None, index=0, **changes):
+    for name, stage in stages.items():
+        dumped = function(stage)
+        if name == damaged:
+            dumped[part][index] |= changes
+        (folder / f"{name}.json").write_text(json.dumps({"version": "2.0", "functions": [dumped]}))
+    return tilegate.trace(folder).report
+
+
+STAGES = dict(zip(NAMES, range(3), strict=True))
+
+
+def test_sound_dumps_pass_in_the_order_of_their_passes(tmp_path):
+    report = trace(tmp_path, STAGES)
+    assert (report.verdict, report.target.name) == ("passed", "ascend-910b"), report.summary
+    assert [each.name for each in report.passes] == NAMES
+    assert (
+        report.passes[1].numerics.status == "not_run" and "COPY_IN has no meaning" in report.passes[1].numerics.method
+    )
+
+
+@pytest.mark.parametrize(
+    ("stage", "part", "index", "changes", "rule", "op"),
+    [
+        (0, "operations", 0, {"ioperands": [None]}, "operand-present", "VIEW#100"),
+        (0, "operations", 1, {"ioperands": [2, 2]}, "operand-count", "CONVERT#101"),
+        (0, "operations", 0, {"attr": None}, "attribute-present", "VIEW#100"),
+        (0, "operations", 1, {"ioperands": [1]}, "view-has-consumer", "VIEW#100"),
+        (0, "operations", 2, {"ioperands": [2]}, "view-consumer-takes-ddr", "VIEW#100"),
+        (0, "tensors", 4, {"mem_type": {"asis": UB}}, "convert-changes-tier", "CONVERT#103"),
+        (0, "tensors", 2, {"shape": [4, 32]}, "convert-keeps-shape", "CONVERT#101"),
+        (1, "operations", 2, {"ioperands": [77]}, "value-defined", "EXP#102"),
+        (1, "operations", 2, {"ioperands": [4]}, "no-cycle", "EXP#102"),
+        (1, "operations", 2, {"ooperands": [4, 3]}, "single-assignment", "EXP#102"),
+        (1, "operations", 1, {"opcode": "CONVERT"}, "no-convert-left", "CONVERT#101"),
+        (1, "operations", 1, {"opcode": "VIEW"}, "move-same-memory", "VIEW#101"),
+        (1, "tensors", 2, {"mem_type": {"asis": L0C}}, "move-on-path", "COPY_IN#101"),
+        (1, "tensors", 2, {"mem_type": {"asis": L1}}, "operand-in-unit-tier", "EXP#102"),
+        (1, "tensors", 3, {"mem_range": [196_352, 196_864]}, "within-capacity", "EXP#102"),
+        (2, "operations", 1, {"attr": [0, UB, 2, *[0] * 13]}, "copy-has-valid-shape", "COPY_IN#101"),
+        (2, "tensors", 3, {"dynvalidshape": []}, "result-has-valid-shape", "EXP#102"),
+        (2, "tensors", 3, {"dynvalidshape": [[0, 9], [0, 16]]}, "valid-shape-within-tile", "EXP#102"),
+    ],
+)
+def test_a_broken_dump_trips_its_rule_with_pyptos_own_ids(tmp_path, stage, part, index, changes, rule, op):
+    report = trace(tmp_path, STAGES, NAMES[stage], part, index, **changes)
+    assert blamed(report) == (NAMES[stage] if stage else "input", rule)
+    assert (report.blame.op, report.blame.origin) == (op, [f"softmax.py:{int(op[-3:]) - 90}"])
+
+
+def test_an_extent_that_cannot_be_read_is_no_fault(tmp_path):
+    valid = [[2, 99, 2, [1, "n"], [0, 8]], [1, "m"]]
+    assert trace(tmp_path, STAGES, NAMES[2], "tensors", 3, dynvalidshape=valid).verdict == "passed"
+
+
+def test_values_are_compared_where_every_op_has_a_meaning(tmp_path):
+    early = {"Before_002_Fold_f": 0, "After_002_Fold_f": 0}
+    assert trace(tmp_path, early).passes[1].numerics.status == "passed"
+    report = trace(tmp_path, early, "After_002_Fold_f", "operations", 2, opcode="SQRT")
+    assert (
+        blamed(report) == ("After_002_Fold_f", "values-unchanged") and errors(report)[0].mismatch.tensor == "tensor 6"
+    )
