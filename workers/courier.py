@@ -29,7 +29,7 @@ def _post(message: Message) -> str | None:
             "POST", message.url, content=message.body, headers=_headers(message), timeout=TIMEOUT_SECONDS
         ) as reply:
             return None if reply.is_success else f"it answered {reply.status_code}"
-    except httpx.HTTPError as problem:
+    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as problem:
         return f"{type(problem).__name__}: {problem}"
 
 

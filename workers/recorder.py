@@ -9,6 +9,8 @@ from .heartbeat import Heartbeat
 from .sandbox import NoAnswer, OutOfMemory, OutOfTime
 from .workspace import without_paths
 
+GATHER_SECONDS = 0.1  # passes that end this close together share a transaction, which would outlast each of them
+
 # For each cap: its rule, its code, and the worker's flag that raises it.
 CAP_RULES: dict[type[NoAnswer], tuple[str, str, str]] = {
     OutOfTime: ("pass-time-limit", "PASS_TIME_LIMIT", "--job-seconds"),
@@ -22,17 +24,25 @@ class Recorder:
         self.workspace = workspace
         self.rows: list[PassReport] = []
         self.current: str | None = None
-        self.since = 0.0
+        self.since = self._stored_at = time.monotonic()
+        self._stored: tuple[int, str | None] = (0, None)  # how many rows, and the running pass
 
     def started(self, name: str) -> None:
         self.current, self.since = name, time.monotonic()
-        self.patiently(self.jobs.start_pass, self.lease, name)
 
     def finished(self, row: PassReport) -> None:
-        row = without_paths(row, self.workspace)
-        self.patiently(self.jobs.record_pass, self.lease, len(self.rows), row)
-        self.rows.append(row)
+        self.rows.append(without_paths(row, self.workspace))
         self.current = None
+
+    def tick(self) -> None:
+        if time.monotonic() > self._stored_at + GATHER_SECONDS:
+            self.store()
+
+    def store(self) -> None:
+        if self._stored != (state := (len(self.rows), self.current)):
+            count = self._stored[0]
+            self.patiently(self.jobs.record, self.lease, count, self.rows[count:], self.current)
+            self._stored, self._stored_at = state, time.monotonic()
 
     def blame(self, cause: NoAnswer) -> Report | None:
         """The report that blames the running pass, if it hit a cap. Any other death says nothing about the pass."""

@@ -95,6 +95,7 @@ class Runner:
                 report = self.sandbox.run(partial(self.check, submission), recorder, self._abandoned(heartbeat))
             except NoAnswer as cause:
                 if (blame := recorder.blame(cause)) is None:
+                    recorder.store()
                     raise
                 patiently(jobs.overrun, lease, blame)
                 return f"overran: {cause}"

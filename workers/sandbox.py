@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from multiprocessing import forkserver
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
+from typing import Protocol
 
 from tilegate.report import PassReport, Progress, Report
 
@@ -43,6 +44,11 @@ class Abandoned(Exception):
     """The caller no longer wanted the answer."""
 
 
+class Listener(Progress, Protocol):
+    def tick(self) -> None:
+        """Called after each message, and at least every `POLL_SECONDS`."""
+
+
 class Sandbox:
     """Children are forked from a server that has imported `preload`, and holds no thread and no connection."""
 
@@ -57,13 +63,14 @@ class Sandbox:
         """Start the fork server's imports now, instead of during the first job."""
         forkserver.ensure_running()
 
-    def run(self, work: Work, progress: Progress, abandoned: Callable[[], bool]) -> Report:
+    def run(self, work: Work, progress: Listener, abandoned: Callable[[], bool]) -> Report:
         """Call `work`, which must pickle, in a new child. However this ends, the child is gone."""
         with self._child(work) as (process, pipe):
             deadline = time.monotonic() + self.caps.seconds
             while not abandoned():
                 if pipe.poll(POLL_SECONDS) and (report := self._relay(self._receive(process, pipe), progress)):
                     return report
+                progress.tick()
                 if time.monotonic() > deadline and not pipe.poll():
                     raise OutOfTime(f"the job ran past its time limit of {self.caps.seconds:g} s")
             raise Abandoned

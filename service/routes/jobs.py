@@ -25,7 +25,6 @@ from ..replies import Passes
 router = APIRouter(prefix="/v1/jobs/{id}", tags=["jobs"], responses=NO_JOB)
 
 FILE: dict[int | str, dict[str, Any]] = {200: {"content": {"application/octet-stream": {}}}}
-REPRODUCER = "reproducer.zip"
 
 
 class JobChange(BaseModel):
@@ -103,14 +102,6 @@ async def follow_job(
         if job.finished or not await anext(moments, False):
             return
         job = await run_in_threadpool(find_job, job.id, who, service)
-
-
-@router.get("/reproducer", response_class=StreamingResponse, responses=FILE)
-def get_reproducer(job: StoredJob, service: Service) -> Response:
-    """A zip with all that it takes to see the job's failure again, without the service."""
-    if job.verdict != "failed":
-        raise HTTPException(404, "Only a job that has failed has a reproducer.")
-    return get_artifact(job, REPRODUCER, service)
 
 
 @router.get("/artifacts/{name:path}", response_class=StreamingResponse, responses=FILE)

@@ -112,8 +112,7 @@ def test_an_unknown_job_is_not_found(store):
 def test_rows_show_as_they_are_stored_and_the_report_at_the_end(api, sqlite_store):
     path = post(api).headers["location"]
     lease, _ = sqlite_store.jobs.claim("worker")
-    sqlite_store.jobs.record_pass(lease, 0, PassReport(name="import"))
-    sqlite_store.jobs.start_pass(lease, "normalize")
+    sqlite_store.jobs.record(lease, 0, [PassReport(name="import")], "normalize")
     assert [row["name"] for row in api.get(f"{path}/passes").json()["items"]] == ["import"]
     assert api.get(path).json()["current_pass"] == "normalize"
     assert "running" in problem(api.get(f"{path}/report"), 409)

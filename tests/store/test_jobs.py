@@ -116,8 +116,7 @@ def test_a_superseded_attempt_can_write_nothing_and_nor_can_a_finished_one(store
         jobs = store.jobs
         for write, *arguments in (
             (jobs.renew,),
-            (jobs.start_pass, "tile"),
-            (jobs.record_pass, 0, PassReport(name="tile")),
+            (jobs.record, 0, [PassReport(name="import")], "tile"),
             (jobs.finish, Report(verdict="failed", summary="Stale.")),
             (jobs.release,),
             (jobs.lose, "stale"),
@@ -163,8 +162,7 @@ def test_a_job_lost_too_often_ends_with_the_reason_the_pass_and_its_rows(store):
     job_id = submit(store)
     for _ in range(MAX_LOSSES):
         lease = claim(store)
-        store.jobs.record_pass(lease, 0, PassReport(name="import", status="passed"))
-        store.jobs.start_pass(lease, "tile")
+        store.jobs.record(lease, 0, [PassReport(name="import", status="passed")], "tile")
         store.jobs.lose(lease, "it crashed")
     report = report_of(store, job_id)
     assert report.verdict == "error"
@@ -177,7 +175,7 @@ def test_releases_are_not_held_against_a_job(store):
     job_id = submit(store)
     for _ in range(MAX_LOSSES + 1):
         lease = claim(store)
-        store.jobs.start_pass(lease, "tile")
+        store.jobs.record(lease, 0, [], "tile")
         store.jobs.release(lease)
     job = store.queries.job(job_id)
     assert (job.state, job.losses, job.worker, job.current_pass) == ("queued", 0, None, None)
@@ -190,12 +188,12 @@ def test_rows_are_those_of_the_current_attempt_and_the_report_replaces_them(stor
         return [(row.name, row.status) for row in store.queries.passes(store.queries.job(job_id))]
 
     lease = claim(store)
-    store.jobs.record_pass(lease, 0, PassReport(name="old"))
+    store.jobs.record(lease, 0, [PassReport(name="old")])
     store.jobs.release(lease)
     assert rows() == []
     lease = claim(store)
-    store.jobs.record_pass(lease, 0, PassReport(name="import", status="passed"))
-    store.jobs.record_pass(lease, 1, PassReport(name="tile", status="passed"))
+    store.jobs.record(lease, 0, [PassReport(name="import", status="passed")])
+    store.jobs.record(lease, 1, [PassReport(name="tile", status="passed")])
     assert rows() == [("import", "passed"), ("tile", "passed")]
     store.jobs.finish(lease, Report(verdict="failed", summary="", passes=[PassReport(name="import", status="failed")]))
     assert rows() == [("import", "failed")]
@@ -206,8 +204,7 @@ def test_nul_lone_surrogates_and_nan_can_be_stored(store):
     finding = Finding(rule="r", code="C", message=name, origin=[name])
     row = PassReport(name=name, numerics=Numerics(max_abs_error=float("nan")), findings=[finding])
     lease = claim(store)
-    store.jobs.start_pass(lease, name)
-    store.jobs.record_pass(lease, 0, row)
+    store.jobs.record(lease, 0, [row], name)
     store.jobs.finish(lease, Report(verdict="failed", summary=name, blame=Blame(pass_=name), passes=[row]))
     assert store.queries.job(job_id).summary == "a\\x00b\\ud800"
     [stored] = report_of(store, job_id).passes

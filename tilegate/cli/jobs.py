@@ -18,7 +18,7 @@ job_id = click.argument("job_id", metavar="ID")
 
 @click.group()
 def job() -> None:
-    """Show, cancel, rerun, pin or reprioritise a service's job."""
+    """Show or change a service's job, or fetch what it made."""
 
 
 @job.command()
@@ -71,9 +71,26 @@ def download(client: Client, job_id: str, artifact: str, path: Path) -> None:
 
 @job.command()
 @job_id
-@click.option("-o", "path", type=OutputFile(), required=True, metavar="F.zip")
+@click.option("-o", "path", type=OutputFile(), required=True, metavar="FILE.zip")
 @remote.with_client
 def reproducer(client: Client, job_id: str, path: Path) -> None:
-    """Save a failed job as one archive, which `tilegate check` takes."""
+    """Save the archive on which `tilegate check` fails as the job did."""
     with writing(path):
         client.download_reproducer(job_id, path)
+
+
+@job.command()
+@job_id
+@click.option("--seconds", type=click.FloatRange(0, 86400, min_open=True), metavar="N", help="The budget. Default: 60.")
+@remote.with_client
+def reduce(client: Client, job_id: str, seconds: float | None) -> None:
+    """Have a failed job's graph shrunk, and print the id of the job that does so."""
+    click.echo(client.reduce(job_id, seconds))
+
+
+@job.command()
+@job_id
+@remote.with_client
+def sources(client: Client, job_id: str) -> None:
+    """Have a job's C sources written, and print the id of the job that does so."""
+    click.echo(client.sources(job_id))

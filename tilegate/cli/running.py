@@ -120,5 +120,6 @@ def worker(
     from tilegate.workers.sandbox import Sandbox
     from tilegate.workers.worker import Worker
 
-    sandbox = Sandbox(Caps(job_seconds, job_memory_mib * 2**20), preload=compiler.PRELOAD)
+    # Each child runs this program's script again, as `multiprocessing` has it, so what that imports is loaded too.
+    sandbox = Sandbox(Caps(job_seconds, job_memory_mib * 2**20), preload=[*compiler.PRELOAD, "tilegate.cli"])
     return Worker(Runner(store, sandbox, scratch=scratch), concurrency, drain_seconds, retention_days)

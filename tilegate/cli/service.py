@@ -1,5 +1,6 @@
 """The operator's commands: `serve`, `worker` and `migrate`."""
 
+import gc
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -77,6 +78,7 @@ def serve(
         context = Context(store, max_upload_mib * 2**20, allow_anonymous or is_loopback(listener), hosts)
         api = Server(create_app(context))
         click.echo(f"tilegate is serving at {url_of(listener)}")
+        gc.freeze()  # or each full collection would hold up a request to walk all that was imported
         api.run([listener])
 
 

@@ -14,7 +14,7 @@ from tilegate.errors import Rejected
 
 if TYPE_CHECKING:
     from tilegate.client import Client
-    from tilegate.report import Report
+    from tilegate.report import Report, Verdict
 
 T = TypeVar("T")
 
@@ -72,9 +72,6 @@ def submit(
 
     Prints each job's id, or with --wait its report. The exit status is the highest of the graphs'.
     """
-    from tilegate.cli.results import exit_status, write_reports
-    from tilegate.report import markdown
-
     if (report_path or junit_path or markdown_path) and not wait:
         raise click.UsageError("--report, --junit and --markdown need --wait.")
     if report_path and len(graphs) > 1:
@@ -82,7 +79,9 @@ def submit(
     # An empty label counts as none: it is what a CI system gives for the branch of a tag.
     options = {option: value for option in JOB_OPTIONS if (value := given.pop(option))}
     file = target_file(target)
-    options |= flags.check_options(given) | ({} if file else {"target": target})
+    options |= {} if file else {"target": target}
+    if any(value not in (None, (), {}) for value in given.values()):  # judging them takes pydantic, which loads slowly
+        options |= flags.check_options(given)
 
     sender, names = _Sender(client), _names(graphs, name)
     for graph, job_name in zip(graphs, names, strict=True):
@@ -96,6 +95,15 @@ def submit(
             title = f"{graph.name} ({count} of {len(graphs)})" if graphs[1:] else graph.name
             reports.append((str(graph), report := sender.report(job_name, title)))
             _show(str(graph), report, stderr=not wait)
+    return _conclude(reports, report_path, junit_path, markdown_path) if reports else 0
+
+
+def _conclude(
+    reports: list[tuple[str, Report]], report_path: Path | None, junit_path: Path | None, markdown_path: Path | None
+) -> int:
+    from tilegate.cli.results import exit_status, write_reports
+    from tilegate.report import markdown
+
     write_reports(reports, report_path, junit_path)
     if markdown_path:
         with writing(markdown_path):
@@ -144,18 +152,22 @@ class _Sender:
 
     def _try(self, names: list[str], action: Callable[[], T]) -> T | None:
         from tilegate.client import ServiceError
-        from tilegate.report import Report
 
         try:
             if self.outage is None:
                 return action()
         except Rejected as problem:
-            self.unanswered |= dict.fromkeys(names, Report(verdict="rejected", summary=str(problem)))
+            self._give_up(names, "rejected", problem)
             return None
         except ServiceError as problem:
             self.outage = problem
-        self.unanswered |= dict.fromkeys(names, Report(verdict="error", summary=str(self.outage)))
+        self._give_up(names, "error", self.outage)
         return None
+
+    def _give_up(self, names: list[str], verdict: Verdict, problem: Exception) -> None:
+        from tilegate.report import Report
+
+        self.unanswered |= dict.fromkeys(names, Report(verdict=verdict, summary=str(problem)))
 
 
 def _names(graphs: Sequence[Path], given: str | None) -> list[str]:
@@ -172,10 +184,12 @@ def _names(graphs: Sequence[Path], given: str | None) -> list[str]:
 
 def target_file(target: str) -> Path | None:
     """Any other name is left for the service to judge: it may have targets that this version lacks."""
+    path = Path(target)
+    if path.suffix != ".toml" and not path.is_file():
+        return None
     from tilegate.targets import builtin_names
 
-    path = Path(target)
-    return path if target not in builtin_names() and (path.suffix == ".toml" or path.is_file()) else None
+    return None if target in builtin_names() else path
 
 
 def _show(title: str, report: Report, stderr: bool) -> None:

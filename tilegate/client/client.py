@@ -1,18 +1,22 @@
 """Each method is a route or two. Replies are the JSON of the specification, but for the report and its rows."""
 
+from __future__ import annotations
+
 import os
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from time import monotonic, sleep
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
 from tilegate.client.files import File, Uploader, readable, snapshots_in, weights_of
 from tilegate.client.transport import Json, Transport
 from tilegate.errors import Rejected
-from tilegate.report import PassReport, Progress, Report
+
+if TYPE_CHECKING:  # pydantic takes longer to import than a submission takes to send
+    from tilegate.report import PassReport, Progress, Report
 
 Options = Mapping[str, Any] | None
 
@@ -93,13 +97,19 @@ class Client:
         return self._get(f"/v1/batches/{_segment(batch_id)}", wait=wait)
 
     def passes(self, job_id: str) -> list[PassReport]:
+        from tilegate.report import PassReport
+
         return [PassReport.model_validate(row) for row in self._get(f"{_job(job_id)}/passes")["items"]]
 
     def report(self, job_id: str) -> Report:
+        from tilegate.report import Report
+
         return Report.model_validate(self._get(f"{_job(job_id)}/report"))
 
     def wait(self, job_id: str, progress: Progress | None = None) -> Report:
         """The job's report, however long it is queued. A cancelled job gets one that says so."""
+        from tilegate.report import Report
+
         told = 0
         while not (job := self.job(job_id, wait=30 if progress is None else 0.5))["finished"]:
             if progress is not None:
@@ -132,29 +142,12 @@ class Client:
         """The id of the job whose artifacts hold, or will hold, this one's C sources."""
         return str(self._transport.ask("POST", f"{_job(job_id)}/sources")["id"])
 
-    def reproducer(self, job_id: str, destination: Path) -> None:
-        """Save the zip that shows a failed job's failure again, without the service."""
-        self.download(job_id, "reproducer.zip", destination)
+    def download_reproducer(self, job_id: str, destination: Path) -> None:
+        """Save the archive on which `tilegate check` fails as the job did."""
+        self._transport.download(f"{_job(job_id)}/reproducer", destination)
 
     def download(self, job_id: str, artifact: str, destination: Path) -> None:
-        self._download(f"{_job(job_id)}/artifacts/{_segment(artifact)}", destination)
-
-    def download_reproducer(self, job_id: str, destination: Path) -> None:
-        self._download(f"{_job(job_id)}/reproducer", destination)
-
-    def _download(self, path: str, destination: Path) -> None:
-        """The file appears whole or not at all."""
-        draft = destination.with_name(f".{uuid.uuid4().hex}.part")
-
-        def once() -> None:
-            with self._transport.stream("GET", path) as reply, draft.open("wb") as file:
-                file.writelines(reply.iter_bytes())
-
-        try:
-            self._transport.patiently(once)
-            draft.replace(destination)
-        finally:
-            draft.unlink(missing_ok=True)
+        self._transport.download(f"{_job(job_id)}/artifacts/{_segment(artifact)}", destination)
 
     def jobs(self, **filters: Any) -> Iterator[Json]:
         """Every job that matches, newest first. The filters are the route's, with `pass_` for `pass`."""

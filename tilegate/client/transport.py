@@ -1,9 +1,12 @@
 """Requests that are tried again while that may help, and errors in the service's own words."""
 
+import ssl
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from email.utils import parsedate_to_datetime
+from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx
@@ -36,7 +39,9 @@ class Transport:
         if token and not (token.isascii() and token.isprintable()):
             raise Rejected("The token holds characters that no token has.")
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self.http = httpx.Client(base_url=url, headers=headers, timeout=httpx.Timeout(300, connect=10))
+        # Loading the authorities' certificates is slow. Plain HTTP gets a context that trusts nobody instead.
+        trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if url.startswith("http://") else True
+        self.http = httpx.Client(base_url=url, headers=headers, verify=trust, timeout=httpx.Timeout(300, connect=10))
         self.address, self.patience, self.tell = self.http.base_url.copy_with(userinfo=b""), patience, tell
 
     def ask(self, method: str, path: str, **details: Any) -> Json:
@@ -49,6 +54,20 @@ class Transport:
                 return body
 
         return self.patiently(once)
+
+    def download(self, path: str, destination: Path) -> None:
+        """The file appears whole or not at all."""
+        draft = destination.with_name(f".{uuid.uuid4().hex}.part")
+
+        def once() -> None:
+            with self.stream("GET", path) as reply, draft.open("wb") as file:
+                file.writelines(reply.iter_bytes())
+
+        try:
+            self.patiently(once)
+            draft.replace(destination)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def patiently(self, action: Callable[[], T]) -> T:
         """Repeat an action until it works, or the pauses would add up to more than `patience` seconds."""

@@ -13,7 +13,7 @@ from tilegate.store.settings import BadSetting
 
 QUEUE = "tilegate"
 WAKE_TASK = "tilegate.run_queued_jobs"
-WAKE_SECONDS = 0.02  # the least time between two messages of `wake_soon`
+WAKE_SECONDS = 0.1  # the least time between two messages of `wake_soon`
 
 log = logging.getLogger(__name__)
 

@@ -103,14 +103,14 @@ class Jobs:
         with self.database.writing() as session:
             self._hold(session, lease)
 
-    def start_pass(self, lease: Lease, name: str) -> None:
+    def record(self, lease: Lease, position: int, rows: Sequence[PassReport], current: str | None = None) -> None:
+        """Store the rows of passes that have ended, from `position` on, and the name of the one that is running."""
+        stale = delete(PassRow).filter_by(job_id=lease.job_id, attempt=lease.attempt)  # if this write is a repeat
         with self.database.writing() as session:
-            self._hold(session, lease, current_pass=storable(name))
-
-    def record_pass(self, lease: Lease, position: int, row: PassReport) -> None:
-        with self.database.writing() as session:
-            self._hold(session, lease, current_pass=None)
-            session.merge(_pass_row(lease, position, row))
+            self._hold(session, lease, current_pass=current and storable(current))
+            if rows:
+                session.execute(stale.where(PassRow.position >= position), execution_options=_UNSYNCED)
+                session.add_all(_pass_row(lease, k, row) for k, row in enumerate(rows, position))
 
     def finish(
         self, lease: Lease, report: Report, artifacts: Artifacts | None = None, fingerprint: str | None = None

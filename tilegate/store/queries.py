@@ -37,7 +37,10 @@ class Queries:
             return session.get(Job, storable(job_id))
 
     def describe(self, job: Job) -> views.Job:
-        if job.attempt == 0:  # it has done nothing yet, and a submission need not pay to learn that
+        if (job.state, job.attempt) == (
+            "queued",
+            0,
+        ):  # it has done nothing yet, and a submission need not pay to learn that
             return _view(job, [], [], [])
         with self.database.reading() as session:
             return _describe(session, [job])[0]

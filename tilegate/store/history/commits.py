@@ -6,13 +6,15 @@ after its parent and before its children. So commits may arrive in any order, an
 
 from datetime import UTC, datetime, timedelta
 
-from sqlalchemy import func, select, update
+from sqlalchemy import bindparam, func, select, update
 from sqlalchemy.orm import Session
 
 from tilegate.store.database import is_postgres
 from tilegate.store.history_tables import Commit, ResultRow
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# Built once, and run past the ORM: nearly every submission asks it.
+_KNOWN = select(Commit.parent, Commit.time).filter_by(project=bindparam("project"), commit=bindparam("commit"))
 
 
 def rank_of(time: datetime) -> int:
@@ -22,7 +24,7 @@ def rank_of(time: datetime) -> int:
 def place(session: Session, project: str, commit: str, parent: str | None, time: datetime | None) -> None:
     """Note a commit. The first parent and the first time that any job names for it stand."""
     parent = None if parent == commit else parent
-    known = session.get(Commit, (project, commit))
+    known = session.connection().execute(_KNOWN, {"project": project, "commit": commit}).first()
     if known and (known.parent or not parent) and (known.time or not time):
         return
     if is_postgres(session):  # SQLite has one writer anyway

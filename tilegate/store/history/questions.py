@@ -105,7 +105,10 @@ class History:
         built = select(ResultRow.rank, ResultRow.commit).filter_by(project=project, branch=branch).distinct()
         built = built.where(ResultRow.commit.is_not(None)).order_by(ResultRow.rank.desc()).limit(limit)
         with self.database.reading() as session:
-            return Builds(items=[_build(session, project, row.commit) for row in session.execute(built).all()])
+            commits: dict[str | None, dict[Model, Result]] = {row.commit: {} for row in session.execute(built)}
+            for result in results.oldest_first(session, project, Job.commit.in_(commits)):
+                commits[result.commit][result.name, result.target] = result
+        return Builds(items=[_build(commit, latest) for commit, latest in commits.items() if commit])
 
     def diff_jobs(self, before: Job, after: Job) -> JobDiff:
         """Both must be done."""
@@ -145,7 +148,7 @@ def _between(session: Session, passed: Result, failed: Result, branch: str | Non
     return [commit for commit in dict.fromkeys(session.scalars(inside)) if commit]
 
 
-def _build(session: Session, project: str, commit: str) -> Build:
-    found = [result for _, result in sorted(results.latest_by_model(session, project, Job.commit == commit).items())]
+def _build(commit: str, latest: comparing.Models) -> Build:
+    found = [latest[model] for model in sorted(latest)]
     ended = all(result.state in ("done", "cancelled") for result in found)
     return Build(commit=commit, verdict=worst(each.verdict for each in found) if ended else None, results=found)

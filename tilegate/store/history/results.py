@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, Select, select
+from sqlalchemy import ColumnElement, Select, case, select
 from sqlalchemy.orm import Session, aliased
 
 from tilegate.store.filters import equal
@@ -19,6 +19,15 @@ NEWEST_FIRST = (ResultRow.rank.desc(), ResultRow.created.desc())
 OLDEST_FIRST = (ResultRow.rank, ResultRow.created)
 
 Model = tuple[str, str]  # a name and a target
+
+_RESULTS = select(
+    Job.id.label("job_id"),
+    *(getattr(Job, field) for field in Result.model_fields if hasattr(Job, field)),
+    case((ResultRow.job_id.is_(None), Job.request)).label("request"),  # it names the target of a job with no result
+    ResultRow.target,
+    ResultRow.cause,
+    ResultRow.measures,
+).outerjoin_from(Job, ResultRow)
 
 
 def key_of(*parts: str | None) -> str:
@@ -50,22 +59,25 @@ def first_of(session: Session, ids: Select[str]) -> Result | None:
     return by_id(session, [job_id])[job_id] if job_id else None
 
 
-def latest_by_model(session: Session, project: str, *conditions: ColumnElement[bool]) -> dict[Model, Result]:
+def latest_by_model(session: Session, project: str, condition: ColumnElement[bool]) -> dict[Model, Result]:
     """Of the matching jobs, ended or not, the one submitted last for each model."""
-    # Given a plain comparison, SQLite may walk the project's jobs instead of the few that the conditions name.
-    results = _read(session, Job.project + "" == project, Job.kind.in_(HISTORY_KINDS), *conditions)
-    return {(each.name, each.target): each for each in sorted(results, key=lambda each: each.created)}
+    return {(each.name, each.target): each for each in oldest_first(session, project, condition)}
+
+
+def oldest_first(session: Session, project: str, condition: ColumnElement[bool]) -> list[Result]:
+    # Given a plain comparison, SQLite may walk the project's jobs instead of the few that the condition names.
+    results = _read(session, Job.project + "" == project, Job.kind.in_(HISTORY_KINDS), condition)
+    return sorted(results, key=lambda each: each.created)
 
 
 def _read(session: Session, *conditions: ColumnElement[bool]) -> list[Result]:
-    of_job = [getattr(Job, field) for field in Result.model_fields if hasattr(Job, field)]
-    query = select(*of_job, Job.id, Job.request, ResultRow.target, ResultRow.cause, ResultRow.measures)
-    return [_result(row) for row in session.execute(query.outerjoin(ResultRow).where(*conditions))]
+    rows = session.connection().execute(_RESULTS.where(*conditions))
+    names = list(rows.keys())
+    return [_result(dict(zip(names, row, strict=True))) for row in rows]
 
 
-def _result(row: Row[*tuple[Any, ...]]) -> Result:
-    fields = row._asdict()
-    fields["job_id"], fields["state"] = row.id, shown(row.state)
-    fields["target"] = row.target or Contents.model_validate_json(row.request).target_name
-    fields["measures"] = row.measures and Measures.model_validate_json(row.measures)
+def _result(fields: dict[str, Any]) -> Result:
+    fields["state"] = shown(fields["state"])
+    fields["target"] = fields["target"] or Contents.model_validate_json(fields["request"]).target_name
+    fields["measures"] = fields["measures"] and Measures.model_validate_json(fields["measures"])
     return Result.model_validate(fields)
