@@ -45,6 +45,13 @@ def redis():
         yield server
 
 
+@pytest.fixture(scope="session")
+def s3():
+    with S3() as server, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", server.url)
+        yield server
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def database_url(request, tmp_path):
     """An empty database, of each kind."""

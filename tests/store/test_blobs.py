@@ -1,5 +1,6 @@
 import hashlib
 import io
+import random
 import tracemalloc
 
 import pytest
@@ -55,3 +56,35 @@ def test_a_blob_url_is_a_path_or_a_file_url(tmp_path):
     assert open_blobs(str(folder)).root == open_blobs(folder.as_uri()).root == folder
     with pytest.raises(BadSetting, match="must be a folder"):
         open_blobs("ftp://127.0.0.1/blobs")
+
+
+@pytest.fixture(params=["folder", "s3"])
+def blobs(request, tmp_path):
+    if request.param == "folder":
+        return open_blobs(str(tmp_path))
+    return open_blobs(request.getfixturevalue("s3").new_bucket() + "/a prefix")
+
+
+def test_a_blob_can_be_stored_read_and_deleted(blobs):
+    content = random.randbytes(9 * 2**20)  # more than one part of an upload to S3
+    blobs.ping()
+    assert not blobs.has(DIGEST)
+    blobs.put(DIGEST, io.BytesIO(content))
+    blobs.tidy(0)
+    with blobs.open(DIGEST) as blob:
+        assert blobs.has(DIGEST) and blob.read() == content
+    for _ in range(2):
+        blobs.delete(DIGEST)
+    with pytest.raises(FileNotFoundError):
+        blobs.open(DIGEST)
+
+
+def test_s3_failures_are_os_errors_that_name_no_server(s3, monkeypatch):
+    with pytest.raises(OSError, match=r"S3 answered 404$"):
+        open_blobs("s3://no-such-bucket").ping()
+    bucket = s3.new_bucket()
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with pytest.raises(OSError, match=r"S3 answered 403$"):
+        open_blobs(bucket).put(DIGEST, io.BytesIO(b"weights"))
+    with pytest.raises(BadSetting, match="AWS_ENDPOINT_URL"):
+        open_blobs("s3://127.0.0.1:1/bucket")

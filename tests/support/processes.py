@@ -36,7 +36,8 @@ def is_alive(pid):
 class Daemon:
     """A process that prints a line once it is up, and runs until it is stopped."""
 
-    def __init__(self, *line, **details):
+    def __init__(self, *line, quiet=False, **details):
+        self.quiet = quiet
         self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115
         self.process = subprocess.Popen(
             list(map(str, line)), stdout=subprocess.PIPE, stderr=self._log, text=True, **details
@@ -56,7 +57,8 @@ class Daemon:
         finally:
             self.process.kill()
             self.process.stdout.close()
-            print(self.log, end="", file=sys.stderr)  # pytest shows it if the test failed
+            if not (self.quiet and self.greeting):
+                print(self.log, end="", file=sys.stderr)  # pytest shows it if the test failed
             self._log.close()
 
     @property

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import tempfile
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -15,9 +16,12 @@ from tests.support.processes import eventually
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    return free_ports(1)[0]
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 class Server:
@@ -32,6 +36,10 @@ class Server:
         self.process = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **details)
         eventually(lambda: self.process.poll() is not None or self._answers())
         assert self.process.poll() is None, f"{line[0]} did not start"
+
+    def _answers(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
 
 class Postgres(Server):
@@ -90,10 +98,6 @@ class Redis(Server):
         self.process.kill()
         self.process.wait()
 
-    def _answers(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
-
 
 class S3(Server):
     """SeaweedFS, whose one process is a master, a volume server, a filer and the S3 gateway."""
@@ -106,3 +110,35 @@ class S3(Server):
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     }
+
+    def __init__(self):
+        if not shutil.which("weed"):
+            pytest.skip("Install SeaweedFS, as with `micromamba install -c conda-forge seaweedfs`.")
+        self.folder = Path(tempfile.mkdtemp(prefix="tilegate-s3-"))
+        names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+        self.ports = dict(zip(names, free_ports(len(names)), strict=True))
+        self.port = self.ports["s3.port"]
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        flags = self.ports | {"ip": "127.0.0.1", "dir": self.folder, "s3.port.iceberg": 0, "master.peers": "none"}
+        flags |= {"master.telemetry": "false", "master.volumeSizeLimitMB": 512, "volume.max": 100}
+        flags |= {f"{part}.localSocket": self.folder / f"{part}.sock" for part in ("filer", "s3")}
+        line = ["weed", "server", "-s3", *(f"-{flag}={value}" for flag, value in flags.items())]
+        self._spawn(line, cwd=self.folder, env=os.environ | self.ACCOUNT)
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def new_bucket(self):
+        import boto3
+
+        keys = self.ACCOUNT["AWS_ACCESS_KEY_ID"], self.ACCOUNT["AWS_SECRET_ACCESS_KEY"]
+        name = f"test-{uuid.uuid4().hex}"
+        boto3.Session(*keys, region_name="us-east-1").client("s3", endpoint_url=self.url).create_bucket(Bucket=name)
+        return f"s3://{name}"

@@ -5,13 +5,15 @@ import shutil
 from dataclasses import replace
 
 from tilegate import migrations
-from tilegate.report import Report
+from tilegate.report import Blame, Finding, Numerics, PassReport, Report
+from tilegate.report.model import Run
 from tilegate.store.jobs import NewJob
-from tilegate.store.request import JobOptions, JobRequest, Upload
+from tilegate.store.request import BatchSpec, JobOptions, JobRequest, Upload
 from tilegate.store.settings import Settings
 from tilegate.store.store import Store
 
 PASSED = Report(verdict="passed", summary="All is well.")
+NO_ANSWER = Report(verdict="error", summary="The worker was lost.")
 
 
 def open_store(folder, **urls):
@@ -55,3 +57,39 @@ def enqueue(store, graph, **parts):
 def report_of(store, job_id):
     text = store.queries.report(store.queries.job(job_id))
     return text and Report.model_validate_json(text)
+
+
+def passed(cycles=1000, peak=1000, moved=1000):
+    run = Run(cycles=cycles, peak_bytes={"UB": peak}, moved_bytes={"DDR->UB": moved, "L1->L0A": 7})
+    rows = [PassReport(name="tile", status="passed", seconds=0.5, numerics=Numerics(max_abs_error=0.25))]
+    return Report(verdict="passed", summary="All is well.", passes=rows, runs=[run])
+
+
+def failed(pass_="tile", rule="fits", op="view#4", node="node"):
+    finding = Finding(rule=rule, code="BROKEN", message=f"{node} is wrong", op=op, origin=[node])
+    rows = [PassReport(name=pass_, status="failed", findings=[finding])]
+    return Report(verdict="failed", summary=finding.message, blame=Blame(pass_=pass_, rule=rule, op=op), passes=rows)
+
+
+def request_for(store, graph=b"graph", **options):
+    graph = upload(store, "model.onnx", graph, options.get("project", "default"))
+    return JobRequest(graph=graph, options=JobOptions(**options))
+
+
+def finish_next(store, report=PASSED, artifacts=None):
+    lease, _ = store.jobs.claim("worker")
+    store.jobs.finish(lease, report, artifacts)
+    return lease.job_id
+
+
+def ran(store, report=PASSED, **options):
+    """Submit a job to an empty queue, end it with this report, and return its id."""
+    store.intake.submit(request_for(store, **options))
+    return finish_next(store, report)
+
+
+def batch_of(store, *names, key=None, **options):
+    jobs = [request_for(store, name=name, **options) for name in names]
+    return store.intake.submit_batch(
+        BatchSpec(jobs=[job.model_dump(include={"graph", "options"}) for job in jobs]), key
+    )

@@ -3,7 +3,7 @@
 import shutil
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 from tilegate.workers.child import Caps
@@ -12,7 +12,7 @@ from tilegate.workers.sandbox import Sandbox
 
 from tests.support import scripted
 from tests.support.processes import eventually, is_alive
-from tests.support.stores import PASSED, enqueue, report_of, upload
+from tests.support.stores import PASSED, enqueue, open_store, report_of, upload
 from tilegate.store.jobs import MAX_LOSSES, Lease
 from tilegate.store.request import JobOptions
 
@@ -137,3 +137,38 @@ def test_a_worker_that_lost_its_job_kills_the_child_and_writes_nothing(store, tm
         eventually(lambda: not thread.is_alive())
     assert not is_alive((tmp_path / "pid").read_text())
     assert report_of(store, job_id) == PASSED
+
+
+def test_an_equal_job_reuses_the_report_unless_it_is_fresh_or_the_compiler_is_another(store):
+    def reused_from(identity="1", **options):
+        job_id = enqueue(store, "pass import", options=JobOptions(**options))
+        runner(store, identity=identity).run_queued()
+        job = store.queries.job(job_id)
+        assert ("which was equal" in str(report_of(store, job_id).notes)) == bool(job.reused_from)
+        return job_id, job.reused_from
+
+    first, _ = reused_from()
+    assert reused_from(name="renamed", priority=3)[1] == first
+    for change in ({"fresh": True}, {"identity": "2"}, {"seed": 1}, {"target": "tiny"}, *[{"devices": ["host"]}] * 2):
+        assert reused_from(**change)[1] is None, change
+
+
+def test_cancelling_a_running_job_kills_its_child(store, tmp_path):
+    store.jobs.lease_seconds = 1
+    job_id = enqueue(store, f"write-pid {tmp_path}/pid; sleep 600")
+    with in_background(runner(store)) as thread:
+        eventually((tmp_path / "pid").exists)
+        store.jobs.cancel(job_id)
+        eventually(lambda: not thread.is_alive())
+    assert not is_alive((tmp_path / "pid").read_text())
+    assert store.queries.job(job_id).state == "cancelled"
+
+
+def test_with_s3_a_worker_needs_no_disk_of_the_apis(s3, tmp_path):
+    urls = {"database_url": f"sqlite:///{tmp_path}/shared.db", "blob_url": s3.new_bucket()}
+    with closing(open_store(tmp_path / "api", **urls)) as api, closing(open_store(tmp_path / "other", **urls)) as other:
+        job_id = enqueue(api, "leave notes/a.txt hello")
+        runner(other).run_queued()
+        with api.vault.open(api.queries.artifact(api.queries.job(job_id), "notes/a.txt")) as artifact:
+            assert artifact.read() == b"hello"
+    assert not list(tmp_path.rglob("blobs"))

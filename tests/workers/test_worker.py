@@ -1,5 +1,6 @@
 """A Celery worker in a process of its own, on Postgres and Redis."""
 
+import json
 import os
 import signal
 import sys
@@ -13,8 +14,8 @@ from tests.support.stores import enqueue, open_store, report_of
 
 
 @pytest.fixture
-def urls(postgres, redis, tmp_path):
-    return {"database_url": postgres.new_database(), "broker_url": redis.url, "blob_url": str(tmp_path / "blobs")}
+def urls(stores, postgres, redis, tmp_path):
+    return {"database_url": stores.migrated(postgres), "broker_url": redis.url, "blob_url": str(tmp_path / "blobs")}
 
 
 @pytest.fixture
@@ -67,6 +68,22 @@ def test_a_stopped_worker_hands_its_job_back_without_a_loss(store, worker, tmp_p
     job = store.queries.job(job_id)
     assert (job.state, job.losses) == ("queued", 0)
     eventually(lambda: not is_alive(child), seconds=5)
+
+
+def test_a_draining_worker_finishes_its_job_and_takes_no_other(store, worker, tmp_path):
+    first = enqueue(store, f"write-pid {tmp_path}/pid; wait-for {tmp_path}/go")
+    with worker(DRAIN_SECONDS="60") as running:
+        childs_pid(tmp_path)
+        running.process.terminate()
+        eventually(lambda: "draining" in running.log)
+        second = enqueue(store, "pass import")
+        store.broker.wake()
+        (tmp_path / "go").touch()
+        assert running.process.wait(20) == 0
+        lines = [json.loads(line) for line in running.log.splitlines()]
+    assert (store.queries.job(first).verdict, store.queries.job(second).attempt) == ("passed", 0)
+    told = [line["message"] for line in lines if line.get("job_id") == first]
+    assert told == ["attempt 1 started", "attempt 1 ended: passed"]
 
 
 def test_a_killed_workers_child_dies_and_another_worker_takes_the_job(store, worker, tmp_path):

@@ -1,0 +1,48 @@
+import pytest
+
+from tests.support.stores import batch_of, failed, finish_next, ran, request_for, upload
+from tilegate.store import retention
+from tilegate.store.filters import FindingFilter
+from tilegate.store.history.questions import CauseFilter
+from tilegate.store.vault import Vault
+
+
+@pytest.fixture
+def no_grace(monkeypatch):
+    monkeypatch.setattr(retention, "GRACE_SECONDS", -1)
+
+
+def contents(store):
+    return {path.read_bytes() for path in store.blobs.root.rglob("*") if path.is_file()}
+
+
+def test_old_jobs_go_with_their_blobs_but_never_a_pinned_or_an_open_one(store, no_grace):
+    old = [ran(store, failed(), graph=graph) for graph in (b"old", b"shared")]
+    store.intake.submit(request_for(store, b"shared"))
+    pinned = finish_next(store, failed(), {"file": upload(store, "file", b"artifact").digest})
+    store.intake.amend(store.queries.job(pinned), None, pinned=True)
+    queued = store.intake.submit(request_for(store, b"queued")).id
+
+    assert dict(store.retention.prune(days=1)) == {"jobs": 0, "blobs": 0}
+    assert store.retention.count_prunable(days=0) == 2
+    assert dict(store.retention.prune(days=0)) == {"jobs": 2, "blobs": 1}
+    assert [bool(store.queries.job(job_id)) for job_id in (*old, pinned, queued)] == [False, False, True, True]
+    assert contents(store) == {b"shared", b"artifact", b"queued"}
+    assert [cause.jobs for cause in store.history.causes(CauseFilter(), None, 9).items] == [1]
+    assert [finding.job_id for finding in store.queries.findings(FindingFilter(), None, 9).items] == [pinned]
+
+
+def test_a_batch_stays_whole_until_it_has_finished(store):
+    batch_id = batch_of(store, "a", "b").id
+    finish_next(store, failed())
+    assert store.retention.prune(days=0).jobs == 0
+    finish_next(store)
+    assert (store.retention.prune(days=0).jobs, store.batches.get(batch_id)) == (2, None)
+
+
+def test_a_blob_waits_a_while_for_its_job_and_is_then_asked_for_again(store, request):
+    digest = upload(store, "early", b"early").digest
+    assert store.retention.prune(None).blobs == 0
+    request.getfixturevalue("no_grace")
+    assert store.retention.prune(None).blobs == 1
+    assert Vault(store.database, store.blobs).missing("default", [digest]) == [digest]
