@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint openapi docs lock
+.PHONY: demo test lint bench openapi docs lock
 
 demo: .venv/.installed  ## Start the service, submit the examples, and serve until Ctrl-C
 	@$(BIN)/python examples/demo.py
@@ -16,6 +16,10 @@ lint: .venv/.installed  ## Check style, types and the rules on imports
 	@rm -rf build/installed && mkdir -p build/installed/tilegate
 	@ln -s $(addprefix ../../../,$(wildcard tilegate/*) service workers migrations) build/installed/tilegate
 	cd build/installed && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
+
+bench: .venv/.installed  ## Time the compiler beside its peers; MODELS is the folder that docs/performance.md describes
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock --editable '.[bench]'
+	$(BIN)/python benchmarks/speed.py $(or $(MODELS),$(error Give MODELS=FOLDER))
 
 openapi: .venv/.installed  ## Write openapi/openapi.json from the routes
 	$(BIN)/python openapi/generate.py

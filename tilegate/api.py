@@ -1,7 +1,9 @@
 """The Python interface: `tilegate.check`, `trace` and `compile_graph`."""
 
+import gc
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -122,7 +124,7 @@ def _carried_out(plan: Callable[[], Plan]) -> Result:
         examination, work, devices = plan()
         drivers = [examination.setup.toolbox.device(each) for each in dict.fromkeys(devices)]
         # Tiles are small: more threads would only wait for each other, and could change the order of sums.
-        with threadpool_limits(1):
+        with threadpool_limits(1), _collecting_seldom():
             work()
     except Rejected as reason:
         ending = "rejected", str(reason)
@@ -136,6 +138,17 @@ def _carried_out(plan: Callable[[], Plan]) -> Result:
         return Result(Report(verdict=ending[0], summary=ending[1]))
     result = Result(report_of(examination, ending), examination)
     return replace(result, report=with_devices(result.report, [_on_device(result, each) for each in drivers]))
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """The IR is many small objects and few cycles, and Python would walk them all again and again."""
+    usual = gc.get_threshold()
+    gc.set_threshold(max(usual[0], 100_000) if usual[0] else 0)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _on_device(result: Result, driver: "Driver") -> DeviceReport:

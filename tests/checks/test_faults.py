@@ -76,8 +76,9 @@ def test_a_fault_is_caught_and_blamed_on_its_pass(name):
         result = injected(name, after, seed)
         if result.report.verdict != "passed":
             break
-        for output, want in sound_outputs().items():  # that site made no difference
-            np.testing.assert_array_equal(result.outputs[0][output], want)
+        # That site changed no more than roundings, as a softmax does that subtracts the least value of its row.
+        for output, want in sound_outputs().items():
+            np.testing.assert_allclose(result.outputs[0][output], want, rtol=2e-6 * (want.dtype == np.float32))
     assert (result.report.verdict, result.report.blame and result.report.blame.pass_) == ("failed", after), (
         result.report.summary
     )

@@ -14,6 +14,7 @@ from tests.frontends.graphs import agrees_with_witness, imported, model, results
 from tilegate.errors import Rejected
 from tilegate.frontends import formats, read_graph
 from tilegate.frontends.onnx.files import external_files
+from tilegate.frontends.onnx.wire import split_weights
 from tilegate.ir import Module, save
 from tilegate.options import CheckOptions
 
@@ -187,3 +188,36 @@ def test_the_own_form_reads_back_and_takes_inputs(tmp_path):
 def test_a_broken_module_is_handed_on_untouched():
     broken = Module({})
     assert read_graph(broken).to_module([]).module is broken
+
+
+def large_model():
+    rng = np.random.default_rng(0)
+    weights = {"w": rng.normal(size=(600, 500)).astype(np.float32), "b": np.ones(500, np.float32)}
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 21]>
+        g (float[1, 600] x) => (float[1, 500] y) { y = Gemm(x, w, b) }""")
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
+    return model, weights
+
+
+def test_large_weights_are_taken_out_before_parsing_and_nothing_else_is(tmp_path):
+    model, weights = large_model()
+    onnx.save(model, tmp_path / "large.onnx")
+    lean, taken = split_weights(tmp_path / "large.onnx")
+    assert {index: data.tobytes() for index, data in taken.items()} == {0: weights["w"].tobytes()}
+    assert (
+        read_graph(tmp_path / "large.onnx").to_module([]).module.digest == read_graph(model).to_module([]).module.digest
+    )
+    model.graph.initializer[0].ClearField("raw_data")
+    assert onnx.ModelProto.FromString(lean) == model
+
+
+def test_a_large_model_that_is_damaged_gets_the_usual_message(tmp_path):
+    model, _ = large_model()
+    (tmp_path / "cut.onnx").write_bytes(model.SerializeToString()[:-5000])
+    with pytest.raises(Rejected, match="truncated or damaged"):
+        read_graph(tmp_path / "cut.onnx")
+    model.graph.initializer[0].dims[0] = 601
+    onnx.save(model, tmp_path / "short.onnx")
+    with pytest.raises(Rejected, match="'w' cannot be read"):
+        read_graph(tmp_path / "short.onnx")

@@ -58,7 +58,7 @@ def test_a_service_runs_what_is_installed_and_no_path(installed, with_tanh, tmp_
 
         failed = client.submit(with_tanh, options={"target": "edge", "inject": "lookalike-matched@fuse"})
         blame = client.wait(failed).blame
-        client.reproducer(failed, tmp_path / "bug.zip")
+        client.download_reproducer(failed, tmp_path / "bug.zip")
         reduction = client.wait(reducing := client.reduce(failed))
         assert (reduction.blame.pass_, reduction.blame.rule) == (blame.pass_, blame.rule)
         client.download(reducing, "reduced/model.onnx", tmp_path / "small.onnx")

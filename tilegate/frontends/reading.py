@@ -11,6 +11,7 @@ from tilegate.frontends import native
 from tilegate.frontends.formats import graph_bytes
 from tilegate.frontends.onnx.files import ModelFile
 from tilegate.frontends.onnx.source import OnnxSource
+from tilegate.frontends.onnx.wire import split_weights
 from tilegate.frontends.source import Source
 from tilegate.ir import Module
 
@@ -19,6 +20,8 @@ def read(graph: object) -> Source:
     if isinstance(graph, Module):
         return native.NativeSource(graph)
     file = ModelFile(_path_or_bytes(graph))
+    if isinstance(file.given, Path) and (split := split_weights(file.given)):
+        return OnnxSource(file, file.parse(split[0]), split[1])
     content = graph_bytes(file.given, file.name)
     if module := native.parse(content, file.name, file.folder):
         return native.NativeSource(module)

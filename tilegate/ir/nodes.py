@@ -124,10 +124,14 @@ class Op:
         return name if isinstance(name, str) else None
 
     @cached_property
+    def work(self) -> str:
+        """Its kind and its attributes, the callee apart."""
+        return f"{self.kind!r}{sorted((key, value) for key, value in self.attrs.items() if key != 'callee')}"
+
+    @cached_property
     def signature(self) -> str:
         """Everything about the op but its names, its regions and its origin."""
-        attrs = sorted((key, value) for key, value in self.attrs.items() if key != "callee")
-        return f"{self.kind!r}{attrs}{[value.type for value in self.results]}"
+        return f"{self.work}{[value.type for value in self.results]}"
 
     @cached_property
     def reads(self) -> tuple[str, ...]:

@@ -98,11 +98,25 @@ def terms_of(size: Size) -> Mapping[Monomial, int]:
     return size.terms if isinstance(size, Expr) else {(): size}
 
 
+_NO_NAMES: frozenset[str] = frozenset()
+
+
 def names_in(value: object) -> frozenset[str]:
     """The names in a size, or in nested tuples that hold sizes."""
     if isinstance(value, tuple):
-        return frozenset().union(*map(names_in, value))
-    return value.names if isinstance(value, Expr) else frozenset()
+        return _NO_NAMES.union(*[size.names for size in symbolic(value)])
+    return value.names if isinstance(value, Expr) else _NO_NAMES
+
+
+def symbolic(items: tuple[Any, ...]) -> list[Expr]:
+    """The sizes that are no plain integers, through nested tuples."""
+    found = []
+    for item in items:
+        if type(item) is Expr:
+            found.append(item)
+        elif isinstance(item, tuple):
+            found += symbolic(item)
+    return found
 
 
 def product(sizes: Iterable[Size]) -> Size:

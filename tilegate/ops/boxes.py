@@ -4,6 +4,8 @@ Tile axis `t` walks the tensor's axis `axes[t]` in steps of `steps[t]`, starting
 of 0 broadcasts, a negative step flips, and two tile axes on one tensor axis make a window.
 """
 
+from functools import lru_cache
+from operator import add, le, mul
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,8 @@ from numpy.lib.stride_tricks import as_strided
 from tilegate.ir.dtypes import Array
 from tilegate.ops.movement import combine_at, in_range, scalar
 from tilegate.ops.primitive import Trap
+
+Ints = tuple[int, ...]
 
 
 class Box(NamedTuple):
@@ -31,14 +35,31 @@ class Box(NamedTuple):
         return low, high
 
     def inside(self, shape: tuple[int, ...]) -> bool:
-        for low, high, size in zip(*self.corners(), shape, strict=True):
-            if low < 0 or high >= size:
-                return 0 in self.extent
-        return True
+        least, most = offsets_inside(self.axes, self.steps, self.extent, shape)
+        if len(self.offset) != len(shape):
+            raise ValueError(f"an offset of {list(self.offset)} does not suit a tensor of shape {list(shape)}")
+        return (all(map(le, least, self.offset)) and all(map(le, self.offset, most))) or 0 in self.extent
 
     def outside(self, shape: tuple[int, ...]) -> Trap:
         low, high = self.corners()
         return Trap("out-of-bounds", f"touches {low} to {high} of a tensor of shape {list(shape)}")
+
+
+@lru_cache(maxsize=1 << 12)  # a loop's trips differ only in their offsets
+def offsets_inside(axes: Ints, steps: Ints, extent: Ints, shape: Ints) -> tuple[list[int], list[int]]:
+    low, high = Box((0,) * len(shape), axes, steps, extent).corners()
+    return [-each for each in low], [size - 1 - each for each, size in zip(high, shape, strict=True)]
+
+
+@lru_cache(maxsize=1 << 12)
+def strides_of(axes: Ints, steps: Ints, whole: Ints) -> Ints:
+    return tuple(step and step * whole[axis] for axis, step in zip(axes, steps, strict=True))
+
+
+@lru_cache(maxsize=1 << 12)
+def _is_a_slice(axes: Ints, steps: Ints, extent: Ints, rank: int) -> bool:
+    walks = enumerate(zip(axes, steps, extent, strict=True))
+    return len(axes) == rank > 0 and all(count == 1 or (axis, step) == (k, 1) for k, (axis, step, count) in walks)
 
 
 def select(tensor: Array, box: Box) -> Array:
@@ -92,10 +113,11 @@ def _window(tensor: Array, box: Box) -> Array:
     if 0 in box.extent:
         return np.empty(box.extent, tensor.dtype)
     whole = tensor.strides
-    strides = [step and step * whole[axis] for axis, step in zip(box.axes, box.steps, strict=True)]
+    strides = strides_of(box.axes, box.steps, whole)
     if tensor.flags.c_contiguous:
-        start = sum(index * stride for index, stride in zip(box.offset, whole, strict=True))
-        return np.ndarray(box.extent, tensor.dtype, tensor, start, strides)
+        return np.ndarray(box.extent, tensor.dtype, tensor, sum(map(mul, box.offset, whole)), strides)
+    if _is_a_slice(box.axes, box.steps, box.extent, tensor.ndim):
+        return tensor[tuple(map(slice, box.offset, map(add, box.offset, box.extent)))]
     corner = tensor[tuple(slice(index, None) for index in box.offset)]
     # `as_strided` loses the dtypes that numpy does not know itself, so stride over plain integers.
     return as_strided(corner.view(f"u{tensor.itemsize}"), box.extent, strides).view(tensor.dtype)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilegate.ir import Attrs, Op, Type
-from tilegate.ir.dtypes import DTYPES, Array, numpy_dtype
+from tilegate.ir.dtypes import DTYPES, Array, dtype_name, numpy_dtype
 from tilegate.ops.primitive import DTYPE, NOTHING, Trait, broadcast_shapes, define, require
 
 # Narrower types are for storage: they can be cast, selected and moved, but have no arithmetic.
@@ -103,8 +103,8 @@ def cast(x: Array, dtype: str) -> Array:
     wanted = numpy_dtype(dtype)
     if x.dtype == wanted:
         return x
-    if x.dtype.name not in ORDERED or x.dtype.name == "bfloat16":
-        x = x.astype(np.float32 if DTYPES[x.dtype.name].kind == "float" else np.int8)
+    if (source := dtype_name(x.dtype)) not in ORDERED or source == "bfloat16":
+        x = x.astype(np.float32 if DTYPES[source].kind == "float" else np.int8)
     if DTYPES[dtype].kind in ("int", "uint") and x.dtype.kind == "f" and dtype != "uint64":
         x = x.astype(np.int64)  # so that a value out of range wraps, whichever routine numpy picks
     return x.astype(wanted)

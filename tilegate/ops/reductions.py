@@ -1,6 +1,7 @@
 """Ops that combine many elements: `reduce` and `scan` on the vector unit, and `matmul` on the cube."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from tilegate.ir import Attrs, Op, Type
 from tilegate.ir.dtypes import Array, accumulator, dtype_name, is_float, limits, numpy_dtype
 from tilegate.ops.elementwise import INTEGERS, NUMBERS, ORDERED
 from tilegate.ops.primitive import INT, INTS, Trait, broadcast_shapes, define, one_of, require, require_axes
+
+Ints = tuple[int, ...]
 
 COMBINERS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 _ANYWHERE = Trait.GRAPH | Trait.TILE | Trait.COMPUTE
@@ -80,18 +83,22 @@ def _infer_matmul(op: Op, a: Type, b: Type, *addend: Type) -> Type:
     return result
 
 
-def _matmul(attrs: Attrs, a: Array, b: Array, *addend: Array) -> Any:
-    batches, rows, depth, columns = matmul_groups(attrs, a.shape, b.shape)
+@lru_cache(maxsize=1 << 12)
+def _as_matrices(batch: int, contract: int, a: Ints, b: Ints, dtype: np.dtype[Any]) -> tuple[Any, ...]:
+    """The shapes of both operands as matrices and of the result, the type to multiply in, and the result's type."""
+    batches, rows, depth, columns = matmul_groups({"batch": batch, "contract": contract}, a, b)
     m, k, n = math.prod(rows), math.prod(depth), math.prod(columns)
-    result = numpy_dtype(accumulator(dtype_name(a.dtype)))
-    working = result
-    if a.itemsize == 1:
+    working = result = numpy_dtype(accumulator(dtype_name(dtype)))
+    if dtype.itemsize == 1:
         # BLAS is far faster than numpy's integer loops, and exact while the sums fit its mantissa.
         working = np.dtype(np.float32 if k * 255 * 255 < 2**24 else np.float64)
-    left = np.asarray(a, working, order="C").reshape(*a.shape[: len(batches)], m, k)
-    right = np.asarray(b, working, order="C").reshape(*b.shape[: len(batches)], k, n)
-    product = np.matmul(left, right).reshape(batches + rows + columns)
-    if working != result:
+    return (*a[:batch], m, k), (*b[:batch], k, n), batches + rows + columns, working, result
+
+
+def _matmul(attrs: Attrs, a: Array, b: Array, *addend: Array) -> Any:
+    left, right, shape, working, result = _as_matrices(attrs["batch"], attrs["contract"], a.shape, b.shape, a.dtype)
+    product = (np.asarray(a, working, "C").reshape(left) @ np.asarray(b, working, "C").reshape(right)).reshape(shape)
+    if working is not result:
         product = product.astype(np.int64).astype(result)
     return product + addend[0] if addend else product
 

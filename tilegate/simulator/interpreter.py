@@ -150,7 +150,9 @@ class Interpreter:
 
     def _launch(self, op: Op, callee: Function, arguments: list[Any], sizes: Bindings) -> list[Any]:
         if callee.name not in self.kernels:
-            self.kernels[callee.name] = Kernel(callee, self.wide, self.observer.inside, self.observer.stored)
+            self.kernels[callee.name] = Kernel(
+                callee, self.memory, self.wide, self.observer.inside, self.observer.stored
+            )
         if self.observer.launch:
             self.observer.launch(op, sizes)
         types = [value.type for value in op.results]
@@ -159,7 +161,7 @@ class Interpreter:
             home if isinstance(home, np.ndarray) else poisoned(evaluate(type_.shape, sizes), self._dtype(type_))
             for home, type_ in zip(homes, types, strict=True)
         ]
-        self.kernels[callee.name].run([np.asarray(x, order="C") for x in arguments], outputs, sizes, self.memory)
+        self.kernels[callee.name].run([np.asarray(x, order="C") for x in arguments], outputs, sizes)
         for home, output in zip(homes, outputs, strict=True):
             if isinstance(home, Packed):
                 home[...] = output.reshape(-1)

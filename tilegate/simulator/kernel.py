@@ -5,53 +5,48 @@ Ops run in program order; whether flags enforce that order is for `hazards` to s
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import cache, partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from tilegate.ir import Function, Op, Region, Value
 from tilegate.ir.dtypes import Array, numpy_dtype
-from tilegate.ir.sizes import Bindings, evaluator
+from tilegate.ir.sizes import Bindings, evaluator, symbolic
 from tilegate.ops import Trait, Trap, boxes, has
 from tilegate.ops.boxes import Box
 from tilegate.ops.elementwise import cast
 from tilegate.ops.tiles import clamped
+from tilegate.simulator.frame import Frame, Step
 from tilegate.simulator.launch import active_cores, trips
 from tilegate.simulator.meaning import meaning, widen
 from tilegate.simulator.memory import Memory, is_packed, poisoned
+from tilegate.simulator.recital import Recital, can_be_recited
 from tilegate.simulator.stop import PROGRAM_ERRORS, Stopped
 
 Watcher = Callable[[Op, Array], None]
 StoreWatcher = Callable[[Op, Box, int], None]
 
 
-@dataclass(slots=True)
-class Frame:
-    """One core's state during one call."""
-
-    values: dict[str, Any]
-    sizes: dict[str, int]
-    memory: Memory
-    core: int
-    cores: int
-
-
-Step = Callable[[Frame], Any]
-
-
 class Kernel:
-    def __init__(self, function: Function, wide: bool, watch: Watcher | None, stored: StoreWatcher | None) -> None:
-        self.function, self.wide, self.watch, self.stored = function, wide, watch, stored
+    def __init__(
+        self, function: Function, memory: Memory, wide: bool, watch: Watcher | None, stored: StoreWatcher | None
+    ) -> None:
+        self.function, self.memory, self.wide, self.watch, self.stored = function, memory, wide, watch, stored
+        self.recites = not (wide or watch or stored) and can_be_recited(function)
+        self.layouts: dict[object, int] = {}
         self.body = self._block(function.body)
 
-    def run(self, arguments: Sequence[Array], outputs: Sequence[Array], sizes: Bindings, memory: Memory) -> None:
+    def run(self, arguments: Sequence[Array], outputs: Sequence[Array], sizes: Bindings) -> None:
         body = self.function.body
         tensors = dict(zip((param.name for param in body.params), arguments, strict=True))
         tensors.update(zip(body.yields, outputs, strict=True))
         cores = active_cores(self.function, sizes)
+        shapes = self.layouts.setdefault(tuple((x.shape, x.dtype) for x in tensors.values()), len(self.layouts))
         for core in range(cores):
-            self.body(Frame(dict(tensors), dict(sizes), memory, core, cores))
+            self.memory.wipe()
+            self.body(Frame(dict(tensors), dict(sizes), core, cores, shapes))
 
     def _block(self, region: Region) -> Step:
         steps = []
@@ -61,7 +56,15 @@ class Kernel:
                     steps.append((op, self._step(op)))
             except PROGRAM_ERRORS as problem:
                 raise Stopped(problem, self.function, op) from problem
+        if not self.recites:
+            return self._in_turn(steps)
+        stretches: list[tuple[Op, Step]] = []
+        for are_loops, group in groupby(steps, lambda pair: pair[0].kind == "for"):
+            some = list(group)
+            stretches += some if are_loops else [(some[0][0], Recital(self.function, some, self._in_turn(some)))]
+        return self._in_turn(stretches)
 
+    def _in_turn(self, steps: Sequence[tuple[Op, Step]]) -> Step:
         def block(frame: Frame) -> None:
             for op, step in steps:
                 try:
@@ -99,6 +102,9 @@ class Kernel:
         if op.kind == "copy":
             return lambda frame: operands(frame)[0]
         compute = meaning(op, self.function.types, self.wide)
+        if not op.operands:  # it depends on sizes alone, so most trips can share one result
+            key, made = evaluator(tuple(symbolic(tuple(op.attrs.values())))), dict[object, Array]()
+            return lambda f: made[at] if (at := key(f.sizes)) in made else made.setdefault(at, compute(f.sizes))
         return lambda frame: compute(frame.sizes, *operands(frame))
 
     def _read(self, op: Op) -> Step:
@@ -136,13 +142,14 @@ class Kernel:
     def _buffer(self, op: Op) -> Step:
         name, type_ = op.result.name, op.result.type
         place = evaluator((type_.address, clamped(op)))
+        window = cache(partial(self.memory.tile, type_))  # a recital knows a window by its identity
 
         def buffer(frame: Frame) -> None:
             address, valid = place(frame.sizes)
             if address is None:
                 frame.values[name] = self._typed(poisoned(valid, numpy_dtype(type_.dtype)))
             else:
-                frame.values[name] = frame.memory.tile(frame.core, type_, address, valid)
+                frame.values[name] = window(address, valid)
 
         return buffer
 
@@ -154,14 +161,17 @@ class Kernel:
         name, type_ = value.name, value.type
         place = evaluator((type_.address, type_.valid, type_.shape))
 
+        @cache
+        def window(made: tuple[int, ...], placed: tuple[Any, ...]) -> Any:
+            address, valid, shape = placed
+            if valid is not None and made != valid:
+                raise Trap("valid-shape-holds", f"makes {list(made)}, but its valid shape is {list(valid)}")
+            if any(map(int.__gt__, made, shape)):
+                raise Trap("valid-shape-exceeds-tile", f"has valid shape {list(made)} in a tile of {list(shape)}")
+            return None if address is None else self.memory.tile(type_, address, made)
+
         def keep(frame: Frame, tile: Array) -> None:
-            address, valid, shape = place(frame.sizes)
-            if valid is not None and tile.shape != valid:
-                raise Trap("valid-shape-holds", f"makes {list(tile.shape)}, but its valid shape is {list(valid)}")
-            if tile.shape != shape and any(map(int.__gt__, tile.shape, shape)):
-                raise Trap("valid-shape-exceeds-tile", f"has valid shape {list(tile.shape)} in a tile of {list(shape)}")
-            if address is not None:
-                stored = frame.memory.tile(frame.core, type_, address, tile.shape)
+            if (stored := window(tile.shape, place(frame.sizes))) is not None:
                 if writes:
                     stored[...] = tile
                 tile = stored

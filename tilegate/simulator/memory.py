@@ -57,13 +57,13 @@ def scratch_bytes(module: Module) -> int:
 
 
 class Memory:
-    """One device's memory: DDR's arena, and for each core its tiers, each at its true capacity."""
+    """One device's memory: DDR's arena, and the tiers of the core that is running, each at its true capacity."""
 
     def __init__(self, target: Target, scratch: int) -> None:
         self.target, self.scratch = target, scratch
         self.arena: Array = np.empty(0, np.uint8)
-        self.tiers: dict[tuple[int, str], Array] = {}
-        self.tiles: dict[object, Any] = {}
+        self.tiers: dict[str, Array] = {}
+        self.used: dict[str, int] = {}  # by tier, one past the last byte that any tile has had
 
     def lay_out(self, size: int) -> None:
         self.arena = poisoned((size,), np.dtype(np.uint8))
@@ -75,19 +75,19 @@ class Memory:
             return Packed(space, type_.dtype, (space.size and int(np.prod(shape)),), (DTYPES[type_.dtype].bits,))
         return space.view(numpy_dtype(type_.dtype)).reshape(shape)
 
-    def tile(self, core: int, type_: Type, address: int, valid: tuple[int, ...]) -> Any:
-        key = core, type_.text, address, valid
-        if (tile := self.tiles.get(key)) is None:
-            tile = self.tiles[key] = self._tile(core, type_, address, valid)
-        return tile
+    def wipe(self) -> None:
+        """Cores take turns, and each begins a kernel with nothing on chip that it could rely on."""
+        for tier, end in self.used.items():
+            self.tiers[tier][:end] = POISON
 
-    def _tile(self, core: int, type_: Type, address: int, valid: tuple[int, ...]) -> Any:
+    def tile(self, type_: Type, address: int, valid: tuple[int, ...]) -> Any:
         tier = str(type_.tier)
-        if (core, tier) not in self.tiers:
+        if tier not in self.tiers:
             size = self.scratch if tier == DDR else self.target.tiers[tier].capacity
-            self.tiers[core, tier] = poisoned((size,), np.dtype(np.uint8))
+            self.tiers[tier] = poisoned((size,), np.dtype(np.uint8))
         strides, size = tile_layout(type_.dtype, type_.shape, self.target.row_alignment(tier))
-        space = _span(self.tiers[core, tier], tier, address, size)
+        space = _span(self.tiers[tier], tier, address, size)
+        self.used[tier] = max(self.used.get(tier, 0), address + size)
         if is_packed(type_):
             return Packed(space, type_.dtype, valid, strides)
         return np.ndarray(valid, numpy_dtype(type_.dtype), space, 0, [stride // 8 for stride in strides])

@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
 from tilegate.ir import Expr, Function, Module, Op, Region
-from tilegate.ir.sizes import Bindings, evaluator, names_in
+from tilegate.ir.sizes import Bindings, evaluator, names_in, symbolic
 from tilegate.ops import Trait, has
 from tilegate.ops.boxes import Box
 from tilegate.pipeline import Context
@@ -140,7 +140,7 @@ class _Block:
 
     def __init__(self, ops: list[Op], decoder: Decoder) -> None:
         self.ops, self.decoder = ops, decoder
-        self.inputs = {op: tuple(dict.fromkeys(_symbolic(decoder.inputs(op)))) for op in ops}
+        self.inputs = {op: tuple(dict.fromkeys(symbolic(decoder.inputs(op)))) for op in ops}
         self.varying = tuple(dict.fromkeys(size for sizes in self.inputs.values() for size in sizes))
         self.key = evaluator(self.varying)
         self.blocks: dict[tuple[int, ...], list[Instruction]] = {}
@@ -172,11 +172,3 @@ def _tensor_accesses(op: Op, decoder: Decoder) -> Iterator[tuple[str, bool, Call
             yield tensor, False, evaluator(decoder.descriptor(op)) if boxed else None
     if stores:
         yield op.result.name, True, evaluator(decoder.descriptor(op))
-
-
-def _symbolic(value: object) -> Iterator[Expr]:
-    if isinstance(value, tuple):
-        for item in value:
-            yield from _symbolic(item)
-    elif isinstance(value, Expr):
-        yield value

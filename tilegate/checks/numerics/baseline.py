@@ -47,9 +47,12 @@ class Baseline:
     values: dict[str, Any]
     outputs: list[Any]
     launches: list[tuple[Op, Bindings]] = field(default_factory=list)
+    # Tiling moves roundings. After it, `values` are only operands, and what a call makes of them is here, by its
+    # result's name and its kernel's code.
+    since: dict[tuple[str, str | None], Any] | None = None
 
 
-def run_whole(module: Module, case: Case, target: Target, wide: bool = False) -> Baseline:
+def run_whole(module: Module, case: Case, target: Target, wide: bool = False, keeps: bool = True) -> Baseline:
     baseline, spill = Baseline(case, dict(case.inputs), []), _Spill()
     in_arena = module.has("allocated")
 
@@ -63,7 +66,7 @@ def run_whole(module: Module, case: Case, target: Target, wide: bool = False) ->
                 results[index] = results[index] if in_arena else kept
             baseline.values[value.name] = kept
 
-    observer = Observer(value=keep, launch=lambda op, sizes: baseline.launches.append((op, sizes)))
+    observer = Observer(value=keep if keeps else None, launch=lambda op, sizes: baseline.launches.append((op, sizes)))
     baseline.outputs = Interpreter(module, target, wide, observer).run(case.inputs, case.sizes(module))
     return baseline
 

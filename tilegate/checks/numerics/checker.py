@@ -1,6 +1,7 @@
 """The instrument that runs the program: first against a witness, then after each pass, and at last on the machine."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Protocol
 
 from tilegate.checks.checkers import RuleChecker
@@ -43,6 +44,7 @@ class NumericsChecker(Instrument):
         self.first: Module | None = None  # the first that could run
         self.stepwise: Stepwise | None = None
         self.last_run: tuple[Module, list[Baseline]] | None = None  # the latest whole run
+        self.sanitized: Module | None = None  # the latest
         self.witnessed = False
 
     def after_pass(self, step: Pass, before: Module, after: Module, context: Context) -> None:
@@ -57,12 +59,12 @@ class NumericsChecker(Instrument):
         else:
             self.ledger.row.numerics = Numerics(method="only the final outputs are compared")
 
-    def _run(self, module: Module, context: Context) -> list[Baseline] | tuple[Stopped, Case]:
+    def _run(self, module: Module, context: Context, keeps: bool = True) -> list[Baseline] | tuple[Stopped, Case]:
         assert self.panel is not None
         baselines = []
         for case in self.panel.cases:
             try:
-                baselines.append(run_whole(module, case, context.target))
+                baselines.append(run_whole(module, case, context.target, keeps=keeps))
             except Stopped as stopped:
                 return stopped, case
         self.last_run = module, baselines
@@ -106,19 +108,29 @@ class NumericsChecker(Instrument):
                 return
             self.stepwise = Stepwise(before, ran, context.target, self.stepwise.share)
         outcome = self.stepwise.step(after, step)
-        if after.has("allocated") and outcome.findings and self._convicts_an_earlier_pass(context):
+        if outcome.whole and after.has("allocated") and outcome.findings and self._convicts_an_earlier_pass(context):
             self.ledger.row.numerics = Numerics(method="an earlier pass is at fault")
             return
         self.ledger.numerics(outcome.error, outcome.method, outcome.findings)
-        ran_whole = after.has("allocated") and all(finding.mismatch for finding in outcome.findings)
-        if step.foreign and after.has("tiled") and not after.has("allocated") and not outcome.findings:
-            self.ledger.add(self._sanitized(after, self.stepwise.baselines, context))
-        if ran_whole:  # a sanitizer can say why values are wrong, so it speaks first
-            self.last_run = after, self.stepwise.baselines
-            self.ledger.add(self._sanitized(after, self.stepwise.baselines, context))
+        baselines = self.stepwise.baselines
+        if after.has("allocated") and all(finding.mismatch for finding in outcome.findings):
+            if outcome.whole:
+                self.last_run = after, baselines
+            elif self.stepwise.current.is_straight:
+                baselines = [replace(each, launches=self.stepwise.current.launches(each.case)) for each in baselines]
+            self.ledger.add(
+                self._sanitized(after, baselines, context)
+            )  # it can say why values are wrong, so it is first
+        elif step.foreign and not outcome.findings:
+            self.ledger.add(self._sanitized(after, baselines, context))
         self.ledger.add(outcome.findings)
+        if after.has("synchronized") and self.ledger.blame is None and self.last_run is None:
+            self._run(after, context, keeps=False)  # for `conclude`, but here its time and memory are this pass's
 
     def _sanitized(self, module: Module, baselines: list[Baseline], context: Context) -> list[Finding]:
+        if module is self.sanitized:
+            return []
+        self.sanitized = module
         if not module.has("allocated"):
             return unwritten(module, baselines[0].case, context.target) if module.has("tiled") else []
         found = (finding for baseline in baselines for finding in sanitize(module, baseline.launches, context))
@@ -132,7 +144,7 @@ class NumericsChecker(Instrument):
         last = self.ledger.history[-1]
         if self.last_run is not None and self.last_run[0] is module:
             findings, ran = [], self.last_run[1]
-        elif isinstance(fresh := self._run(module, context), tuple):
+        elif isinstance(fresh := self._run(module, context, keeps=False), tuple):
             findings, ran = [trapped(module, fresh[0], fresh[1].index)], []
         else:
             findings, ran = self._sanitized(module, fresh, context), fresh
@@ -141,7 +153,7 @@ class NumericsChecker(Instrument):
         if wrong and self._convicts_an_earlier_pass(context):
             self.ledger.add(findings + judgement.findings, row=last.row)
             return
-        if last.row.numerics.status == "not_run" and module is not self.first:
+        if (last.row.numerics.status == "not_run" or module.has("synchronized")) and module is not self.first:
             method = f"the outputs, against {self.referee.names}"
             self.ledger.numerics(judgement.error, method, findings + judgement.findings, last.row)
         self.ledger.add(findings, row=last.row)

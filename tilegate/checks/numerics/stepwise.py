@@ -41,9 +41,10 @@ VALUES_UNCHANGED = reported(
 
 @dataclass
 class Outcome:
-    method: str = "no live op changed"
+    method: str = "nothing that is computed changed"
     error: float = 0.0
     findings: list[Finding] = field(default_factory=list)
+    whole: bool = False  # the baselines are now whole runs of this very module
 
 
 class Stepwise:
@@ -61,14 +62,20 @@ class Stepwise:
         self.current = after
         if step.foreign and module.functions == before.module.functions and module.digest == before.module.digest:
             return outcome
-        if step.foreign or module.has("allocated"):  # allocated calls share memory, so they are run together
-            changes = None
-        elif not (changes := list(after.changes(before, self.every_call))) and before.main is after.main:
+        changes = [] if step.foreign else list(after.changes(before, self.every_call))
+        # A kernel can be judged alone if nothing but kernels changed. Allocated calls share memory otherwise.
+        alone = module.has("tiled") and not self.every_call and _only_kernels_changed(before, after, changes)
+        outcome.whole = step.foreign or (module.has("allocated") and not (alone and after.is_straight))
+        if not outcome.whole and not changes and before.main is after.main:
             return outcome
         for index, baseline in enumerate(self.baselines):
-            trial = _Trial(before, after, baseline, outcome, step.exact, self.share)
             try:
-                if changes is not None:
+                if baseline.since is not None and (outcome.whole or not alone):
+                    baseline = run_whole(before.module, baseline.case, before.target)
+                trial = _Trial(before, after, baseline, outcome, step.exact, self.share)
+                if alone and not outcome.whole:
+                    self.baselines[index] = trial.kernels(changes)
+                elif not outcome.whole:
                     self.baselines[index] = trial.changed(changes)
                 else:
                     self.baselines[index] = trial.by_outputs() if step.foreign else trial.whole()
@@ -77,6 +84,11 @@ class Stepwise:
             if outcome.findings:
                 break
         return outcome
+
+
+def _only_kernels_changed(before: Version, after: Version, changes: list[tuple[Op, Op | None]]) -> bool:
+    alike = (old is not None and after.callee(op) and before.frame(old) == after.frame(op) for op, old in changes)
+    return before.main.body.yields == after.main.body.yields and all(alike)
 
 
 @dataclass
@@ -89,6 +101,31 @@ class _Trial:
     outcome: Outcome
     exact: bool
     share: float
+
+    def kernels(self, changes: list[tuple[Op, Any]]) -> Baseline:
+        """No call's result is passed on, so the program need not run whole, though its roundings may have moved."""
+        baseline, made = self.baseline, {}
+        if changes and "float64" not in self.outcome.method:
+            self.outcome.method = f"{len(changes)} changed kernels, bit for bit"
+        for op, old in changes:
+            results = zip(op.results, self.after.run(op, baseline), self._made_by(old), strict=True)
+            for index, (value, got, want) in enumerate(results):
+                made[value.name, self.after.code(self.after.callee(op))] = got
+                if not self._settles(value.name, op, old, got, want):
+                    self.outcome.method = f"{len(changes)} changed kernels, in float64"
+                    self._widened(op, old, index)
+        if made:
+            replaced = {name for name, _ in made}
+            baseline.since = {key: x for key, x in (baseline.since or {}).items() if key[0] not in replaced} | made
+        return baseline
+
+    def _made_by(self, old: Op) -> list[Any]:
+        since, code = self.baseline.since, self.before.code(self.before.callee(old))
+        if since is None:
+            return [self.baseline.values[value.name] for value in old.results]
+        if all((value.name, code) in since for value in old.results):
+            return [since[value.name, code] for value in old.results]
+        return self.before.run(old, self.baseline)
 
     def changed(self, changes: list[tuple[Op, Op | None]]) -> Baseline:
         values, unsettled = self.baseline.values, False

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from tilegate.checks.numerics.baseline import Baseline
+from tilegate.checks.numerics.baseline import Baseline, Case
 from tilegate.ir import Function, Module, Op
 from tilegate.ir.dtypes import FUNCTION
 from tilegate.ir.rewrite import prune
 from tilegate.ops.typing import aliases, call_parts
 from tilegate.simulator import Interpreter
+from tilegate.simulator.executed import executed_digest
 from tilegate.simulator.interpreter import Observer
+from tilegate.simulator.trace import Launch
 from tilegate.targets import Target
 
 
@@ -21,12 +23,24 @@ class Version:
         self.aliases = aliases(self.main)
         self.ops = {value.name: op for op in self.main.body.ops for value in op.results}
         self.interpreters: dict[bool, Interpreter] = {}
+        self.codes: dict[Function, str] = {}
 
     @cached_property
     def live(self) -> list[Op]:
         """The ops that make the tensors which the results need."""
         names = (op.result.name for op in prune(self.main.body).ops if op.results and op.result.type.dtype != FUNCTION)
         return [self.ops[name] for name in names]
+
+    @cached_property
+    def is_straight(self) -> bool:
+        """Whether each kernel call is made once, in order, whatever the values."""
+        callees = (self.callee(op) for op in self.main.body.ops if op.kind == "call")
+        return not any(op.regions for op in self.main.body.ops) and all(each and each.primitive for each in callees)
+
+    def launches(self, case: Case) -> list[Launch]:
+        """What a run of a straight program would observe."""
+        sizes = case.sizes(self.module)
+        return [(op, sizes) for op in self.main.body.ops if op.kind in ("call", "barrier")]
 
     def callee(self, op: Op) -> Function | None:
         return self.module.functions.get(call_parts(op, self.aliases)[0] or "") if op.kind == "call" else None
@@ -35,24 +49,28 @@ class Version:
         """What a function computes. Until a kernel is tiled, its plan has no bearing on that."""
         if function is None:
             return None
-        untiled = function.primitive and not function.callees and not self.module.has("tiled")
-        return function.body.digest if untiled else self.module.digests[function.name]
+        if not function.primitive or function.callees:
+            return self.module.digests[function.name]
+        if function not in self.codes:
+            self.codes[function] = executed_digest(function) if self.module.has("tiled") else function.body.digest
+        return self.codes[function]
 
     def frame(self, op: Op) -> tuple[object, ...]:
-        """What an op computes, but for the code of the function that it calls."""
+        """What an op computes, but for the code of the function that it calls, and for where its results lie."""
         functions = self.module.functions
         operands = call_parts(op, self.aliases)[1] if self.callee(op) else op.operands
         captures = (name for region in op.regions for name in region.captures)
         reads = [self.code(functions.get(self.aliases.get(name, ""))) or name for name in (*operands, *captures)]
         inner = [self.code(functions[each.callee]) for region in op.regions for each in region.walk() if each.callee]
-        return op.signature, reads, [region.digest for region in op.regions], inner, [v.name for v in op.results]
+        results = [(value.name, value.type.dtype, value.type.shape) for value in op.results]
+        return op.work, reads, [region.digest for region in op.regions], inner, results
 
     def changes(self, before: "Version", every_call: bool) -> Iterator[tuple[Op, Op | None]]:
         """Each op that may compute something new, with the op that it stands in for if that reads the same values."""
         seen = set()
         for op in self.live:
             old = before.ops.get(op.result.name)
-            if old is None or before.frame(old) != self.frame(op):
+            if old is None or ((old is not op or op.regions or self.aliases) and before.frame(old) != self.frame(op)):
                 alike = old is not None and (set(old.reads), old.results) == (set(op.reads), op.results)
                 yield op, old if alike else None
                 continue

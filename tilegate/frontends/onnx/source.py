@@ -20,6 +20,7 @@ from tilegate.frontends.onnx.tensors import Weights
 from tilegate.frontends.onnx.witnesses import witnesses
 from tilegate.frontends.source import Arrays, Imported, Witness
 from tilegate.ir import UNTYPED, Module
+from tilegate.ir.dtypes import Array
 from tilegate.ops import IllTyped
 from tilegate.options import CheckOptions
 
@@ -27,9 +28,9 @@ from tilegate.options import CheckOptions
 class OnnxSource:
     own_form = False
 
-    def __init__(self, file: ModelFile, model: onnx.ModelProto) -> None:
+    def __init__(self, file: ModelFile, model: onnx.ModelProto, taken: Mapping[int, Array] = {}) -> None:
         self.file = file
-        self.weights = Weights(model, ExternalData(file, model))
+        self.weights = Weights(model, ExternalData(file, model), taken)
         # A protobuf gives no memory back while any part of it lives, so only a fresh copy is small.
         self.model = onnx.ModelProto.FromString(model.SerializeToString())
         arrange(self.model)

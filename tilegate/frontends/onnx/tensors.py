@@ -1,6 +1,7 @@
 """ONNX's tensors and types, as numpy's and the IR's."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -70,14 +71,20 @@ def parse_value(content: bytes, container: str) -> tuple[str, Any] | None:
 class Weights:
     """Takes the large tensors out of a model. Each is left as a stub, external, whose location is its number here."""
 
-    def __init__(self, model: onnx.ModelProto, external: ExternalData) -> None:
+    def __init__(self, model: onnx.ModelProto, external: ExternalData, taken: Mapping[int, Array]) -> None:
+        """`taken` has the raw data that some of the graph's initializers were parsed without."""
         self.arrays: list[Array] = []
+        initializers = list(model.graph.initializer)  # held, so that each stays the same object
+        raw = {id(initializers[index]): data for index, data in taken.items()}
         for tensor in tensors_in(model):
             try:
-                array = external_array(tensor, external) if is_external(tensor) else inline_array(tensor)
+                if is_external(tensor):
+                    array = external_array(tensor, external)
+                else:
+                    array = _raw_array(tensor, raw[id(tensor)]) if id(tensor) in raw else inline_array(tensor)
             except (ValueError, IllTyped) as problem:
                 raise Rejected(f"The tensor {tensor.name!r} cannot be read: {problem}.") from None
-            if array.size > _INLINE_ELEMENTS or is_external(tensor):
+            if array.size > _INLINE_ELEMENTS or is_external(tensor) or id(tensor) in raw:
                 tensor.CopyFrom(onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims))
                 tensor.data_location = onnx.TensorProto.EXTERNAL
                 tensor.external_data.add(key="location", value=str(len(self.arrays)))
@@ -97,6 +104,15 @@ class Weights:
         dense = np.zeros(shape, values.dtype)
         dense[np.unravel_index(indices, shape) if indices.ndim == 1 else tuple(indices.T)] = values
         return dense
+
+
+def _raw_array(tensor: onnx.TensorProto, data: Array) -> Array:
+    dtype, shape = DTYPES.get(dtype_of(tensor.data_type)), tuple(tensor.dims)
+    if dtype and dtype.bits >= 8 and min(shape, default=0) >= 0 and math.prod(shape) * dtype.bits == 8 * data.size:
+        data.flags.writeable = False
+        return data.view(dtype.numpy).reshape(shape)
+    tensor.raw_data = data.tobytes()  # packed, or malformed
+    return inline_array(tensor)
 
 
 def external_array(tensor: onnx.TensorProto, external: ExternalData) -> Array:

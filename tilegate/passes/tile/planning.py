@@ -14,6 +14,7 @@ from tilegate.passes.tile.vector_search import VectorSearch
 from tilegate.targets import Target
 
 TYPICAL_SIZE = 64  # for a dimension with no hint
+NEAR = 1.03  # an estimate this close to the best is as good
 
 
 def sizes_named(kernel: Function) -> list[str]:
@@ -36,6 +37,9 @@ def plan(kernel: Function, module: Module, target: Target, by_cost: bool) -> lis
         setting = kernel, nest, target, hints_of(module), by_cost
         search = MatmulSearch(nest.matmul, *setting) if nest.matmul else VectorSearch(*setting)
         ranked = sorted(search.candidates(), key=lambda c: (c.cycles, c.steps) if by_cost else (c.steps, c.cycles))
+        if by_cost and ranked:  # the estimate cannot tell near ties apart, and fewer steps are fewer instructions
+            near = [each for each in ranked if each.cycles <= ranked[0].cycles * NEAR]
+            ranked[: len(near)] = sorted(near, key=lambda each: each.steps)
         # If even the smallest does not fit, `allocate` says which tier is short, and by how much.
         return next((each.schedule for each in ranked if fits(nest, each.schedule)), search.smallest())
 

@@ -1,0 +1,76 @@
+"""Each short cut is held to the long way, bit for bit, on sound programs and on damaged ones."""
+
+import numpy as np
+import pytest
+
+import tilegate
+from tests.support.levels import EXAMPLES
+from tilegate.checks.faults import FAULTS
+from tilegate.errors import Rejected
+from tilegate.frontends import read_graph
+from tilegate.options import CheckOptions
+from tilegate.simulator import Interpreter, Stopped, bind, recital
+from tilegate.simulator.executed import executed_digest
+from tilegate.simulator.interpreter import Observer
+from tilegate.targets import builtin
+
+PLAIN = Observer(stored=lambda op, box, core: None)  # a kernel that is watched takes each step the long way
+DIMS = {"convnet": {}, "attention": {"seq": 70}}
+LOWERING = ("assign-memory", "generate-moves", "double-buffer")
+
+
+def inputs_of(model):
+    return read_graph(EXAMPLES / f"{model}.onnx").generate_inputs(CheckOptions(dims=DIMS[model]), [])[0]
+
+
+def compiled(model, target="tiny", **options):
+    return tilegate.compile_graph(EXAMPLES / f"{model}.onnx", target=target, dims=DIMS[model], **options)
+
+
+def outcome(module, model, observer=None):
+    inputs = inputs_of(model)
+    try:
+        outputs = Interpreter(module, builtin(module.target), observer=observer).run(inputs, bind(module, inputs))
+    except Stopped as stopped:
+        return stopped.rule, stopped.function.label(stopped.op), str(stopped)
+    return [np.asarray(each).tobytes() for each in outputs]
+
+
+def damaged(passes, until=None):
+    for fault in FAULTS.values():
+        for name in (name for name in fault.passes if name in passes):
+            try:
+                yield name, compiled("convnet", inject=f"{fault.name}@{name}", until=until or name)
+            except Rejected:  # this graph has no site for it
+                continue
+
+
+@pytest.mark.parametrize("target", ["tiny", "default"])
+@pytest.mark.parametrize("model", DIMS)
+def test_a_recital_gives_the_plain_paths_bits(model, target, monkeypatch):
+    module, bound, bind_calls = compiled(model, target), [], recital.Recital._bind
+    monkeypatch.setattr(recital.Recital, "_bind", lambda *arguments: bound.append(1) or bind_calls(*arguments))
+    plain = outcome(module, model, PLAIN)
+    assert not bound
+    assert outcome(module, model) == plain and bound
+
+
+def test_a_recital_goes_wrong_just_as_the_plain_path_does():
+    sound = outcome(compiled("convnet"), "convnet")
+    modules = [module for _, module in damaged(("allocate", "insert-sync"))]
+    outcomes = [outcome(module, "convnet") for module in modules]
+    assert outcomes == [outcome(module, "convnet", PLAIN) for module in modules]
+    assert sum(each != sound for each in outcomes) >= 5
+
+
+def test_kernels_that_are_executed_alike_give_the_same_bits():
+    def digests(module):
+        return module.main.body.digest, module.main.callees, [executed_digest(kernel) for kernel in module.kernels]
+
+    sound = {name: compiled("convnet", until=name) for name in ("tile", "split-cores", *LOWERING)}
+    assert digests(sound["tile"]) == digests(sound["assign-memory"]) == digests(sound["generate-moves"])
+    assert digests(sound["split-cores"]) == digests(sound["double-buffer"]) != digests(sound["tile"])
+    wanted = {name: outcome(sound[name], "convnet") for name in LOWERING}
+    moved = [(name, module) for name, module in damaged(LOWERING) if outcome(module, "convnet") != wanted[name]]
+    assert len(moved) >= 10
+    assert not [name for name, module in moved if digests(module) == digests(sound[name])]
