@@ -23,3 +23,11 @@ def test_every_link_between_pages_leads_somewhere():
             if not goal.exists() or (anchor and anchor not in anchors(goal)):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []
+
+
+@pytest.mark.parametrize("code", re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S))
+def test_the_python_pages_examples_run(code, tmp_path, monkeypatch, capsys):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    exec(code, {})
+    assert re.match(r"passed .*\n\(4, 10\)|check/import 0\n(.*\n)*.*/insert-sync [1-9]", capsys.readouterr().out)
