@@ -16,6 +16,7 @@ from tests.support.processes import EXAMPLES, ROOT, serve, tilegate
 from tilegate.client import Client
 
 MLP = EXAMPLES / "mlp.onnx"
+HEADER = '<ir_version: 10, opset_import: ["": 21]> '
 SETS = [EXAMPLES / "mlp-inputs.npz"], [EXAMPLES / "mlp-expected.npz"]
 
 
@@ -67,6 +68,19 @@ class TestEmbedded:
                 assert report.verdict == "rejected"
                 assert str(data) not in report.model_dump_json()
             assert client.wait(client.submit(MLP)).verdict == "passed"
+
+    def test_a_graph_past_a_stated_limit_is_rejected_with_the_limit(self, url, tmp_path):
+        graphs = {
+            "for a generated input": "g (float[1000000, 1000000] x) => (float[?, ?] y) { y = Relu(x) }",
+            "DDR": "g (float[1] x) => (float[?] y) <int64[1] n = {1000000000000}> { y = Expand(x, n) }",
+        }
+        files = {words: onnx.parser.parse_model(HEADER + text).SerializeToString() for words, text in graphs.items()}
+        files["nest"] = b'{"functions": ' + b"[" * 1000 + b"]" * 1000 + b"}"
+        with Client(url) as client:
+            for words, content in files.items():
+                (tmp_path / "graph").write_bytes(content)
+                report = client.wait(client.submit(tmp_path / "graph"))
+                assert report.verdict == "rejected" and words in report.summary, report.summary
 
     def test_submit_sends_external_data_and_a_target_file(self, url, tmp_path):
         (tmp_path / "data").mkdir()

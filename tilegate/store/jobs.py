@@ -13,11 +13,11 @@ dead therefore cannot write over its successor, and a job ends exactly once.
 
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, and_, delete, func, select, update
+from sqlalchemy import ColumnElement, Select, and_, delete, func, insert, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session, aliased
 
@@ -36,6 +36,7 @@ ORDER = "order"  # the artifact that devices run
 
 Artifacts = Mapping[str, str]  # the digest of each by its name
 _UNSYNCED = {"synchronize_session": False}
+_INSERT_JOB = insert(Job)
 
 
 class LeaseLost(Exception):
@@ -205,9 +206,9 @@ class Jobs:
 
 def enqueue(session: Session, new: NewJob) -> Job:
     """Queue a job inside the caller's transaction, so that a batch arrives whole or not at all."""
-    job = Job(id=uuid.uuid4().hex, created=_now(), **asdict(new))
-    session.add(job)
-    session.flush()
+    row = vars(new) | {"id": uuid.uuid4().hex, "created": _now(), "state": "queued", "attempt": 0, "pinned": False}
+    session.connection().execute(_INSERT_JOB, row)  # a flush by the ORM would cost as much again
+    job = Job(**row)
     indexing.submitted(session, job)
     return job
 

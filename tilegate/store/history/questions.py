@@ -102,10 +102,9 @@ class History:
 
     def builds(self, project: str, branch: str, limit: int) -> Builds:
         """A branch's last commits, each with its models."""
-        built = select(ResultRow.rank, ResultRow.commit).filter_by(project=project, branch=branch).distinct()
-        built = built.where(ResultRow.commit.is_not(None)).order_by(ResultRow.rank.desc()).limit(limit)
         with self.database.reading() as session:
-            commits: dict[str | None, dict[Model, Result]] = {row.commit: {} for row in session.execute(built)}
+            newest = _newest_commits(session, project, branch, limit)
+            commits: dict[str | None, dict[Model, Result]] = {commit: {} for commit in newest}
             for result in results.oldest_first(session, project, Job.commit.in_(commits)):
                 commits[result.commit][result.name, result.target] = result
         return Builds(items=[_build(commit, latest) for commit, latest in commits.items() if commit])
@@ -146,6 +145,17 @@ def _between(session: Session, passed: Result, failed: Result, branch: str | Non
     inside = select(ResultRow.commit).where(ResultRow.model == low.model, *equal((ResultRow.branch, branch)))
     inside = inside.where(ResultRow.rank > low.rank, ResultRow.rank < high.rank).order_by(*OLDEST_FIRST)
     return [commit for commit in dict.fromkeys(session.scalars(inside)) if commit]
+
+
+def _newest_commits(session: Session, project: str, branch: str, limit: int) -> list[str]:
+    """Reads down the index until it has enough. For DISTINCT, Postgres would read the branch's whole past."""
+    rows = select(ResultRow.rank, ResultRow.commit).filter_by(project=project, branch=branch)
+    page = rows = rows.where(ResultRow.commit.is_not(None)).order_by(ResultRow.rank.desc()).limit(500)
+    commits: dict[str, None] = {}
+    while len(commits) < limit and (found := session.execute(page).all()):
+        commits |= dict.fromkeys(row.commit for row in found)
+        page = rows.where(ResultRow.rank <= found[-1].rank, ResultRow.commit.not_in(commits))
+    return list(commits)[:limit]
 
 
 def _build(commit: str, latest: comparing.Models) -> Build:
