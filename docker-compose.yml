@@ -33,6 +33,7 @@ services:
   worker:
     <<: *tilegate
     command: [tilegate, worker]
+    stop_grace_period: 30s  # it drains for 15
     deploy:
       replicas: 2
 
