@@ -26,7 +26,7 @@ MAX_GENERATED_BYTES = 2**31
 # again, or add a fixed table of positions, need a later one.
 _USUAL_SIZES = ((2, 19), (2, 67), (2, 64), (1, 224), (1, 256), (3, 3), (1, 1))
 _HARSH_SIZES = ((1, 1), (1, 129), (3, 63))
-_LARGEST_REMEDY = 4096
+_LARGEST_SIZE = 4096  # of a dimension that the user did not ask for
 
 Sizes = dict[str, int]
 
@@ -85,7 +85,7 @@ class _Generator:
         return _Plan(template, sizes, uses(module, sizes), set(module.pinned))
 
     def usual_plan(self) -> _Plan:
-        hints = {dim.name: dim.hint for dim in self.signature.dims if dim.hint is not None}
+        hints = {dim.name: min(dim.hint, _LARGEST_SIZE) for dim in self.signature.dims if dim.hint is not None}
         problems, tried = [], []
         for batch, other in _USUAL_SIZES:
             if (sizes := self._sizes(batch, other, hints)) not in tried:
@@ -145,7 +145,7 @@ def _remedy(problem: BaseException | None, sizes: Sizes, settled: set[str]) -> S
     free = sorted(names_in(problem.difference) - settled, key=lambda name: (-sizes[name], name))
     together = [name for name in free if sizes[name] == sizes[free[0]]]
     for names in [together, *([name] for name in free)] if free else []:
-        for size in sorted(range(1, _LARGEST_REMEDY + 1), key=lambda size: abs(size - sizes[names[0]])):
+        for size in sorted(range(1, _LARGEST_SIZE + 1), key=lambda size: abs(size - sizes[names[0]])):
             if evaluate(problem.difference, sizes | dict.fromkeys(names, size)) == 0:
                 return dict.fromkeys(names, size)
     return {}
