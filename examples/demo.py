@@ -1,20 +1,42 @@
-"""What `make demo` runs: start the embedded service, submit the examples to it, and serve until Ctrl-C."""
+"""What `make demo` runs: start the embedded service, fill it with a short history, and serve until Ctrl-C.
 
-import json
+Every job is real. Only the commits are made up: each stands for a change to a compiler, played here by an option.
+"""
+
+import argparse
+import hashlib
 import shlex
+import shutil
 import signal
 import socket
 import subprocess
 import sys
-from contextlib import suppress
+import time
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+from tilegate.client import Client
 
 TILEGATE = Path(sys.executable).with_name("tilegate")
 ROOT = Path(__file__).parent.parent
-GOOD = [
-    "examples/mlp.onnx --inputs examples/mlp-inputs.npz --expected examples/mlp-expected.npz",
-    "examples/convnet.onnx --target tiny",
-    "examples/attention.onnx --dim seq=200",
+DEVICE = "onnxruntime"  # it needs no toolchain
+MODELS = {
+    "mlp": {"inputs": [ROOT / "examples/mlp-inputs.npz"], "expected": [ROOT / "examples/mlp-expected.npz"]},
+    "convnet": {},
+    "attention": {},
+}
+OPTIONS = {"mlp": {"devices": [DEVICE]}, "convnet": {"target": "tiny"}, "attention": {"dims": {"seq": 200}}}
+
+# What each commit stands for, the options of all its jobs, and the fault that is injected into each model.
+COMMITS = [
+    ("before the optimiser", {"opt_level": 0}, {}),
+    ("the optimiser is switched on", {}, {}),
+    ("new inputs", {"seed": 1}, {}),
+    (
+        "faults are injected on purpose",
+        {},
+        {"convnet": "wrong-pad-value@tile", "attention": "load-ahead-of-wait@insert-sync"},
+    ),
 ]
 
 
@@ -28,42 +50,68 @@ def free_port():
     return 8000
 
 
-def submit(url, arguments):
-    print(f"\n$ tilegate submit {arguments} --wait", flush=True)
-    line = [TILEGATE, "submit", *shlex.split(arguments), "--wait", "--url", url, "--project", "demo"]
-    return subprocess.run(line, cwd=ROOT).returncode
+@contextmanager
+def daemon(log, *arguments):
+    """Yields the line that it prints once it is up."""
+    # In a session of its own, Ctrl-C reaches it once, from here, instead of twice.
+    details = {"stdout": subprocess.PIPE, "text": True, "start_new_session": True}
+    with log.open("w") as errors, subprocess.Popen([TILEGATE, *arguments], stderr=errors, **details) as process:
+        try:
+            yield process.stdout.readline() or sys.exit(log.read_text())
+        finally:
+            process.terminate()
 
 
-def show_off(url):
-    for arguments in GOOD:
-        if submit(url, arguments) != 0:
-            sys.exit("That example should have passed.")
-    print("\nNow with a pass that is broken on purpose. This job should fail, and blame that pass.")
-    faults = json.loads(subprocess.check_output([TILEGATE, "faults", "--json"]))
-    fault = next(fault["name"] for fault in faults if "generate-moves" in fault["passes"])
-    submit(url, f"examples/mlp.onnx --inject {fault}@generate-moves")
-    print(f"\nThe API is at {url}/docs, and these jobs at {url}/v1/jobs. Ctrl-C stops the service.", flush=True)
+def build(client, labels, options, faults):
+    """Submit one commit's jobs as a batch, and return them once they have ended."""
+    specs = []
+    for name, files in MODELS.items():
+        own = labels | {"name": name} | OPTIONS[name] | options | ({"inject": faults[name]} if name in faults else {})
+        specs.append(client.prepare(ROOT / f"examples/{name}.onnx", **files, options=own))
+    batch = client.submit_batch(specs)
+    while not client.batch(batch, wait=20)["finished"]:
+        pass
+    return sorted(client.jobs(batch=batch), key=lambda job: job["name"])
+
+
+def fill(url):
+    parent = None
+    with Client(url) as client:
+        for story, options, faults in COMMITS:
+            commit = hashlib.sha1(story.encode()).hexdigest()
+            print(f"\nCommit {commit[:8]}: {story}", flush=True)
+            labels = {"project": "demo", "branch": "main", "commit": commit, "parent": parent}
+            for job in build(client, labels, options, faults):
+                print(f"  {job['name']:10}{job['verdict']:9}{job['summary']}", flush=True)
+                if job["verdict"] != ("failed" if job["name"] in faults else "passed"):
+                    sys.exit(f"That job should not have ended so. See {url}/jobs/{job['id']}")
+            parent = commit
+
+
+def show_a_report(url):
+    arguments = "examples/attention.onnx --dim seq=64 --project demo --wait"
+    print(f"\n$ tilegate submit {arguments}", flush=True)
+    subprocess.run([TILEGATE, "submit", *shlex.split(arguments), "--url", url], cwd=ROOT, check=True)
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="keep the service's data here; by default, each demo starts afresh")
+    data = parser.parse_args().data
+    if data is None:
+        shutil.rmtree(data := ROOT / ".tilegate/demo", ignore_errors=True)
+    data.mkdir(parents=True, exist_ok=True)
     for stop in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, signal.default_int_handler)
-    data = ROOT / ".tilegate"
-    data.mkdir(exist_ok=True)
-    line = [TILEGATE, "serve", "--data", data, "--port", str(free_port())]
-    # In a session of its own, Ctrl-C reaches the service once, from here, instead of twice.
-    with (
-        (data / "demo.log").open("w") as log,
-        subprocess.Popen(line, stdout=subprocess.PIPE, stderr=log, text=True, start_new_session=True) as service,
-        suppress(KeyboardInterrupt),
-    ):
-        try:
-            if not (greeting := service.stdout.readline()):
-                sys.exit((data / "demo.log").read_text())
-            show_off(greeting.split()[-1])
-            service.wait()
-        finally:
-            service.terminate()
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        greeting = stack.enter_context(daemon(data / "serve.log", "serve", "--data", data, "--port", str(free_port())))
+        url = greeting.split()[-1]
+        stack.enter_context(daemon(data / "agent.log", "agent", "--url", url, "--device", DEVICE))
+        show_a_report(url)
+        fill(url)
+        print(f"\nThe dashboard is at {url}, and the API at {url}/docs. Ctrl-C stops the service.", flush=True)
+        while True:
+            time.sleep(3600)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from sqlalchemy.exc import OperationalError
 from tilegate.store.tokens import UNREAD, Keyring, Scope, Token
 
 from .context import context_of
+from .dashboard.cookies import secret_in_cookie
 from .problems import documented
 
 GRANTS: dict[Scope, set[Scope]] = {
@@ -58,8 +59,10 @@ class Identify(HTTPBearer):
     """The dependency that finds the principal. Being an `HTTPBearer` puts the scheme in the specification."""
 
     async def __call__(self, request: Request) -> Principal:  # type: ignore[override]
-        bearer = await super().__call__(request)
-        return await principal_for(request, bearer.credentials if bearer else None)
+        if bearer := await super().__call__(request):
+            return await principal_for(request, bearer.credentials)
+        # Cookies ignore ports, so one may be left from another service on this host. Without tokens it means nothing.
+        return await principal_for(request, None if (await _keyring(request)).empty else secret_in_cookie(request))
 
 
 identify = Identify(scheme_name="token", auto_error=False)

@@ -4,7 +4,6 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import Depends, FastAPI
-from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 from pydantic.json_schema import models_json_schema
 
@@ -12,6 +11,7 @@ from tilegate.store.request import JobOptions, JobSpec
 
 from . import access, problems
 from .context import Context
+from .dashboard.mounting import mount
 from .limits import BodyLimit
 from .metrics import Timing
 from .routes import batches, blobs, gate, health, history, jobs, lab, listings, reproducers, submissions
@@ -53,7 +53,7 @@ def _routes() -> FastAPI:
     for resource in (submissions, jobs, reproducers, batches, blobs, listings, history, gate, lab):
         app.include_router(resource.router, responses=access.REFUSALS | ANY_ROUTE)
     app.include_router(health.router)
-    app.add_api_route("/", lambda: RedirectResponse("docs"), include_in_schema=False)
+    mount(app)
     # FastAPI cannot find the models that routes name only by reference.
     _, named = models_json_schema(
         [(model, "validation") for model in (JobOptions, JobSpec, problems.Problem)],

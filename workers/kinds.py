@@ -10,6 +10,8 @@ from tilegate.codegen import write_inputs, write_sources
 from tilegate.driver.result import Result
 from tilegate.errors import Rejected
 from tilegate.frontends.reading import onnx_file
+from tilegate.pages.details import records
+from tilegate.pages.details.capture import capture
 from tilegate.plugins.toolbox import Toolbox
 from tilegate.reduction import reduce
 from tilegate.reduction.search import DEFAULT_SECONDS
@@ -86,6 +88,8 @@ def _with_artifacts(submission: Submission, result: Result) -> Report:
     report, examination = result.report, result.examination
     if examination is not None and report.verdict == "failed":
         write_evidence(examination, report, submission.out / EVIDENCE)
+    if details := capture(result):
+        (submission.out / records.FILE).write_bytes(details)
     if not submission.devices:
         return report
     reason, cause = "There is no sound program to run.", None

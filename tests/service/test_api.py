@@ -173,9 +173,9 @@ def test_without_its_database_the_service_is_alive_and_says_to_retry(tmp_path, p
         assert post(api).status_code == 202
 
 
-def test_the_front_page_leads_to_docs_that_need_no_other_host(api):
-    page = api.get("/")
-    assert page.url.path == "/docs" and "://" not in page.text
+def test_the_docs_need_no_other_host(api):
+    page = api.get("/docs")
+    assert page.status_code == 200 and "://" not in page.text
     assert api.get("/static-offline-docs/swagger-ui-bundle.js").status_code == 200
 
 

@@ -11,7 +11,7 @@ from tilegate.cli.paths import OutputFile, OutputFolder, writing
 @click.command()
 @click.argument("graph", type=flags.PATH)
 @flags.together(flags.inputs, flags.expected, flags.target, flags.device, flags.extending)
-@flags.together(flags.compiling, flags.checking, flags.reports, flags.reproducer)
+@flags.together(flags.compiling, flags.checking, flags.reports, flags.html, flags.reproducer)
 @click.option("--outputs", type=OutputFolder(), metavar="DIR", help="Write the NPU's outputs, as outputs-K.npz.")
 @click.option("--timeline", type=OutputFile(), metavar="F.json", help="Write the first run as a Chrome trace.")
 @click.option("--snapshots", type=OutputFolder(), metavar="DIR", help="Write the IR; by default, after every pass.")
@@ -28,6 +28,7 @@ def check(
     pipeline: str | None,
     report_path: Path | None,
     junit_path: Path | None,
+    html: Path | None,
     reproducer: Path | None,
     outputs: Path | None,
     timeline: Path | None,
@@ -47,7 +48,7 @@ def check(
 
     from rich.console import Console
 
-    from tilegate.cli.results import exit_status, write_reports, write_reproducer
+    from tilegate.cli.results import exit_status, write_html, write_reports, write_reproducer
     from tilegate.frontends.inputs.writing import write_npz
     from tilegate.report import terminal
 
@@ -57,6 +58,7 @@ def check(
         result = api.check(graph, inputs, expected, instruments=instruments, progress=progress, **options)
     reports = [(str(graph), result.report)]
     write_reports(reports, report_path, junit_path)
+    write_html(graph.name, result, html)
     write_reproducer(result, reproducer)
     if outputs:
         for k, values in enumerate(result.outputs):

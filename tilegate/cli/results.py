@@ -28,5 +28,15 @@ def write_reproducer(result: "Result", path: Path | None) -> None:
             result.save_reproducer(path)
 
 
+def write_html(name: str, result: "Result", path: Path | None) -> None:
+    if path:
+        from tilegate.pages.details.capture import capture
+        from tilegate.pages.single_file import single_file
+
+        inject = result.examination.setup.options.inject if result.examination else None
+        with writing(path):
+            path.write_bytes(single_file(name, result.report, capture(result), inject))
+
+
 def exit_status(reports: list[tuple[str, Report]]) -> int:
     return max((EXIT_CODES[report.verdict] for _, report in reports), default=0)

@@ -18,7 +18,7 @@ def _url(context: click.Context, flag: click.Parameter, url: str | None) -> str 
 @click.command()
 @click.argument("folder", type=flags.PATH, metavar="DIR")
 @flags.together(flags.inputs, flags.expected, flags.target, flags.device, flags.plugin)
-@flags.together(flags.generating, flags.checking, flags.reports, flags.reproducer)
+@flags.together(flags.generating, flags.checking, flags.reports, flags.html, flags.reproducer)
 @click.option("--url", callback=_url, help="Send it to this service as a job, and wait for the report.")
 @click.option("--token", envvar="TILEGATE_TOKEN", show_envvar=True, help="If the service has tokens.")
 @click.option("--name", help="The job's name. Default: the folder's.")
@@ -32,6 +32,7 @@ def trace(
     plugins: Paths,
     report_path: Path | None,
     junit_path: Path | None,
+    html: Path | None,
     reproducer: Path | None,
     url: str | None,
     token: str | None,
@@ -44,14 +45,14 @@ def trace(
     """
     labels = {label: value for label in ("name", *submit.JOB_OPTIONS) if (value := given.pop(label, None))}
     options: dict[str, Any] = flags.check_options(given) | {"devices": devices}
-    if url and (plugins or reproducer):
-        raise click.UsageError("--plugin and --reproducer are for a trace that is checked here, without --url.")
+    if url and (plugins or reproducer or html):
+        raise click.UsageError("--plugin, --reproducer and --html are for a trace that is checked here, without --url.")
     if labels and not url:
         raise click.UsageError(f"--{next(iter(labels)).replace('_', '-')} is for a job, and needs --url.")
 
     from rich.console import Console
 
-    from tilegate.cli.results import exit_status, write_reports, write_reproducer
+    from tilegate.cli.results import exit_status, write_html, write_reports, write_reproducer
     from tilegate.report import terminal
 
     with terminal.progress(folder.name, Console(stderr=True)) as progress:
@@ -62,6 +63,7 @@ def trace(
 
             options |= {"target": flags.chosen_target(target), "plugins": plugins}
             report = (result := api.trace(folder, inputs, expected, progress=progress, **options)).report
+            write_html(folder.resolve().name, result, html)
             write_reproducer(result, reproducer)
     write_reports(reports := [(str(folder), report)], report_path, junit_path)
     terminal.show(str(folder), report, Console())

@@ -1,0 +1,39 @@
+"""A browser's credential: its token in an HttpOnly cookie, and proof that a request came from our own page."""
+
+import hmac
+
+from fastapi import HTTPException, Request, Response
+
+COOKIE = "tilegate_token"
+CSRF_HEADER = "X-CSRF-Token"
+LIFETIME_SECONDS = 30 * 86400
+SAFE_METHODS = ("GET", "HEAD")
+
+
+def csrf_token(request: Request) -> str:
+    """Made from the cookie, so that every API process agrees on it and a page need not hold the token itself."""
+    secret = request.cookies.get(COOKIE)
+    return hmac.new(secret.encode(errors="replace"), b"csrf", "sha256").hexdigest() if secret else ""
+
+
+def require_proof(request: Request, proof: str) -> None:
+    if not hmac.compare_digest(proof.encode(errors="replace"), csrf_token(request).encode()):
+        raise HTTPException(403, "The request lacks this sign-in's CSRF token. Reload the page, and try again.")
+
+
+def secret_in_cookie(request: Request) -> str | None:
+    """A browser sends the cookie with any page's request, so by itself it allows only reading."""
+    secret = request.cookies.get(COOKIE)
+    if secret and request.method not in SAFE_METHODS:
+        require_proof(request, request.headers.get(CSRF_HEADER, ""))
+    return secret
+
+
+def remember(request: Request, response: Response, secret: str) -> None:
+    # Lax, so that a link from CI opens signed in.
+    secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
+    response.set_cookie(COOKIE, secret, LIFETIME_SECONDS, secure=secure, httponly=True, samesite="lax")
+
+
+def forget(response: Response) -> None:
+    response.delete_cookie(COOKIE, httponly=True, samesite="lax")

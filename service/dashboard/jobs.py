@@ -1,0 +1,59 @@
+"""The history of jobs, and two of them side by side."""
+
+from typing import Annotated
+
+from fastapi import HTTPException, Query, Response
+from pydantic import ValidationError
+
+from tilegate import targets
+from tilegate.pages.rendering import address
+from tilegate.store.filters import JobFilter
+from tilegate.store.request import Label
+from tilegate.store.views import Page
+
+from ..context import Service
+from ..parameters import find_job
+from ..problems import explain
+from .showing import Visitor, page_router, redirect
+
+router = page_router()
+
+PAGE_SIZE = 50
+
+
+@router.get("/jobs")
+def jobs_page(visit: Visitor) -> Response:
+    query = dict(visit.request.query_params)
+    given = {field: value for field, value in query.items() if value}
+    if given != query:  # the form's empty fields would clutter an address that people share
+        return redirect(address("/jobs", given))
+    cursor, problem = given.pop("cursor", None), None
+    try:
+        wanted = JobFilter.model_validate(given)
+        visit.who.require(wanted.project)
+        found = visit.store.queries.jobs(wanted, visit.who.projects, PAGE_SIZE, cursor)
+    except ValidationError as invalid:
+        found, problem = Page(items=[], next=None), explain(invalid.errors())
+    return visit.page(
+        "jobs",
+        status=422 if problem else 200,
+        given=given,
+        cursor=cursor,
+        problem=problem,
+        found=found,
+        projects=visit.surveys.projects(visit.who.projects),
+        targets=targets.builtin_names(),
+        injected=visit.surveys.injected(job.id for job in found.items),
+    )
+
+
+@router.get("/compare")
+def compare_page(visit: Visitor, service: Service, job: Annotated[list[Label] | None, Query()] = None) -> Response:
+    if job is None or len(job) != 2:
+        raise HTTPException(422, "A comparison needs two jobs. Tick two in the list of jobs.")
+    pair = sorted((find_job(job_id, visit.who, service) for job_id in job), key=lambda each: each.created)
+    if unfinished := [each for each in pair if each.state != "done"]:
+        raise HTTPException(409, f"The job {unfinished[0].name!r} is not done, so it has no report to compare.")
+    if made := [each for each in pair if each.kind not in ("check", "trace")]:
+        raise HTTPException(409, f"The job {made[0].name!r} only made a file. Compare the job that it came from.")
+    return visit.page("compare", diff=visit.store.history.diff_jobs(*pair), injected=visit.surveys.injected(job))

@@ -1,0 +1,27 @@
+"""Puts the dashboard into the application."""
+
+from collections.abc import Awaitable
+from typing import cast
+
+from fastapi import FastAPI, Request, Response
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from tilegate.pages.rendering import STATIC
+
+from . import builds, devices, job, jobs, overview, rules, signing, trends
+from .showing import error_page
+
+
+def mount(app: FastAPI) -> None:
+    """Call it after the API's error handlers are installed."""
+    for resource in (overview, builds, jobs, job, trends, devices, rules, signing):
+        app.include_router(resource.router)
+    app.mount("/static", StaticFiles(directory=STATIC))
+    as_problem = app.exception_handlers[HTTPException]
+
+    @app.exception_handler(404)
+    async def not_found(request: Request, error: HTTPException) -> Response:
+        if "text/html" in request.headers.get("accept", "") and not request.url.path.startswith("/v1/"):
+            return error_page(request, 404, "There is no page at this address.")
+        return await cast(Awaitable[Response], as_problem(request, error))

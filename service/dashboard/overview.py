@@ -1,0 +1,106 @@
+"""The front page."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Literal, NamedTuple
+
+from fastapi import Response
+
+from tilegate.store.filters import JobFilter
+from tilegate.store.history.models import Cause, Onset, Unknown
+from tilegate.store.history.questions import CauseFilter, ModelFilter
+from tilegate.store.lab_queries import LabQueries
+from tilegate.store.surveys import MAX_TALLIED
+from tilegate.store.tokens import Projects
+
+from .showing import Choice, Visit, Visitor, page_router
+
+router = page_router()
+
+MAX_CAUSES = 8
+MAX_BRANCHES = 3
+COMMITS = 8
+
+SpanName = Literal["hour", "day", "week", "month"]
+
+
+class Span(NamedTuple):
+    step: timedelta
+    steps: int
+    clock: str  # how to write a time on its axis
+
+
+SPANS: dict[SpanName, Span] = {
+    "hour": Span(timedelta(minutes=2), 30, "%H:%M"),
+    "day": Span(timedelta(hours=1), 24, "%H:%M"),
+    "week": Span(timedelta(hours=6), 28, "%a %H:%M"),
+    "month": Span(timedelta(days=1), 30, "%d %b"),
+}
+
+
+class Breakage(NamedTuple):
+    cause: Cause
+    onset: Onset | None  # of the model that showed it last
+    standing: Literal["new", "known", "mended"]
+
+
+@router.get("/")
+def overview_page(visit: Visitor, project: Choice = None, span: SpanName | None = None) -> Response:
+    store, surveys, scope, now = visit.store, visit.surveys, visit.scope(project), datetime.now(UTC)
+    chosen = span or _covering(surveys.first_finished(scope), now)
+    starts = _starts(SPANS[chosen], now)
+    breakages, more = _breakages(visit, scope, starts[0])
+    branches = surveys.branches(scope, MAX_BRANCHES)
+    recent = store.queries.jobs(JobFilter(), scope, 6).items
+    return visit.page(
+        "overview",
+        project=project,
+        projects=surveys.projects(visit.who.projects),
+        span=chosen,
+        spans=SPANS,
+        tallies=surveys.tallies(starts, scope),
+        most_tallied=MAX_TALLIED,
+        load=store.queries.load(scope),
+        working=surveys.working(scope, 12),
+        devices=LabQueries(store.database).devices(scope),
+        breakages=breakages,
+        more_breakages=more,
+        builds=[(branch, store.history.builds(*branch, COMMITS).items) for branch in branches],
+        recent=recent,
+        injected=surveys.injected([*(each.cause.last.job_id for each in breakages), *(job.id for job in recent)]),
+    )
+
+
+def _covering(first: datetime | None, now: datetime) -> SpanName:
+    """A week, unless the service is younger than a shorter span."""
+    age = now - (first or now)
+    return "hour" if age < timedelta(minutes=55) else "day" if age < timedelta(hours=23) else "week"
+
+
+def _starts(span: Span, now: datetime) -> list[datetime]:
+    last = now - (now - datetime(1970, 1, 1, tzinfo=UTC)) % span.step
+    return [last - span.step * k for k in reversed(range(span.steps))]
+
+
+def _breakages(visit: Visit, scope: Projects, since: datetime) -> tuple[list[Breakage], bool]:
+    """Causes first seen in the span must not be crowded out by old ones that recur, so they are asked for apart."""
+    filters = CauseFilter(new_since=since), CauseFilter(since=since)
+    found = {
+        cause.id: cause for each in filters for cause in visit.store.history.causes(each, scope, MAX_CAUSES + 1).items
+    }
+    breakages = [_judged(visit, cause, since) for cause in list(found.values())[:MAX_CAUSES]]
+    breakages.sort(key=lambda each: ("new", "known", "mended").index(each.standing))
+    return breakages, len(found) > MAX_CAUSES
+
+
+def _judged(visit: Visit, cause: Cause, since: datetime) -> Breakage:
+    last = cause.last
+    try:
+        onset = visit.store.history.onset(
+            ModelFilter(project=cause.project, name=last.name, target=last.target, branch=last.branch)
+        )
+    except Unknown:  # retention took it just now
+        onset = None
+    if onset and not onset.failing:
+        return Breakage(cause, onset, "mended")
+    began = onset.first_failed.created if onset and onset.first_failed else cause.first_seen
+    return Breakage(cause, onset, "new" if max(began, cause.first_seen) >= since else "known")

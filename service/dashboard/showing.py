@@ -1,0 +1,127 @@
+"""What every page's route shares: who is looking, the reply's headers, and errors as pages."""
+
+import logging
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.routing import APIRoute
+from pydantic import BeforeValidator
+from sqlalchemy import exc
+from starlette.exceptions import HTTPException
+
+from tilegate.pages.rendering import address, render
+from tilegate.store.request import Label
+from tilegate.store.store import Store
+from tilegate.store.surveys import Surveys
+from tilegate.store.tokens import Projects
+from tilegate.store.vault import StorageFailed
+
+from ..access import ANONYMOUS, Principal, Reader
+from ..context import context_of
+from ..problems import STATUSES, explain
+from .cookies import COOKIE, csrf_token
+
+HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+Choice = Annotated[Label | None, BeforeValidator(lambda text: text or None)]  # a form sends an empty field too
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Visit:
+    request: Request
+    who: Principal
+
+    @property
+    def store(self) -> Store:
+        return context_of(self.request).store
+
+    @property
+    def surveys(self) -> Surveys:
+        return Surveys(self.store.database)
+
+    def scope(self, project: str | None) -> Projects:
+        """The one project that the address names, or else all that the visitor may see."""
+        self.who.require(project)
+        return [project] if project else self.who.projects
+
+    def page(self, template: str, **values: Any) -> Response:
+        return page(self.request, template, self.who, **values)
+
+
+async def _visit(request: Request, who: Reader) -> Visit:
+    request.state.who = who  # for an error page's heading
+    return Visit(request, who)
+
+
+Visitor = Annotated[Visit, Depends(_visit)]
+
+
+def page(request: Request, template: str, who: Principal | None, status: int = 200, **values: Any) -> Response:
+    signed_in = who is not None and who is not ANONYMOUS and COOKIE in request.cookies
+    frame = {"who": who, "signed_in": signed_in, "csrf": csrf_token(request), "origin": str(request.base_url)[:-1]}
+    frame["upload_project"] = _upload_project(request, who)
+    return HTMLResponse(render(f"site/{template}.html", **frame, **values), status, HEADERS)
+
+
+def error_page(request: Request, status: int, detail: str) -> Response:
+    who = getattr(request.state, "who", None)
+    return page(request, "error", who, status, title=HTTPStatus(status).phrase, code=status, detail=detail)
+
+
+def redirect(to: str) -> Response:
+    return RedirectResponse(to, 303, HEADERS)
+
+
+def _upload_project(request: Request, who: Principal | None) -> str | None:
+    """Where a dropped graph goes. None if the visitor may not submit."""
+    if who is None or "submit" not in who.scopes:
+        return None
+    wanted = (request.query_params.get("project"), "default", *sorted(who.projects or ()))
+    return next((project for project in wanted if project and who.sees(project)), None)
+
+
+class PageRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_as_page(request: Request) -> Response:
+            try:
+                return await handle(request)
+            except Exception as problem:
+                status, detail = _explained(problem)
+            if status == 401:
+                here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+                return redirect(address("/sign-in", next=here if here != "/" else None))
+            return error_page(request, status, detail)
+
+        return handle_as_page
+
+
+def _explained(problem: Exception) -> tuple[int, str]:
+    if isinstance(problem, HTTPException):
+        return problem.status_code, problem.detail
+    if isinstance(problem, RequestValidationError):
+        return 422, f"The address cannot be used. {explain(problem.errors())}"
+    for kind, status in STATUSES.items():
+        if isinstance(problem, kind):
+            return status, str(problem)
+    log.error("a page failed", exc_info=problem)
+    if isinstance(problem, exc.OperationalError | exc.TimeoutError | StorageFailed):
+        return 503, "The service cannot reach its storage. Try again shortly."
+    return 500, "The service broke while making this page. Its log has the cause."
+
+
+def page_router() -> APIRouter:
+    return APIRouter(route_class=PageRoute, include_in_schema=False)

@@ -1,0 +1,69 @@
+"""A model over commits."""
+
+from fastapi import Response
+
+from tilegate.pages import wording
+from tilegate.pages.drawing.trend import Series, series
+from tilegate.store.history.models import Measures
+from tilegate.store.history.questions import ModelFilter
+
+from .showing import Choice, Visitor, page_router
+
+router = page_router()
+
+MAX_MODELS = 400
+MAX_PASSES = 40
+COMMITS = 50
+
+
+@router.get("/trends")
+def models_page(visit: Visitor, project: Choice = None, find: Choice = None) -> Response:
+    models = visit.surveys.models(visit.scope(project), find, MAX_MODELS + 1)
+    projects = visit.surveys.projects(visit.who.projects)
+    shown = {"models": models[:MAX_MODELS], "more": len(models) > MAX_MODELS}
+    return visit.page("models", project=project, projects=projects, find=find, **shown)
+
+
+@router.get("/trend")
+def trend_page(
+    visit: Visitor, project: Choice = None, name: Choice = None, target: Choice = None, branch: Choice = None
+) -> Response:
+    if not (project and name):
+        return models_page(visit, project)
+    branches = [each.name for each in visit.surveys.branches(visit.scope(project), 300)]
+    wanted = ModelFilter(project=project, name=name, target=target, branch=branch)
+    points = visit.store.history.trend(wanted, COMMITS).points
+    # A job that failed stopped part of the way, so its figures would only look like an improvement.
+    measures = [point.measures if point.verdict == "passed" else None for point in points]
+    return visit.page(
+        "trend",
+        wanted=wanted,
+        branches=branches,
+        targets=visit.surveys.targets(project, name),
+        points=points,
+        onset=visit.store.history.onset(wanted),
+        charts=_charts(measures),
+        passes=_passes(measures),
+        injected=visit.surveys.injected(point.job_id for point in points if point.verdict == "failed"),
+    )
+
+
+def _charts(measures: list[Measures | None]) -> list[Series]:
+    tiers = dict.fromkeys(tier for each in measures if each for tier, peak in each.peak_bytes.items() if peak)
+    charts = [
+        series("Estimated cycles", [each and each.cycles for each in measures], wording.compact),
+        series("DDR traffic", [each and each.ddr_bytes for each in measures], wording.size, binary=True),
+        series("Largest numeric error", [each and each.max_abs_error for each in measures], wording.error),
+    ]
+    for tier in tiers:
+        peaks = [each and each.peak_bytes.get(tier) for each in measures]
+        charts.append(series(f"Peak of {tier}", peaks, wording.size, binary=True))
+    return [chart for chart in charts if chart.points]
+
+
+def _passes(measures: list[Measures | None]) -> list[Series]:
+    names = dict.fromkeys(name for each in reversed(measures) if each for name in each.pass_seconds)
+    times = [
+        series(name, [each and each.pass_seconds.get(name) for each in measures], wording.duration) for name in names
+    ]
+    return sorted(times, key=lambda each: -each.points[-1].value)[:MAX_PASSES]
