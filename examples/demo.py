@@ -5,7 +5,6 @@ Every job is real. Only the commits are made up: each stands for a change to a c
 
 import argparse
 import hashlib
-import shlex
 import shutil
 import signal
 import socket
@@ -15,7 +14,10 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from rich.console import Console
+
 from tilegate.client import Client
+from tilegate.report import terminal
 
 TILEGATE = Path(sys.executable).with_name("tilegate")
 ROOT = Path(__file__).parent.parent
@@ -82,16 +84,14 @@ def fill(url):
             print(f"\nCommit {commit[:8]}: {story}", flush=True)
             labels = {"project": "demo", "branch": "main", "commit": commit, "parent": parent}
             for job in build(client, labels, options, faults):
-                print(f"  {job['name']:10}{job['verdict']:9}{job['summary']}", flush=True)
+                if faults:  # the last commit's reports are shown whole
+                    print(flush=True)
+                    terminal.show(job["name"], client.report(job["id"]), Console())
+                else:
+                    print(f"  {job['name']:10}{job['verdict']:9}{job['summary']}", flush=True)
                 if job["verdict"] != ("failed" if job["name"] in faults else "passed"):
                     sys.exit(f"That job should not have ended so. See {url}/jobs/{job['id']}")
             parent = commit
-
-
-def show_a_report(url):
-    arguments = "examples/attention.onnx --dim seq=64 --project demo --wait"
-    print(f"\n$ tilegate submit {arguments}", flush=True)
-    subprocess.run([TILEGATE, "submit", *shlex.split(arguments), "--url", url], cwd=ROOT, check=True)
 
 
 def main():
@@ -107,7 +107,6 @@ def main():
         greeting = stack.enter_context(daemon(data / "serve.log", "serve", "--data", data, "--port", str(free_port())))
         url = greeting.split()[-1]
         stack.enter_context(daemon(data / "agent.log", "agent", "--url", url, "--device", DEVICE))
-        show_a_report(url)
         fill(url)
         print(f"\nThe dashboard is at {url}, and the API at {url}/docs. Ctrl-C stops the service.", flush=True)
         while True:

@@ -36,7 +36,9 @@ def _key(line: Line) -> str:
     code = line.code.lstrip()
     if code.startswith("%"):
         return code.partition(" ")[0].rstrip(":,")
-    return code.partition("(")[0] if code.startswith(("func ", "kernel ", "for(")) else code.partition(" [out")[0]
+    if code.startswith(("func ", "kernel ", "for(")):
+        return code.partition("(")[0]
+    return "module" if code.startswith("module ") else line.code
 
 
 def _matches(old: list[str], new: list[str]) -> Iterator[tuple[int, int]]:

@@ -39,7 +39,7 @@ class JobPages:
 
     @cached_property
     def stages(self) -> dict[int, int]:
-        """The stage that each row left, if it left one. A pipeline may hold a pass twice, so both are walked in step."""
+        """The stage that each row left, if it left one. A pipeline may hold a pass twice, so they go by order."""
         names = [stage.name for stage in self.details.index.stages] if self.details else []
         found: dict[int, int] = {}
         for position, row in enumerate(self.passes):

@@ -90,7 +90,8 @@ class PassPage:
 
     def _diffs(self) -> Iterator[FunctionDiff]:
         if self.focus:
-            yield self._diff(self.focus.function, self.budget)
+            if self.focus.function in self.changes:
+                yield self._diff(self.focus.function, self.budget)
             return
         places = (place for note in self.notes for place in (note.finding, *note.finding.accesses))
         accused = [name for name in dict.fromkeys(place.function for place in places) if name in self.changes]

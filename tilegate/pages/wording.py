@@ -15,9 +15,11 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 
 
 def compact(number: float | None) -> str:
-    """Four digits at most, for an axis."""
+    """For an axis or a cell."""
     if number is None:
         return NOTHING
+    if 1000 <= abs(number) < 10_000:
+        return count(number)
     for unit, scale in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
         if abs(number) >= scale:
             return f"{number / scale:.4g}{unit}"

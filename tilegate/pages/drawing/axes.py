@@ -23,9 +23,9 @@ class Scale(NamedTuple):
 
 def from_zero(values: Iterable[float], binary: bool = False) -> Scale:
     """It ends on a round number, a little above the largest value."""
-    top = max(values, default=0) or 1
+    top = 1.02 * (max(values, default=0) or 1)
     step = _step(top / 4, binary)
-    return Scale(0, step * math.ceil(top / step * 1.02))
+    return Scale(0, step * math.ceil(top / step))
 
 
 def _step(least: float, binary: bool) -> float:

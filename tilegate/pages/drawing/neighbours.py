@@ -1,6 +1,7 @@
 """The ops around a fault: what feeds it above, and what it feeds below."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from tilegate.pages.listing import Line, Statement, statement_of, values_in
@@ -65,7 +66,7 @@ def neighbours(lines: Sequence[Line], fault: int, partner: int | None) -> Drawin
         at = graph.order.index(fault)
         chain = graph.order[max(0, at - DEPTH) : at + DEPTH + 1]
         rows, left_out = [[number] for number in chain], 0
-        links = [(a, b, "order") for a, b in zip(chain, chain[1:], strict=False)]
+        links = [(a, b, "order") for a, b in pairwise(chain)]
     if partner is not None and partner != fault and partner in graph.ops:
         if not any(partner in row for row in rows):
             next(row for row in rows if fault in row).append(partner)

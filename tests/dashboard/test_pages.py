@@ -1,0 +1,171 @@
+"""What the served pages hold, where that needs no browser."""
+
+import html
+import io
+import json
+import re
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from tests.support.api import client_of
+from tests.support.showcase import HOSTILE, submit
+from tilegate.pages.details.records import FILE
+from tilegate.report import Blame, Finding, PassReport, Report
+from tilegate.report.model import Snapshot
+from tilegate.store.filters import JobFilter
+from tilegate.store.jobs import ORDER
+
+TABS = ("", "/memory", "/timeline")
+
+
+def text_of(reply, status=200):
+    assert (reply.status_code, reply.headers["content-type"]) == (status, "text/html; charset=utf-8"), reply.text
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", reply.text.partition("<main")[2])).split())
+
+
+def finished(store, report, files=None, **options):
+    job_id = submit(store, b"graph", **options)
+    lease, job = store.jobs.claim("worker")
+    artifacts = {name: store.vault.keep(job.project, io.BytesIO(content)) for name, content in (files or {}).items()}
+    store.jobs.finish(lease, report, artifacts=artifacts)
+    return job_id
+
+
+def failure(rule, **finding):
+    row = PassReport(
+        name="tile", status="failed", findings=[Finding(rule=rule, code="C", message="It is bad.", **finding)]
+    )
+    return Report(verdict="failed", summary="It broke.", blame=Blame(pass_="tile", rule=rule), passes=[row])
+
+
+def test_an_empty_service_says_how_to_fill_each_page(store):
+    api = client_of(store)
+    for path, advice in {
+        "/": "submit",
+        "/jobs": "submit",
+        "/builds": "submit",
+        "/trends": "submit",
+        "/devices": "agent",
+    }.items():
+        assert f"tilegate {advice}" in text_of(api.get(path))
+
+
+def test_history_pages_tell_new_breakage_from_mended(store):
+    passed, api = Report(verdict="passed", summary="All is well."), client_of(store)
+    builds = {"c1": (passed, failure("old-rule")), "c2": (failure("new-rule"), passed)}
+    for commit, reports in builds.items():
+        for name, report in zip(("net", "other"), reports, strict=True):
+            finished(store, report, name=name, branch="main", commit=commit, inject="a@tile" if name == "net" else None)
+    overview = text_of(api.get("/"))
+    assert "50% 2 of 4 jobs" in overview and "failing since c2 , last good c1" in overview
+    assert re.search("New tile breaks new-rule Injected fault.* Passes again tile breaks old-rule 1 job", overview)
+    assert "net Passed passed Failed tile injected other Failed tile Passed" in text_of(api.get("/builds"))
+    assert re.search("Worse than.* Newly fails net.* Fixed other", text_of(api.get("/build?project=default&commit=c2")))
+    assert "began with c2 , and it last passed with c1" in text_of(api.get("/trend?project=default&name=net"))
+    assert "1 model net 2 jobs" in text_of(api.get("/trends?find=NE"))
+
+
+def test_a_devices_lease_shows_but_another_projects_job_does_not(store):
+    store.lab.check_in("board", ["fpga"], "rev B", None, None)
+    submit(store, b"graph", name="resnet", devices=["board"])
+    order = {ORDER: store.vault.keep("default", io.BytesIO(b"order"))}
+    store.jobs.park(store.jobs.claim("worker")[0], Report(verdict="passed", summary="Sound."), order, ["board"], 60)
+    assert store.lab.claim("board")
+    api = client_of(store)
+    assert re.search(r"Busy .* Held for resnet , attempt 1. It runs out in \d+ s", text_of(api.get("/devices")))
+    api.headers["Authorization"] = f"Bearer {store.tokens.create('bob', ['read'], ['speech'])[1]}"
+    assert "Held for another project" in (text := text_of(api.get("/devices"))) and "resnet" not in text
+
+
+def test_every_filter_of_history_has_a_field(shown):
+    api = client_of(shown.store)
+    fields = re.findall(r'name="(\w+)"', api.get("/jobs").text.partition('id="filters"')[2].partition("</form>")[0])
+    assert set(fields) == {field.alias or name for name, field in JobFilter.model_fields.items()}
+    assert re.findall(r'href="/jobs/(\w+)"', api.get("/jobs?rule=pipe-race").text) == [shown.race]
+    assert "cannot be used. since:" in text_of(api.get("/jobs?since=yesterday"), 422)
+
+
+def test_a_long_list_goes_on_with_its_filters(sqlite_store):
+    ids = {submit(sqlite_store, b"graph", branch="a&b") for _ in range(51)}
+    submit(sqlite_store, b"graph")
+    first = (api := client_of(sqlite_store)).get("/jobs", params={"branch": "a&b"}).text
+    second = api.get(html.unescape(re.search(r'href="([^"]+)" rel="next"', first)[1])).text
+    assert sorted(re.findall(r'href="/jobs/(\w+)"', first + second)) == sorted(ids)
+
+
+def test_a_mismatch_has_a_heat_map_a_drawing_and_a_link_to_its_rule(shown):
+    api = client_of(shown.store)
+    page = api.get(re.search(r'href="([^"]+)">Show the op', api.get(f"/jobs/{shown.mismatch}").text)[1]).text
+    report = json.loads(shown.store.queries.report(shown.store.queries.job(shown.mismatch)))
+    [mismatch] = [found["mismatch"] for row in report["passes"] for found in row["findings"]]
+    cells = re.findall(r'<rect class="h\d" x="(\d+)" y="(\d+)"', page)
+    wrong = [(str(x), str(y)) for y, row in enumerate(mismatch["heat"]) for x, share in enumerate(row) if share]
+    assert cells == wrong != [] and 'class="node fault"' in page
+    assert "A pass changed what the program computes" in text_of(api.get(re.search(r'href="(/rules\?[^"]+)', page)[1]))
+
+
+def test_jobs_with_no_details_still_have_their_pages(shown):
+    store, api = shown.store, client_of(shown.store)
+    store.jobs.cancel(cancelled := submit(store, b"graph"))
+    newer = io.BytesIO()
+    with zipfile.ZipFile(newer, "w") as archive:
+        archive.writestr("version", "99")
+    reasons = {
+        shown.rejected: "rejected before any pass",
+        cancelled: "was cancelled",
+        finished(store, failure("pass-time-limit")): "stopped at a cap",
+        finished(store, failure("r"), {FILE: newer.getvalue()}): "in format 99",
+        finished(store, failure("r"), {FILE: b"rubbish"}): "damaged",
+        submit(store, b"graph"): "when the job ends",
+    }
+    for job_id, reason in reasons.items():
+        _, memory, timeline = (text_of(api.get(f"/jobs/{job_id}{tab}")) for tab in TABS)
+        assert reason in memory and reason in timeline
+
+
+def test_without_details_the_reports_snapshots_give_the_diff(sqlite_store):
+    report = failure("r", function="main", op="abs#0")
+    report.snapshots = [
+        Snapshot(name=name, text=f"func @main(%x) {{\n  %y = {kind}(%x)  #0\n}}\n")
+        for name, kind in (("BeforeTile", "neg"), ("AfterTile", "abs"))
+    ]
+    page = text_of(client_of(sqlite_store).get(f"/jobs/{finished(sqlite_store, report)}/passes/0"))
+    assert "#0 − %y = neg ( %x ) #0 + %y = abs ( %x ) Error r" in page
+
+
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [
+        ("/nowhere", 404),
+        ("/jobs/%00", 404),
+        ("/jobs/JOB/passes/99", 404),
+        ("/jobs/JOB/passes/-1", 404),
+        ("/jobs/JOB/passes/x", 422),
+        ("/jobs/JOB/passes/0?function=<b>", 404),
+        ("/jobs/JOB/memory?map=99", 404),
+        ("/jobs/JOB/timeline?schedule=99", 404),
+        ("/jobs?cursor=x", 422),
+        ("/compare?job=JOB", 422),
+        ("/build?project=default&commit=none", 404),
+        ("/trend?project=default&name=%00", 422),
+    ],
+)
+def test_a_wrong_address_gets_a_page_that_says_so(shown, path, status):
+    reply = client_of(shown.store).get(path.replace("JOB", shown.passed), headers={"Accept": "text/html"})
+    assert f"Error {status}" in text_of(reply, status) and "<b>" not in reply.text
+
+
+def test_an_enormous_name_does_not_make_an_enormous_page(sqlite_store):
+    report = failure("r", origin=[HOSTILE * 20_000], log=HOSTILE * 20_000)
+    report.summary = report.passes[0].findings[0].message = HOSTILE * 20_000
+    job_id, api = finished(sqlite_store, report), client_of(sqlite_store)
+    for path in ("/", "/jobs", f"/jobs/{job_id}", f"/jobs/{job_id}/passes/0"):
+        assert "<script>alert(1)" in text_of(reply := api.get(path)) and len(reply.text) < 50_000
+
+
+def test_serving_pages_does_not_import_the_compiler():
+    code = "import sys, tilegate.service.app; print({'onnx', 'tilegate.passes', 'tilegate.driver'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
