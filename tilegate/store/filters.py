@@ -36,11 +36,15 @@ class Filter(BaseModel):
     since: Time | None = Field(None, description="Submitted at or after this. UTC, unless it has an offset.")
     until: Time | None = Field(None, description="Submitted before this.")
 
+    def wide(self, column: Any) -> Any:
+        """A label that many rows share. SQLite has no statistics, and would take its index over the commit's."""
+        return column + "" if self.commit else column
+
     def labels_of(self, table: Any) -> Conditions:
-        return equal((table.branch, self.branch), (table.commit, self.commit), (table.name, self.name))
+        return equal((self.wide(table.branch), self.branch), (table.commit, self.commit), (table.name, self.name))
 
     def span_of(self, table: Any) -> Conditions:
-        conditions = equal((table.project, self.project))
+        conditions = equal((self.wide(table.project), self.project))
         if self.since:
             conditions.append(table.created >= self.since)
         if self.until:

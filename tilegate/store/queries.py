@@ -65,7 +65,7 @@ class Queries:
 
     def jobs(self, wanted: JobFilter, projects: Projects, limit: int, cursor: str | None = None) -> Page[views.Job]:
         """Newest first."""
-        query = select(Job).where(*wanted.conditions(), among(Job.project, projects))
+        query = select(Job).where(*wanted.conditions(), among(wanted.wide(Job.project), projects))
         if cursor:
             after = Cursor.parse(cursor)
             query = query.where(tuple_(Job.created, Job.id) < (after.created, after.id))
@@ -80,7 +80,7 @@ class Queries:
         """Those of checks and traces that are done, newest first."""
         order = (FindingRow.created, FindingRow.job_id, FindingRow.position)
         query = select(*FindingRow.__table__.c, Job.name, Job.branch, Job.commit).join(Job)
-        query = query.where(*wanted.conditions(), among(FindingRow.project, projects))
+        query = query.where(*wanted.conditions(), among(wanted.wide(FindingRow.project), projects))
         if cursor:
             after = Cursor.parse(cursor)
             query = query.where(tuple_(*order) < (after.created, after.id, after.position))
