@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple
 from fastapi import Response
 
 from tilegate.store.filters import JobFilter
-from tilegate.store.history.models import Cause, Onset, Unknown
-from tilegate.store.history.questions import CauseFilter, ModelFilter
+from tilegate.store.history.models import Cause
+from tilegate.store.history.questions import CauseFilter
 from tilegate.store.lab_queries import LabQueries
-from tilegate.store.surveys import MAX_TALLIED
+from tilegate.store.surveys import MAX_TALLIED, Streak
 from tilegate.store.tokens import Projects
 
 from .showing import Choice, Visit, Visitor, page_router
@@ -39,14 +39,14 @@ SPANS: dict[SpanName, Span] = {
 
 class Breakage(NamedTuple):
     cause: Cause
-    onset: Onset | None  # of the model that showed it last
+    streak: Streak  # of the model that showed it last
     standing: Literal["new", "known", "mended"]
 
 
 @router.get("/")
 def overview_page(visit: Visitor, project: Choice = None, span: SpanName | None = None) -> Response:
     store, surveys, scope, now = visit.store, visit.surveys, visit.scope(project), datetime.now(UTC)
-    chosen = span or _covering(surveys.first_finished(scope), now)
+    chosen = span or _covering(surveys.first_submitted(scope), now)
     starts = _starts(SPANS[chosen], now)
     breakages, more = _breakages(visit, scope, starts[0])
     branches = surveys.branches(scope, MAX_BRANCHES)
@@ -64,7 +64,7 @@ def overview_page(visit: Visitor, project: Choice = None, span: SpanName | None 
         devices=LabQueries(store.database).devices(scope),
         breakages=breakages,
         more_breakages=more,
-        builds=[(branch, store.history.builds(*branch, COMMITS).items) for branch in branches],
+        builds=[(branch, surveys.latest_builds(branch, COMMITS)) for branch in branches],
         recent=recent,
         injected=surveys.injected([*(each.cause.last.job_id for each in breakages), *(job.id for job in recent)]),
     )
@@ -93,14 +93,8 @@ def _breakages(visit: Visit, scope: Projects, since: datetime) -> tuple[list[Bre
 
 
 def _judged(visit: Visit, cause: Cause, since: datetime) -> Breakage:
-    last = cause.last
-    try:
-        onset = visit.store.history.onset(
-            ModelFilter(project=cause.project, name=last.name, target=last.target, branch=last.branch)
-        )
-    except Unknown:  # retention took it just now
-        onset = None
-    if onset and not onset.failing:
-        return Breakage(cause, onset, "mended")
-    began = onset.first_failed.created if onset and onset.first_failed else cause.first_seen
-    return Breakage(cause, onset, "new" if max(began, cause.first_seen) >= since else "known")
+    streak = visit.surveys.streak(cause.project, (cause.last.name, cause.last.target), cause.last.branch)
+    if streak.last_passed and not streak.failing:
+        return Breakage(cause, streak, "mended")
+    began = streak.first_failed.created if streak.first_failed else cause.first_seen
+    return Breakage(cause, streak, "new" if max(began, cause.first_seen) >= since else "known")

@@ -51,12 +51,12 @@ def trend_page(
 def _charts(measures: list[Measures | None]) -> list[Series]:
     tiers = dict.fromkeys(tier for each in measures if each for tier, peak in each.peak_bytes.items() if peak)
     charts = [
-        series("Estimated cycles", [each and each.cycles for each in measures], wording.compact),
-        series("DDR traffic", [each and each.ddr_bytes for each in measures], wording.size, binary=True),
-        series("Largest numeric error", [each and each.max_abs_error for each in measures], wording.error),
+        series("Estimated cycles", [each.cycles if each else None for each in measures], wording.compact),
+        series("DDR traffic", [each.ddr_bytes if each else None for each in measures], wording.size, binary=True),
+        series("Largest numeric error", [each.max_abs_error if each else None for each in measures], wording.error),
     ]
     for tier in tiers:
-        peaks = [each and each.peak_bytes.get(tier) for each in measures]
+        peaks = [each.peak_bytes.get(tier) if each else None for each in measures]
         charts.append(series(f"Peak of {tier}", peaks, wording.size, binary=True))
     return [chart for chart in charts if chart.points]
 
@@ -64,6 +64,7 @@ def _charts(measures: list[Measures | None]) -> list[Series]:
 def _passes(measures: list[Measures | None]) -> list[Series]:
     names = dict.fromkeys(name for each in reversed(measures) if each for name in each.pass_seconds)
     times = [
-        series(name, [each and each.pass_seconds.get(name) for each in measures], wording.duration) for name in names
+        series(name, [each.pass_seconds.get(name) if each else None for each in measures], wording.duration)
+        for name in names
     ]
     return sorted(times, key=lambda each: -each.points[-1].value)[:MAX_PASSES]

@@ -60,12 +60,16 @@ def test_history_pages_tell_new_breakage_from_mended(store):
         for name, report in zip(("net", "other"), reports, strict=True):
             finished(store, report, name=name, branch="main", commit=commit, inject="a@tile" if name == "net" else None)
     overview = text_of(api.get("/"))
+    assert "c1: failed c2: failed" in overview
     assert "50% 2 of 4 jobs" in overview and "failing since c2 , last good c1" in overview
     assert re.search("New tile breaks new-rule Injected fault.* Passes again tile breaks old-rule 1 job", overview)
     assert "net Passed passed Failed tile injected other Failed tile Passed" in text_of(api.get("/builds"))
     assert re.search("Worse than.* Newly fails net.* Fixed other", text_of(api.get("/build?project=default&commit=c2")))
     assert "began with c2 , and it last passed with c1" in text_of(api.get("/trend?project=default&name=net"))
     assert "1 model net 2 jobs" in text_of(api.get("/trends?find=NE"))
+    finished(store, passed, name="other", branch="main", commit="c1")
+    submit(store, b"graph", name="net", branch="main", commit="c2")
+    assert "c1: passed c2: running" in text_of(api.get("/"))
 
 
 def test_a_devices_lease_shows_but_another_projects_job_does_not(store):

@@ -93,12 +93,12 @@ class PassPage:
             if self.focus.function in self.changes:
                 yield self._diff(self.focus.function, self.budget)
             return
-        places = (place for note in self.notes for place in (note.finding, *note.finding.accesses))
-        accused = [name for name in dict.fromkeys(place.function for place in places) if name in self.changes]
+        named = (name for note in self.notes for name in _functions_in(note.finding))
+        accused = [name for name in dict.fromkeys(named) if name in self.changes]
         changed = [name for name, change in self.changes.items() if change != "same" and name not in accused]
         share = self.budget if len(accused) + len(changed) <= 2 else self.budget // 2  # so that one hides no others
         for name in [*accused, *sorted(changed, key=lambda name: (name == HEADER, name not in self.after))]:
-            if name is not None and (self.budget > 0 or name in accused):
+            if self.budget > 0 or name in accused:
                 yield self._diff(name, min(share, self.budget))
 
     def _diff(self, name: str, budget: int) -> FunctionDiff:
@@ -143,6 +143,10 @@ class PassPage:
                     lines = before if rows[at].kind == "removed" else after
                     note.drawing = neighbours(lines, number, number_in(others[0]) if others else None)
         return notes, partners
+
+
+def _functions_in(finding: Finding) -> list[str]:
+    return [name for name in (finding.function, *(access.function for access in finding.accesses)) if name]
 
 
 def _gravity(job: JobPages, position: int, number: int, finding: Finding) -> tuple[bool, int]:

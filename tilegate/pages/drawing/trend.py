@@ -19,7 +19,8 @@ class Series(NamedTuple):
     say: Callable[[float | None], str]
     scale: Scale
     ticks: list[float]
-    places: list[float]  # of every commit, with a value or not
+    values: Sequence[float | None]  # these two are by commit
+    places: list[float]
     points: list[Point]
 
     @property
@@ -34,4 +35,4 @@ def series(
     scale = from_zero((value for _, value in known), binary)
     places = [100 * (position + 0.5) / len(values) for position in range(len(values))]
     points = [Point(position, places[position], 100 - scale.at(value), value) for position, value in known]
-    return Series(title, say, scale, scale.ticks(4, binary, whole=False), places, points)
+    return Series(title, say, scale, scale.ticks(4, binary, whole=False), values, places, points)
