@@ -71,10 +71,10 @@ def select(tensor: Array, box: Box) -> Array:
 
 def read(tensor: Array, box: Box, fill: Any = None) -> Array:
     """The box's elements. Those outside the tensor are `fill`, or a trap if there is none."""
-    if fill is None:
-        return select(tensor, box)
     if box.inside(tensor.shape):
         return _window(tensor, box)
+    if fill is None:
+        raise box.outside(tensor.shape)
     low, high = box.corners()
     padded = np.full([b - a + 1 for a, b in zip(low, high, strict=True)], scalar(fill, tensor.dtype))
     kept = [(max(a, 0), min(b + 1, size)) for a, b, size in zip(low, high, tensor.shape, strict=True)]

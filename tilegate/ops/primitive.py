@@ -23,6 +23,8 @@ class Trait(Flag):
     STORES = auto()  # its result names one of the kernel's outputs, and it writes part of that
     SYNC = auto()
 
+    __hash__ = object.__hash__  # each is a singleton, and an enum's own hash is slow
+
 
 NOTHING = Trait(0)
 MANY = 1 << 30

@@ -114,7 +114,8 @@ class Kernel:
         if self.wide and fill is not None:
             fill = widen(cast(np.asarray(fill), op.result.type.dtype))
         if op.kind != "gather_in":
-            return lambda frame: boxes.read(operands(frame)[0], Box(*box(frame.sizes)), fill)
+            source, make = op.operands[0], Box._make
+            return lambda frame: boxes.read(np.asarray(frame.values[source]), make(box(frame.sizes)), fill)
 
         def gather(frame: Frame) -> Array:
             tensor, indices = operands(frame)

@@ -28,7 +28,10 @@ def trips(loop: Op, counts: tuple[int, ...], sizes: dict[str, int], core: int, c
     if counter:
         sizes.setdefault(counter, 0)
     for point in islice(points, core, None, cores) if loop.attrs.get("spread") else points:
-        sizes.update(zip(names, point, strict=True))
+        if len(point) == len(names) == 1:  # as nearly every inner loop has
+            sizes[names[0]] = point[0]
+        else:
+            sizes.update(zip(names, point, strict=True))
         yield
         if counter:
             sizes[counter] += 1

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 Sizes = tuple[int, ...]
 
@@ -17,11 +18,12 @@ def carve(sizes: Sequence[int], budget: int, granule: int = 8) -> Sizes:
     return tuple(reversed(tiles))
 
 
-def ladder(most: int) -> list[int]:
+@lru_cache(maxsize=1024)
+def ladder(most: int) -> Sizes:
     """1, 2, 3, 4, 6, 8, 12, … up to `most`."""
-    return sorted({min(base << shift, most) for shift in range(most.bit_length()) for base in (1, 3)} | {most})
+    return tuple(sorted({min(base << shift, most) for shift in range(most.bit_length()) for base in (1, 3)} | {most}))
 
 
 def count(sizes: Sequence[int], tiles: Sequence[int]) -> int:
     """How many tiles it takes to cover `sizes`."""
-    return math.prod(-(-size // tile) for size, tile in zip(sizes, tiles, strict=True))
+    return math.prod([-(-size // tile) for size, tile in zip(sizes, tiles, strict=True)])

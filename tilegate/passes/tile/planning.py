@@ -14,7 +14,7 @@ from tilegate.passes.tile.vector_search import VectorSearch
 from tilegate.targets import Target
 
 TYPICAL_SIZE = 64  # for a dimension with no hint
-NEAR = 1.03  # an estimate this close to the best is as good
+NEAR = 1.1  # an estimate this close to the best is as good
 
 
 def sizes_named(kernel: Function) -> list[str]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 from tilegate.ir import Function, Shape
 from tilegate.ir.sizes import Bindings, evaluate
@@ -37,6 +38,8 @@ class VectorSearch:
         self.kernel, self.nest, self.target, self.hints = kernel, nest, target, hints
         self.space, self.copies = self.typical(nest.space), 2 if overlap else 1
         self.last_read = {name: op for op in nest.ops for name in op.operands}
+        # Thousands of candidates are made of a few dozen tiles.
+        self.room, self.move = cache(self._room), cache(self._move)
 
     def smallest(self) -> Schedule:
         return Schedule((1,) * len(self.space))
@@ -68,10 +71,10 @@ class VectorSearch:
     def typical(self, shape: Shape) -> Sizes:
         return tuple(max(1, size) for size in evaluate(shape, self.hints))
 
-    def room(self, dtype: str, tile: Sizes, tier: str) -> int:
+    def _room(self, dtype: str, tile: Sizes, tier: str) -> int:
         return tile_layout(dtype, tile, self.target.row_alignment(tier))[1]
 
-    def move(self, dtype: str, tile: Sizes, source: str, destination: str, cores: int) -> float:
+    def _move(self, dtype: str, tile: Sizes, source: str, destination: str, cores: int) -> float:
         """Cycles, while this many cores share DDR."""
         target, size, cycles = self.target, dense_bytes(dtype, tile), 0.0
         for tier in target.route(source, destination) or ():
