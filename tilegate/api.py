@@ -19,13 +19,14 @@ from tilegate.driver.unchecked import compile_unchecked
 from tilegate.errors import Rejected
 from tilegate.ir import Module
 from tilegate.pipeline import Instrument, Pass
+from tilegate.plugins.guards import PluginBroke
 from tilegate.plugins.toolbox import PipelineLike, PluginLike
 from tilegate.report import Progress, Report, Verdict
 from tilegate.report.devices import with_devices
 from tilegate.report.model import DeviceReport
 from tilegate.reproducers.archive import is_reproducer
 from tilegate.reproducers.replaying import replay
-from tilegate.traces.listing import list_snapshots
+from tilegate.traces.listing import list_snapshots, require_applicable
 
 if TYPE_CHECKING:
     from tilegate.devices import Driver
@@ -90,6 +91,7 @@ def trace(
         listing = list_snapshots(Path(folder))
         usual = PYPTO_TARGET if listing.files[0].form == "pypto" else "default"
         setup = Setup.of(target or usual, options, listed(plugins))
+        require_applicable(listing, setup.options, listed(devices))
         examination = Examination(setup, listed(inputs), listed(expected), progress=progress, notes=listing.notes)
         return examination, lambda: examination.trace(listing.files), listed(devices)
 
@@ -128,6 +130,8 @@ def _carried_out(plan: Callable[[], Plan]) -> Result:
             work()
     except Rejected as reason:
         ending = "rejected", str(reason)
+    except PluginBroke as problem:
+        ending = "error", str(problem)
     except MemoryError:
         ending = "error", "There was not enough memory to read the graph."
     except Exception as problem:

@@ -52,6 +52,9 @@ def test_passes_can_be_reordered_and_repeated(tmp_path):
         ("passes = [", "is not TOML"),
         ('insert = [{pass = "cse"}]', "either `before` or `after`"),
         (command("no-such-program"), "no-such-program"),
+        (command("cat", more='folder = "nowhere"'), "no such folder"),
+        (command("cat", "\0"), "NUL"),
+        ('commands.input.run = ["cat"]', "name of another pass"),
         (command("cat", more='format = "onnx"'), "must come before import"),
     ],
 )

@@ -12,6 +12,7 @@ from tests.support.plugins import blamed, miscompiling
 from tests.support.programs import errors, row
 from tilegate import catalogue
 from tilegate.ir.rewrite import map_graph_ops, map_kernels, map_ops, with_body
+from tilegate.pipeline import Instrument
 from tilegate.plugins import Plugin, Violation
 
 MLP, ATTENTION = EXAMPLES / "mlp.onnx", EXAMPLES / "attention.onnx"
@@ -106,6 +107,9 @@ def test_opt_runs_plugins_too():
     [
         ("import nowhere", "ModuleNotFoundError"),
         ("def f(:", "SyntaxError"),
+        ("\n1 / 0", "at line 2: ZeroDivisionError"),
+        ("from tilegate.plugins import Plugin\n@Plugin().ir_pass\ndef mine(module): ...", "needs a name"),
+        ("from tilegate.plugins import Plugin\nPlugin().rule('r', 'R', on='kernels')", "not one of function"),
         ("x = 1", "defines no plug-in"),
         ("from tilegate.plugins import Plugin\np = Plugin()\np.ir_pass('cse')(print)", "one of that name already"),
         ("from tilegate.plugins import Plugin\np = Plugin()\np.ir_pass('x', after='fues')(print)", "Did you mean fuse"),
@@ -121,3 +125,45 @@ def test_a_plugin_changes_nothing_until_it_is_named(tmp_path):
     (tmp_path / "first.py").write_text(FIRST_PASS)
     runpy.run_path(str(tmp_path / "first.py"))
     assert "sub-as-add" not in [step["name"] for step in catalogue.passes()]
+
+
+def in_its_functions(module):
+    module.functions.update(map_graph_ops(module, lambda op: [replace(op, origin=())]).functions)
+
+
+def in_its_attributes(module):
+    next(op for op in module.main.ops if op.attrs).attrs.clear()
+
+
+def in_its_weights(module):
+    next(op for op in module.main.ops if op.kind == "constant").attrs["value"].array[...] = 0
+
+
+@pytest.mark.parametrize("change", [in_its_functions, in_its_attributes, in_its_weights])
+def test_a_pass_that_changes_its_input_in_place_is_blamed(change):
+    result = tilegate.check(MLP, plugins=[with_pass(lambda module: change(module) or module)])
+    assert result.report.blame.pass_ == "mine"
+    assert tilegate.check(result.modules["BeforeMine"], pass_limit=0).report.verdict == "passed"
+
+
+def test_a_rule_or_an_instrument_that_raises_blames_no_pass():
+    with_rule, with_instrument = Plugin(), Plugin()
+    with_rule.rule("mine", "MINE")(lambda subject: 1 / 0)
+    with_instrument.instrument(type("Mine", (Instrument,), {"after_pass": lambda self: None}))
+    for plugin, words in ((with_rule, "rule mine raised ZeroDivisionError at line"), (with_instrument, "Mine raised")):
+        report = tilegate.check(MLP, plugins=[plugin]).report
+        assert (report.verdict, report.blame) == ("error", None) and words in report.summary
+
+
+def test_what_was_brought_and_never_ran_is_noted():
+    plugin = with_pass(print, requires="normalized")
+    plugin.rule("late", "LATE", after="fues")(print)
+    plugin.rule("never", "NEVER", since="fuse")(print)
+    notes = tilegate.check(MLP, plugins=[plugin], pass_limit=0).report.notes
+    assert [note.split()[2] for note in notes] == ["mine", "late", "never"]
+
+
+def test_a_file_can_import_its_neighbours(tmp_path):
+    (tmp_path / "a_plugins_neighbour.py").write_text(FIRST_PASS)
+    (tmp_path / "first.py").write_text("from a_plugins_neighbour import plugin")
+    assert "sub-as-add" in [step["name"] for step in catalogue.passes([tmp_path / "first.py"])]

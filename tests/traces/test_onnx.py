@@ -106,3 +106,38 @@ def test_a_service_gives_the_same_blame_and_a_reproducer(tmp_path):
         processes.tilegate("job", "reproducer", done.stderr.split()[-1], "--url", service.url, "-o", tmp_path / "r.zip")
     assert (done.returncode, json.loads((tmp_path / "r.json").read_text())["blame"]["pass"]) == (1, "b")
     assert blamed(tilegate.check(tmp_path / "r.zip").report) == ("b", "values-unchanged")
+
+
+def test_snapshots_that_share_a_stem_are_named_by_their_paths(tmp_path):
+    for name, edits in {"0-in": (), "1-fold": (), "2-fuse": ("Tanh", "Relu")}.items():
+        (tmp_path / name).mkdir()
+        write(tmp_path / name, model=edits)
+    assert tilegate.trace(tmp_path).report.blame.pass_ == "2-fuse/model.onnx"
+
+
+def test_a_pass_named_input_is_not_taken_for_the_input(tmp_path):
+    assert tilegate.trace(write(tmp_path, a=(), input=("Tanh", "Relu"))).report.blame.pass_ == "input.onnx"
+
+
+def test_other_files_raise_no_alarm_and_none_is_lost_in_silence(tmp_path):
+    for name, text in {"config.json": "{}", "passes.json": '["fold"]', "c.pb": ""}.items():
+        (tmp_path / name).write_text(text)
+    report = tilegate.trace(write(tmp_path, a=(), b=())).report
+    assert (report.verdict, len(report.notes)) == ("passed", 3)
+    (tmp_path / "d.onnx").symlink_to("gone")
+    assert "d.onnx is a broken link" in tilegate.trace(tmp_path).report.summary
+
+
+@pytest.mark.parametrize("option", [{"forbid_host": True}, {"unchecked": ["b"]}, {"devices": ["host"]}])
+def test_an_option_that_would_be_ignored_is_rejected(tmp_path, option):
+    report = tilegate.trace(write(tmp_path, a=(), b=()), **option).report
+    assert report.verdict == "rejected" and next(iter(option)) in report.summary
+
+
+def test_a_change_to_external_data_alone_is_a_change(tmp_path):
+    for step in range(2):
+        (folder := tmp_path / str(step)).mkdir()
+        model = onnx.load(EXAMPLES / "mlp.onnx")
+        onnx.save(model, folder / "m.onnx", save_as_external_data=True, location="w", size_threshold=0)
+    (folder / "w").write_bytes(bytes((folder / "w").stat().st_size))
+    assert tilegate.trace(tmp_path).report.passes[1].changed

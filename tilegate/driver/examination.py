@@ -49,6 +49,7 @@ class Examination:
 
     def check(self, graph: object) -> None:
         steps = self.setup.onnx_passes
+        self.notes += self.setup.toolbox.idle(self.setup.pipeline, self.setup.passes)
         self.graph = file = onnx_file(graph) if steps else None
         if file is None:
             source = read_graph(graph)

@@ -38,6 +38,10 @@ class Command(BaseModel):
 
     def as_pass(self, name: str) -> Pass:
         program = self.run[0]
+        if any("\0" in word for word in self.run):
+            raise Rejected(f"The command of the pass {name} holds a NUL character.")
+        if not self.folder.is_dir():
+            raise Rejected(f"The pass {name} is to run in {self.folder}, and there is no such folder.")
         if not shutil.which(self.folder / program if os.sep in program else program):
             raise Rejected(f"The pass {name} runs {program!r}, which is not a program that can be found and run.")
         if self.format == "onnx":

@@ -10,6 +10,7 @@ from typing import Self
 import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from tilegate.checks.ledger import INPUT
 from tilegate.errors import Rejected
 from tilegate.ir import Module
 from tilegate.passes import STANDARD
@@ -45,7 +46,7 @@ class PipelineFile(BaseModel):
 
     def build(self, known: Mapping[str, Pass], insertions: Sequence[Insertion] = ()) -> Pass:
         """`insertions` are the places that plug-ins chose for their passes, which this file may overrule."""
-        if taken := sorted(self.commands.keys() & {IMPORT, *known}):
+        if taken := sorted(self.commands.keys() & {INPUT, IMPORT, *known}):
             raise Rejected(f"The pipeline's command {taken[0]!r} has the name of another pass.")
         known = {**known, **{name: command.as_pass(name) for name, command in self.commands.items()}}
         placed = {*self.replace.values(), *(each.pass_ for each in self.insert)}

@@ -5,20 +5,23 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from tilegate import targets
 from tilegate.checks.registry import CONSEQUENCES, Check, Rule
 from tilegate.errors import Rejected
 from tilegate.pipeline import Instrument, Pass
+from tilegate.plugins.guards import guarded_rule
 from tilegate.plugins.pipelines import Insertion, PipelineFile, read_pipeline
 from tilegate.plugins.python import IrPass, OnnxFunction
+from tilegate.report.model import Severity
 from tilegate.targets import Target
 
 if TYPE_CHECKING:
     from tilegate.devices import Driver
 
 F = TypeVar("F", bound=Callable[..., Any])
+_RULE_CHOICES = {"severity": get_args(Severity), "on": ("function", "kernel", "graph", "entry", "module")}
 
 
 @dataclass
@@ -41,6 +44,7 @@ class Plugin:
         With `before` or `after` it joins every pipeline at that place; otherwise a pipeline file must name it.
         `traits` are `level`, `requires`, `provides` and `exact`, as on `Pass`.
         """
+        _require_name(name, "ir_pass")
 
         def register(function: F) -> F:
             self._add(IrPass(name, function, **traits), before, after)
@@ -50,6 +54,7 @@ class Plugin:
 
     def onnx_pass(self, name: str, *, before: str | None = None, after: str | None = None) -> Callable[[F], F]:
         """Register a function from `onnx.ModelProto` to the same. Its place is before `import`."""
+        _require_name(name, "onnx_pass")
 
         def register(function: F) -> F:
             self._add(OnnxFunction(name, function), before, after)
@@ -62,9 +67,13 @@ class Plugin:
 
         `where` may give `severity`, and narrow it with `on`, `since`, `until` or `after`.
         """
+        for key, choices in _RULE_CHOICES.items():
+            if key in where and where[key] not in choices:
+                raise Rejected(f"The rule {name} has {key}={where[key]!r}, which is not one of {', '.join(choices)}.")
 
         def register(check: Check) -> Check:
-            self.rules.append(Rule(name, code, inspect.getdoc(check) or "", check=check, layer=CONSEQUENCES, **where))
+            doc = inspect.getdoc(check) or ""
+            self.rules.append(Rule(name, code, doc, check=guarded_rule(name, check), layer=CONSEQUENCES, **where))
             return check
 
         return register
@@ -76,6 +85,7 @@ class Plugin:
 
     def device(self, name: str) -> Callable[[F], F]:
         """Register a subclass of `tilegate.devices.Driver`."""
+        _require_name(name, "device")
 
         def register(factory: F) -> F:
             self.devices[name] = factory
@@ -97,3 +107,9 @@ class Plugin:
         self.passes.append(step)
         if before or after:
             self.insertions.append(Insertion.model_validate({"pass": step.name, "before": before, "after": after}))
+
+
+def _require_name(name: object, decorator: str) -> None:
+    """Written with no parentheses, the decorator would register nothing, and the check would pass without it."""
+    if not (isinstance(name, str) and name):
+        raise Rejected(f'`{decorator}` needs a name, as in @plugin.{decorator}("mine").')

@@ -14,6 +14,7 @@ from tilegate.frontends.onnx.files import save_model
 from tilegate.ir import Module
 from tilegate.pipeline import Context, Pass
 from tilegate.plugins.foreign import OnnxPass, adopted
+from tilegate.plugins.guards import left_alone
 
 
 @dataclass
@@ -28,10 +29,13 @@ class IrPass(Pass):
 
     def __post_init__(self) -> None:
         self.__doc__ = inspect.getdoc(self.function) or ""
+        self.requires = (self.requires,) if isinstance(self.requires, str) else tuple(self.requires)
 
     def run(self, module: Module, context: Context) -> Module:
         arguments = (module, context)[: len(inspect.signature(self.function).parameters)]
-        return adopted(_call(self.function, *arguments), module)
+        with left_alone(module):
+            given = _call(self.function, *arguments)
+        return adopted(given, module)
 
 
 @dataclass

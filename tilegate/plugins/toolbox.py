@@ -2,20 +2,24 @@
 
 import os
 import runpy
+import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
+from traceback import extract_tb
 from typing import TYPE_CHECKING
 
 from tilegate import targets
 from tilegate.checks.registry import RULES, Rule
 from tilegate.errors import Rejected
 from tilegate.identity import PLUGIN_GROUP
+from tilegate.ir.nodes import STAGES
 from tilegate.passes import STANDARD
 from tilegate.pipeline import Instrument, Pass
+from tilegate.plugins.guards import guarded_instrument
 from tilegate.plugins.pipelines import IMPORT, PipelineFile, read_pipeline
 from tilegate.plugins.plugin import Plugin
 from tilegate.targets import Target
@@ -55,7 +59,7 @@ class Toolbox:
         return {name: file for each in self.plugins for name, file in each.pipelines.items()}
 
     def instruments(self) -> list[Instrument]:
-        return [factory() for each in self.plugins for factory in each.instruments]
+        return [guarded_instrument(factory) for each in self.plugins for factory in each.instruments]
 
     def target(self, given: Target | str | os.PathLike[str]) -> Target:
         return (self.targets.get(given) if isinstance(given, str) else None) or targets.load(given)
@@ -96,6 +100,21 @@ class Toolbox:
         insertions = [insertion for each in self.plugins for insertion in each.insertions]
         return self.pipeline_file(given).build(self.passes, insertions)
 
+    def idle(self, file: PipelineFile, pipeline: Pass) -> Iterator[str]:
+        """A note for each thing that the caller brought and that will not run, lest "passed" seem to cover it."""
+        steps = list(pipeline.leaves())
+        running = {IMPORT, *(name for step in steps for name in (step.name, step.replaces) if name)}
+        reached = {*STAGES, *(step.provides for step in steps)}
+        brought = [each for each in self.plugins if not any(each is other for other in _installed())]
+        for name in (*(step.name for each in brought for step in each.passes), *file.commands):
+            if name not in running and name not in file.disable:
+                yield f"The pass {name} did not run: nothing gives it a place in the pipeline."
+        for rule in (rule for each in brought for rule in each.rules):
+            if rule.after and rule.after not in running:
+                yield f"The rule {rule.name} was not applied: the pipeline has no pass {rule.after!r}."
+            if rule.since and rule.since not in reached:
+                yield f"The rule {rule.name} was not applied: no pass makes a module {rule.since!r}."
+
     def _require_distinct_names(self) -> None:
         names = {
             "pass": [IMPORT, "input", *(s.name for s in STANDARD.leaves())],
@@ -125,10 +144,17 @@ def _installed() -> list[Plugin]:
 def _in_file(path: Path) -> list[Plugin]:
     if not path.is_file():
         raise Rejected(f"There is no plug-in file {path}.")
+    file = str(path.absolute())
+    sys.path.append(folder := str(path.absolute().parent))  # last, so that its neighbours hide no library
     try:
-        names = runpy.run_path(str(path.absolute()), run_name=f"tilegate_plugin_{path.stem}")
+        names = runpy.run_path(file, run_name=f"tilegate_plugin_{path.stem}")
     except (Exception, SystemExit) as problem:
-        raise Rejected(f"The plug-in {path.name} cannot be loaded: {type(problem).__name__}: {problem}") from None
+        lines = [f", at line {frame.lineno}" for frame in extract_tb(problem.__traceback__) if frame.filename == file]
+        cause = problem if isinstance(problem, Rejected) else f"{type(problem).__name__}: {problem}"
+        raise Rejected(f"The plug-in {path.name} cannot be loaded{''.join(lines[-1:])}: {cause}") from None
+    finally:
+        if folder in sys.path[-1:]:
+            sys.path.pop()
     if not (found := [value for value in names.values() if isinstance(value, Plugin)]):
         raise Rejected(f"{path.name} defines no plug-in. It needs `plugin = tilegate.plugins.Plugin()`.")
     return found

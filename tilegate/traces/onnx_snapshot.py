@@ -11,7 +11,7 @@ import onnx
 from tilegate.checks.interface import End, Ports
 from tilegate.checks.numerics.baseline import Case, run_whole
 from tilegate.errors import Rejected
-from tilegate.frontends.onnx.files import ExternalData, ModelFile, is_external
+from tilegate.frontends.onnx.files import ExternalData, ModelFile, external_files, is_external
 from tilegate.frontends.onnx.signature import signature_of
 from tilegate.frontends.onnx.source import OnnxSource
 from tilegate.frontends.onnx.structure import arrange, subgraphs
@@ -33,7 +33,7 @@ class OnnxSnapshot:
         self.file = ModelFile(given)
         model = self.file.load()
         ExternalData(self.file, model)  # refuses locations outside the folder, before any runtime sees them
-        self.digest = hashlib.sha256(model.graph.SerializeToString()).digest()
+        self._graph_digest = hashlib.sha256(model.graph.SerializeToString()).digest()
         self.complaint = _complaint(model)
         for tensor in tensors_in(model):
             if len(tensor.raw_data) > 8 * _KEPT_ELEMENTS:
@@ -47,6 +47,16 @@ class OnnxSnapshot:
         arrange(self.model)
         self.signature = signature_of(self.model.graph)
         return order == [tuple(node.output) for node in self.model.graph.node]
+
+    @cached_property
+    def digest(self) -> list[bytes]:
+        """With its external data, which may be all that a pass changed."""
+        digests, path = [self._graph_digest], self.file.given
+        if isinstance(path, Path) and any(map(is_external, tensors_in(self.model))):
+            for file in filter(Path.is_file, (path.parent / name for name in external_files(path))):
+                with file.open("rb") as content:
+                    digests.append(hashlib.file_digest(content, "sha256").digest())
+        return digests
 
     @property
     def ports(self) -> Ports:

@@ -99,13 +99,14 @@ def _reached(file: SnapshotFile, files: Sequence[SnapshotFile], dump: Dump) -> R
 
 def _compare(ledger: Ledger, pairs: Sequence[tuple[Function, Function]], options: CheckOptions) -> None:
     error, findings = 0.0, list[Finding]()
+    share = next(each for each in (options.pass_tolerance, options.tolerance, WIDE_SHARE) if each is not None)
     try:
         for old, new in pairs:
             if _ends(old) != _ends(new):
                 raise meaning.NoMeaning("its inputs or outputs have other shapes than before")
             before, after = meaning.run(old, options.seed), meaning.run(new, options.seed)
             for was, magic in zip(old.outcasts, new.outcasts, strict=True):
-                found = compare(after[magic], before[was], options.pass_tolerance or WIDE_SHARE)
+                found = compare(after[magic], before[was], share)
                 error = max(error, found.error)
                 if found.wrong is not None:
                     pattern = locating.pattern(found.wrong, after[magic], before[was])
