@@ -21,6 +21,7 @@ from tilegate.report.model import DeviceReport
 from tilegate.reproducers.archive import EVIDENCE, is_reproducer
 from tilegate.reproducers.packing import write_evidence
 from tilegate.store.jobs import ORDER
+from tilegate.traces.listing import list_snapshots, require_applicable
 
 from .compiler import Submission
 
@@ -32,14 +33,13 @@ def _check(submission: Submission, progress: Progress) -> Report:
 def _trace(submission: Submission, progress: Progress) -> Report:
     if submission.pipeline:
         raise Rejected("A trace's passes have already run, so it takes no pipeline.")
+    if submission.devices:  # they are the lab's, so the check is not told of them
+        require_applicable(list_snapshots(submission.graph), submission.options, submission.devices)
     return _with_artifacts(submission, _traced(submission, progress))
 
 
 def _reduce(submission: Submission, progress: Progress) -> Report:
-    if submission.graph.is_dir():
-        raise Rejected("A trace cannot be reduced, since its passes cannot be run again.")
-    (folder := submission.out / "reduced").mkdir()
-    output = folder / ("model.onnx" if onnx_file(submission.graph) else "graph.json")
+    output = submission.out / "reduced" / ("model.onnx" if onnx_file(submission.graph) else "graph.json")
     found = reduce(submission.graph, output, seconds=submission.seconds or DEFAULT_SECONDS, **_arguments(submission))
     return found.report.model_copy(update={"notes": [found.summary, *found.report.notes]})
 

@@ -9,7 +9,7 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from tilegate.store import tables
-from tilegate.store.request import HISTORY_KINDS, MAX_FILES, JobRequest
+from tilegate.store.request import MAX_FILES, JobRequest
 from tilegate.store.views import Job
 
 from ..access import Principal, Submitter
@@ -66,8 +66,10 @@ def reduce_job(
     idempotency_key: IdempotencyKey = None,
 ) -> Job:
     """Queue a job that shrinks a failed job's graph while it fails the same way. The result is its artifact."""
-    if job.verdict != "failed" or job.kind not in HISTORY_KINDS:
-        raise HTTPException(409, "Only a check or a trace that has failed can be reduced.")
+    if job.verdict != "failed" or job.kind != "check":
+        raise HTTPException(409, "Only a check that has failed can be reduced. A trace's passes cannot be run again.")
+    if job.blamed_pass is None:
+        raise HTTPException(409, "It failed on a device. Run `tilegate reduce` on its reproducer, beside that device.")
     return _accepted(service.store.intake.reduce(job, seconds, idempotency_key), response, service)
 
 

@@ -61,3 +61,15 @@ def test_a_graph_that_passes_is_not_reduced(tmp_path):
     with pytest.raises(Rejected, match="no failure to reduce"):
         tilegate.reduce(EXAMPLES / "mlp.onnx", tmp_path / "small.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_outputs_folder_is_made(tmp_path):
+    tilegate.reduce(ATTENTION, tmp_path / "new/small.onnx", seconds=0, plugins=[miscompiling()])
+    assert (tmp_path / "new/small.onnx").is_file()
+
+
+@pytest.mark.parametrize("name", ["small.onnx", "small-inputs.npz"])
+def test_no_file_that_it_was_given_is_replaced(tmp_path, name):
+    (given := tmp_path / name).touch()
+    with pytest.raises(Rejected, match="would replace"):
+        tilegate.reduce(given if name.endswith(".onnx") else ATTENTION, tmp_path / "small.onnx", [given])

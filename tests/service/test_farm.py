@@ -9,7 +9,7 @@ from tilegate.service import exports, limits
 
 from tests.support.api import post, problem
 from tests.support.stores import failed, finish_next, passed, ran, upload
-from tilegate.report import PassReport
+from tilegate.report import Blame, PassReport
 from tilegate.store.request import JobRequest
 
 
@@ -48,6 +48,13 @@ def test_reductions_and_sources_are_jobs_that_history_leaves_out(api, sqlite_sto
     assert api.post(f"/v1/jobs/{bad}/reduce?seconds=5").json()["kind"] == "reduce"
     assert len({api.post(f"/v1/jobs/{good}/sources").json()["id"] for _ in range(2)}) == 1
     assert [len(api.get("/v1/jobs", params=kind).json()["items"]) for kind in ({}, {"kind": "all"})] == [2, 4]
+
+
+def test_a_failure_that_a_worker_cannot_run_again_is_not_reduced(api, sqlite_store):
+    on_a_device = failed().model_copy(update={"blame": Blame(pass_=None, device="board")})
+    assert "on a device" in problem(api.post(f"/v1/jobs/{ran(sqlite_store, on_a_device)}/reduce"), 409)
+    api.post("/v1/traces", files=[("snapshots", ("a.onnx", b"a"))])
+    assert "trace" in problem(api.post(f"/v1/jobs/{finish_next(sqlite_store, failed())}/reduce"), 409)
 
 
 def test_a_batch_is_taken_whole_or_not_at_all(api, sqlite_store):

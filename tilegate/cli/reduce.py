@@ -33,8 +33,6 @@ def reduce(
     """
     options = flags.check_options(given)
     options |= {"target": flags.chosen_target(target), "devices": devices, "plugins": plugins, "pipeline": pipeline}
-    if output.exists() and graph.exists() and output.samefile(graph):
-        raise click.UsageError("The output would replace GRAPH. Give it another name.")
 
     from rich.console import Console
 

@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from tilegate.api import InputSets, check
+from tilegate.api import InputSets, check, listed
 from tilegate.driver.examination import Examination
 from tilegate.errors import Rejected
 from tilegate.frontends.inputs.writing import write_npz
@@ -63,6 +63,7 @@ def reduce(
     `output` holds the best graph so far at all times. `watch` is called after each trial.
     """
     deadline = time.monotonic() + seconds
+    _require_spared([graph, *listed(inputs), *listed(expected), options.get("pipeline")], Path(output))
     first = check(graph, inputs, expected, **options)
     if first.examination is None or first.report.verdict != "failed":
         raise Rejected(f"There is no failure to reduce: the verdict is {first.report.verdict}. {first.report.summary}")
@@ -89,8 +90,11 @@ class _Search:
         passes = {"pipeline": None, "passes": setup.passes}
         self.options: dict[str, Any] = options | setup.options.model_dump() | settled | passes
         self.failure = _failure(report)
+        if report.blame and report.blame.device and not options.get("devices"):  # a reproducer named it
+            self.options["devices"] = [report.blame.device]
         self.best = _specimen(first, report)
         self.state = Reduction(report, len(self.best.nodes), len(self.best.nodes))
+        output.parent.mkdir(parents=True, exist_ok=True)
         self._save()
 
     def run(self) -> None:
@@ -176,7 +180,7 @@ class _Search:
             if suffice(fewer := [each for each in kept if each is not step]):
                 kept = fewer
         self.state.passes = [step.name for step in kept]
-        self.state.files["pipeline"] = path = self._beside("pipeline.toml")
+        self.state.files["pipeline"] = path = _beside(self.output, "pipeline.toml")
         path.write_text(self.setup.pipeline.listing(kept).as_toml(), encoding="utf-8")
 
     def _save(self, with_inputs: bool = True) -> None:
@@ -188,13 +192,22 @@ class _Search:
         with tempfile.TemporaryDirectory(dir=self.output.absolute().parent, prefix=".tilegate-") as draft:
             self.best.save(Path(draft, self.output.name))
             for kind in filter(arrays.get, arrays):
-                self.state.files[kind] = path = self._beside(f"{kind}.npz")
+                self.state.files[kind] = path = _beside(self.output, f"{kind}.npz")
                 write_npz(Path(draft, path.name), arrays[kind])
             for path in Path(draft).iterdir():
                 path.replace(self.output.with_name(path.name))
 
-    def _beside(self, ending: str) -> Path:
-        return self.output.with_name(f"{self.output.stem}-{ending}")
+
+def _beside(output: Path, ending: str) -> Path:
+    return output.with_name(f"{output.stem}-{ending}")
+
+
+def _require_spared(given: list[object], output: Path) -> None:
+    """The files beside the output are written, and may be removed, without being named."""
+    written = [output, *(_beside(output, ending) for ending in ("inputs.npz", "expected.npz", "pipeline.toml"))]
+    for path in (Path(each) for each in given if isinstance(each, str | PathLike)):
+        if path.exists() and any(each.exists() and each.samefile(path) for each in written):
+            raise Rejected(f"The reduction would replace {path}, which it was given. Give the output another name.")
 
 
 def _failure(report: Report) -> tuple[str | None, ...]:
@@ -210,7 +223,8 @@ def _specimen(examination: Examination, report: Report) -> Specimen:
     index = next((each.input_set for each in mismatches if each), panel.cases[0].index if panel else 0)
     inputs, expected = sets[index] if sets else {}, examination.expected_for(index)
     if graph is None:
-        raise Rejected("A trace cannot be reduced, since its passes cannot be run again. Make one an external command.")
+        advice = "Give the guilty one as a plug-in or an external command."
+        raise Rejected(f"These are snapshots, and cannot be reduced, since their passes cannot be run again. {advice}")
     if isinstance(graph, ModelFile):
         return OnnxSpecimen.read(graph, inputs, expected)
     return ModuleSpecimen(graph, examination.setup.target, inputs, expected)
