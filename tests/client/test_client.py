@@ -86,3 +86,9 @@ def test_listings_follow_the_cursor_and_a_download_is_whole_or_absent(client, sq
     assert {path.name: path.read_text() for path in out.iterdir()} == {"got": "made"}
     client.cancel(ids[1])
     assert client.wait(ids[1]).verdict == "error"
+
+
+def test_a_path_may_be_text_and_a_trace_may_be_one_file(client, tmp_path):
+    (dump := tmp_path / "dump.json").write_text("{}")
+    assert client.job(client.submit(str(dump), [str(dump)]))["name"] == "dump.json"
+    assert client.job(client.submit_trace(str(dump)))["kind"] == "trace"

@@ -19,6 +19,7 @@ if TYPE_CHECKING:  # pydantic takes longer to import than a submission takes to 
     from tilegate.report import PassReport, Progress, Report
 
 Options = Mapping[str, Any] | None
+PathLike = str | os.PathLike[str]
 
 
 class Client:
@@ -41,11 +42,11 @@ class Client:
 
     def submit(
         self,
-        graph: Path,
-        inputs: Sequence[Path] = (),
-        expected: Sequence[Path] = (),
+        graph: PathLike,
+        inputs: Sequence[PathLike] = (),
+        expected: Sequence[PathLike] = (),
         *,
-        target_file: Path | None = None,
+        target_file: PathLike | None = None,
         options: Options = None,
         key: str | None = None,
     ) -> str:
@@ -54,30 +55,32 @@ class Client:
 
     def submit_trace(
         self,
-        folder: Path,
-        inputs: Sequence[Path] = (),
-        expected: Sequence[Path] = (),
+        folder: PathLike,
+        inputs: Sequence[PathLike] = (),
+        expected: Sequence[PathLike] = (),
         *,
-        target_file: Path | None = None,
+        target_file: PathLike | None = None,
         options: Options = None,
         key: str | None = None,
     ) -> str:
         """Queue a check of another compiler's snapshots. Returns the job's id."""
+        folder = Path(folder)
         with readable():
-            snapshots = [self._uploader.file(folder / name, name) for name in snapshots_in(folder)]
+            snapshots = [self._uploader.file(path, name) for name, path in snapshots_in(folder).items()]
         named = {"name": folder.resolve().name or None, **(options or {})}
         return self.submit_spec(self._spec({"snapshots": snapshots}, inputs, expected, target_file, named), key)
 
     def prepare(
         self,
-        graph: Path,
-        inputs: Sequence[Path] = (),
-        expected: Sequence[Path] = (),
+        graph: PathLike,
+        inputs: Sequence[PathLike] = (),
+        expected: Sequence[PathLike] = (),
         *,
-        target_file: Path | None = None,
+        target_file: PathLike | None = None,
         options: Options = None,
     ) -> Json:
         """Send the files that the service lacks, and return the job for `submit_spec` or `submit_batch`."""
+        graph = Path(graph)
         files = {"graph": [self._uploader.file(graph)]}
         with readable():
             files["weights"] = [self._uploader.file(graph.parent / name, name) for name in weights_of(graph)]
@@ -142,12 +145,12 @@ class Client:
         """The id of the job whose artifacts hold, or will hold, this one's C sources."""
         return str(self._transport.ask("POST", f"{_job(job_id)}/sources")["id"])
 
-    def download_reproducer(self, job_id: str, destination: Path) -> None:
+    def download_reproducer(self, job_id: str, destination: PathLike) -> None:
         """Save the archive on which `tilegate check` fails as the job did."""
-        self._transport.download(f"{_job(job_id)}/reproducer", destination)
+        self._transport.download(f"{_job(job_id)}/reproducer", Path(destination))
 
-    def download(self, job_id: str, artifact: str, destination: Path) -> None:
-        self._transport.download(f"{_job(job_id)}/artifacts/{_segment(artifact)}", destination)
+    def download(self, job_id: str, artifact: str, destination: PathLike) -> None:
+        self._transport.download(f"{_job(job_id)}/artifacts/{_segment(artifact)}", Path(destination))
 
     def jobs(self, **filters: Any) -> Iterator[Json]:
         """Every job that matches, newest first. The filters are the route's, with `pass_` for `pass`."""
@@ -188,13 +191,13 @@ class Client:
     def _spec(
         self,
         files: dict[str, list[File]],
-        inputs: Sequence[Path],
-        expected: Sequence[Path],
-        target_file: Path | None,
+        inputs: Sequence[PathLike],
+        expected: Sequence[PathLike],
+        target_file: PathLike | None,
         options: Mapping[str, Any],
     ) -> Json:
         paths = {"inputs": inputs, "expected": expected, "target": [target_file] if target_file else []}
-        files = files | {part: [self._uploader.file(path) for path in given] for part, given in paths.items()}
+        files = files | {part: [self._uploader.file(Path(path)) for path in given] for part, given in paths.items()}
         self._uploader.send(options.get("project", "default"), [file for part in files.values() for file in part])
         spec: Json = {"options": {key: _plain(value) for key, value in options.items()}}
         for part, given in files.items():

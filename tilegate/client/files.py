@@ -78,15 +78,17 @@ def readable() -> Iterator[None]:
         raise Rejected(f"Cannot read {problem.filename}: {problem.strerror}.") from None
 
 
-def snapshots_in(folder: Path) -> list[str]:
-    """The files of a trace, as paths from its folder. Hidden ones are no part of it."""
-    paths = [path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file()]
+def snapshots_in(folder: Path) -> dict[str, Path]:
+    """The files of a trace, by their paths from its folder. Hidden ones are no part of it."""
+    if folder.is_file():  # one of PyPTO's dumps
+        return {folder.name: folder}
+    paths = [path.relative_to(folder) for path in sorted(folder.rglob("*")) if not path.is_dir()]
     names = [path.as_posix() for path in paths if not any(part.startswith(".") for part in path.parts)]
     if not names:
         raise Rejected(f"{folder} is not a folder of snapshots.")
     if strays := [name for name in names if not (folder / name).resolve().is_relative_to(folder.resolve())]:
         raise Rejected(f"{strays[0]} is a link that leads out of {folder}.")
-    return names
+    return {name: folder / name for name in names}
 
 
 def weights_of(graph: Path) -> list[str]:
