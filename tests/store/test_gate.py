@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.support.stores import NO_ANSWER, failed, passed, ran, request_for
+from tests.support.stores import NO_ANSWER, PASSED, failed, passed, ran, request_for
 from tilegate.errors import Rejected
 from tilegate.store.history.models import NewWaiver, Thresholds, Unknown
 
@@ -98,3 +98,9 @@ def test_a_misspelt_commit_or_branch_is_not_a_pass(store):
         gate(store, "haed")
     with pytest.raises(Unknown, match="branch 'mian'"):
         gate(store, against="mian")
+
+
+def test_it_says_when_a_model_lost_its_measures(store):
+    ran(store, passed(), **BASE)
+    ran(store, PASSED, **HEAD)
+    assert "not compared for 1 model" in gate(store).summary

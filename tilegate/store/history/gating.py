@@ -37,6 +37,8 @@ def judge(session: Session, project: str, commit: str, against: str, thresholds:
     excuses = waivers.in_force(session, project)
     changes = [_judged(change, excuses) for change in comparing.changes(base, head, thresholds)]
     verdict, summary = _conclusion(changes, len(head))
+    if unmeasured := sum(_has_cycles(base.get(model)) and _lacks_cycles(result) for model, result in head.items()):
+        summary += f" Cycles and memory were not compared for {_models(unmeasured)} with no machine program."
     return Gate(
         verdict=verdict,
         summary=summary,
@@ -86,6 +88,14 @@ def _earlier_answers(
             if result := results.first_of(session, earlier.order_by(*NEWEST_FIRST)):
                 found[model] = result
     return found
+
+
+def _has_cycles(result: Result | None) -> bool:
+    return bool(result and result.measures and result.measures.cycles is not None)
+
+
+def _lacks_cycles(result: Result) -> bool:
+    return result.verdict == "passed" and not _has_cycles(result)
 
 
 def _judged(change: Change, excuses: list[Waiver]) -> JudgedChange:
