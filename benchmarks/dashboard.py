@@ -25,7 +25,7 @@ from tilegate.store.tables import Job
 COMMITS = 1000
 SAMPLES = 7
 MAX_SECONDS, MAX_BYTES = 0.3, 1_000_000
-FAULT = "load-ahead-of-wait@insert-sync"
+FAULT = "wait-dropped@insert-sync"  # it fails at any site, and in the last pass, so that every page is full
 
 
 def make_recent(database: Database) -> None:

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from rich.console import Console
 
+import tilegate
 from tilegate.client import Client
 from tilegate.report import terminal
 
@@ -64,11 +65,20 @@ def daemon(log, *arguments):
             process.terminate()
 
 
+def harmful_seed(name, fault):
+    """The seed picks the fault's site, and at some sites a fault does no harm."""
+    graph = ROOT / f"examples/{name}.onnx"
+    reports = ((seed, tilegate.check(graph, inject=fault, seed=seed, **OPTIONS[name]).report) for seed in range(20))
+    return next(seed for seed, report in reports if report.verdict == "failed")
+
+
 def build(client, labels, options, faults):
     """Submit one commit's jobs as a batch, and return them once they have ended."""
     specs = []
     for name, files in MODELS.items():
-        own = labels | {"name": name} | OPTIONS[name] | options | ({"inject": faults[name]} if name in faults else {})
+        own = labels | {"name": name} | OPTIONS[name] | options
+        if name in faults:
+            own |= {"inject": faults[name], "seed": harmful_seed(name, faults[name])}
         specs.append(client.prepare(ROOT / f"examples/{name}.onnx", **files, options=own))
     batch = client.submit_batch(specs)
     while not client.batch(batch, wait=20)["finished"]:

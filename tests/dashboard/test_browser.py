@@ -10,7 +10,7 @@ import pytest
 from tests.support.api import serving
 from tests.support.browser import watched_page
 from tests.support.processes import EXAMPLES, eventually, tilegate
-from tests.support.showcase import HOSTILE, RACE, hostile_mlp, submit, work
+from tests.support.showcase import HOSTILE, RACE, hostile_mlp, racing_seed, submit, work
 
 expect = pytest.importorskip("playwright.sync_api", reason="Install playwright: `pip install playwright`.").expect
 expect.set_options(timeout=20_000)
@@ -158,7 +158,7 @@ def test_figures_answer_to_the_pointer_and_the_keyboard_and_the_theme_is_kept(pa
 def test_a_saved_file_holds_every_page_and_needs_no_server(browser, tmp_path):
     graph, file = tmp_path / "m.onnx", tmp_path / "job.html"
     graph.write_bytes(hostile_mlp())
-    assert tilegate("check", graph, "--inject", RACE, "--html", file).returncode == 1
+    assert tilegate("check", graph, "--inject", RACE, "--seed", racing_seed(), "--html", file).returncode == 1
     with watched_page(browser, file.as_uri()) as page:
         page.goto(file.as_uri())
         expect(page.locator(".cause")).to_contain_text(HOSTILE)

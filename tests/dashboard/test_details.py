@@ -22,6 +22,12 @@ def checked(inject=None, seed=0):
     return tilegate.check(EXAMPLES / "attention.onnx", dims={"seq": 200}, inject=inject, seed=seed)
 
 
+def breaking(inject, rule):
+    """At some sites a fault does no harm."""
+    results = (checked(inject, seed) for seed in range(20))
+    return next(each for each in results if each.report.blame and each.report.blame.rule == rule)
+
+
 def details_of(result):
     details = Details(capture.capture(result))
     assert details.index.gaps == {}
@@ -65,15 +71,15 @@ def test_buffers_overlap_on_the_map_only_where_a_finding_says_so():
     details, [run] = details_of(checked()), checked().report.runs
     assert clashes(details) == [] and details.index.footprints[0].peaks["DDR"] == run.arena_bytes
     assert max(each.peaks.get("UB", 0) for each in details.index.footprints) >= run.peak_bytes["UB"] > 0
-    assert any(a.blamed and b.blamed for a, b in clashes(details_of(checked("live-buffers-overlap@allocate"))))
+    broken = details_of(breaking("live-buffers-overlap@allocate", "live-tiles-apart"))
+    assert any(a.blamed and b.blamed for a, b in clashes(broken))
 
 
 @pytest.mark.parametrize("limit", [lanes.MAX_SLICES, 12])
 @pytest.mark.parametrize(("inject", "rule"), [(RACE, "pipe-race"), ("barrier-dropped@insert-sync", "core-race")])
 def test_a_race_joins_its_two_instructions_even_in_a_schedule_that_is_cut(inject, rule, limit, monkeypatch):
     monkeypatch.setattr(lanes, "MAX_SLICES", limit)
-    results = (checked(inject, seed) for seed in range(20))
-    job = pages_of(next(each for each in results if each.report.blame and each.report.blame.rule == rule))
+    job = pages_of(breaking(inject, rule))
     schedule = job.details.schedule(job.timeline.race)
     for side, access in zip(
         (schedule.races[0].second, schedule.races[0].first), job.fault.finding.accesses, strict=True
@@ -94,7 +100,7 @@ def test_a_part_that_cannot_be_recorded_costs_only_itself(monkeypatch):
 
 
 def test_a_page_with_no_room_still_shows_the_fault_and_leads_to_the_rest():
-    job = pages_of(checked(RACE))
+    job = pages_of(breaking(RACE, "pipe-race"))
     page = PassPage(job, job.fault.position, budget=1)
     [function] = page.shown
     assert [part.notes[0].finding for part in function.parts if isinstance(part, Shown) and part.notes] == [

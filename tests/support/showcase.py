@@ -1,12 +1,14 @@
 """Real jobs for the dashboard's tests. The test's own process plays the worker, so that it can stop between passes."""
 
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import onnx
 from tilegate.workers import kinds
 from tilegate.workers.workspace import keep_artifacts, lay_out
 
+import tilegate
 from tests.support.processes import EXAMPLES
 from tests.support.stores import upload
 from tilegate.store.request import JobOptions, JobRequest
@@ -20,6 +22,13 @@ def hostile_mlp():
     for node in model.graph.node:
         node.name = f"{HOSTILE}{node.name}"
     return model.SerializeToString()
+
+
+@cache
+def racing_seed():
+    """One that puts `RACE` at a site of the MLP where it does harm."""
+    blames = ((seed, tilegate.check(hostile_mlp(), inject=RACE, seed=seed).report.blame) for seed in range(20))
+    return next(seed for seed, blame in blames if blame and blame.rule == "pipe-race")
 
 
 def submit(store, graph, **options):
@@ -66,7 +75,7 @@ def fill(store):
     return {
         "passed": run(graph, **labels, commit=f"1{HOSTILE}"),
         "mismatch": run(graph, **labels, commit=f"2{HOSTILE}", inject="wrong-weight-layout@dce"),
-        "race": run(graph, **labels, commit=f"3{HOSTILE}", inject=RACE),
+        "race": run(graph, **labels, commit=f"3{HOSTILE}", inject=RACE, seed=racing_seed()),
         "rejected": run(b"not a graph", project=HOSTILE, name="junk"),
         "secret": run((EXAMPLES / "mlp.onnx").read_bytes(), **secret, inject="dangling-operand@normalize"),
     }
