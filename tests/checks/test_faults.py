@@ -126,3 +126,14 @@ def test_a_graph_with_no_site_is_rejected():
     )
     report = tilegate.check(relu, inject="wrong-pad-value@tile").report
     assert report.verdict == "rejected" and "no site" in report.summary
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("wrong-pad-value", "fill=1.0"), ("swapped-operands", "= sub("), ("accumulator-overwritten", "= matmul(")],
+)
+def test_a_fault_in_tiling_is_narrowed_to_its_op_though_no_value_kept_its_name(name, words):
+    report = injected(name, "tile").report
+    number = report.blame.op.partition("#")[2]
+    [line] = [line for line in report.snapshots[-1].text.splitlines() if f"  #{number} " in line]
+    assert words in line

@@ -195,5 +195,7 @@ class Kernel:
                 carried = [frame.values[name] for name in region.yields]
             for keep, tile in zip(results, carried, strict=True):
                 keep(frame, tile)
+                if self.watch:
+                    self.watch(op, tile)
 
         return loop

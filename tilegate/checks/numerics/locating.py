@@ -38,7 +38,7 @@ def record(run: Callable[[Observer], object]) -> Recording:
 def first_difference(kernel: Function, before: Recording, after: Recording) -> Op:
     """The first op that made a value which its namesake never did, or else the op that gives the result."""
     for op in kernel.ops:
-        name = op.result.name if op.results else ""
+        name = op.result.name if op.results and not op.regions else ""
         if name in before.values and name in after.values and after.values[name].keys() - before.values[name].keys():
             return op
     results = [op for op in kernel.ops if op.results and op.result.name in kernel.body.yields]

@@ -13,11 +13,12 @@ import numpy as np
 from tilegate.checks.numerics import locating
 from tilegate.checks.numerics.baseline import Baseline, run_whole
 from tilegate.checks.numerics.comparison import Comparison, compare, describe
+from tilegate.checks.numerics.strangers import first_stranger
 from tilegate.checks.numerics.tolerances import QUANTISED, tolerances
 from tilegate.checks.numerics.traps import trapped
 from tilegate.checks.numerics.versions import Version
 from tilegate.checks.registry import reported
-from tilegate.ir import Module, Op
+from tilegate.ir import Function, Module, Op
 from tilegate.ir.dtypes import dtype_name, is_float
 from tilegate.ir.rewrite import fill_slots
 from tilegate.pipeline import Pass
@@ -228,12 +229,29 @@ class _Trial:
             function, culprit = kernel, locating.first_difference(kernel, then, now)
             traced = then.values.keys() & now.values.keys()
             origin = (traced and fill_slots(culprit.origin, op.origin)) or op.origin
+            if not traced and old is not None and (stranger := self._stranger(kernel, op, old)):
+                culprit, origin = stranger, tuple(dict.fromkeys([*fill_slots(stranger.origin, op.origin), *op.origin]))
         mismatch = found.mismatch(tensor, self.baseline.case.index, locating.pattern(found.wrong, got, want, now))
         message = f"changes {tensor}: {describe(mismatch)}"
         if not (culprit and culprit.origin) and old is not None:  # a plug-in's new op may not say where it came from
             origin = origin or old.origin
         finding = VALUES_UNCHANGED.at(self.after.module, function, culprit, message, mismatch=mismatch, origin=origin)
         self.outcome.findings.append(finding)
+
+    def _stranger(self, kernel: Function, op: Op, old: Op) -> Op | None:
+        values = self.baseline.values
+        if (
+            self.before.module.has("tiled")
+            or not self.after.module.has("tiled")
+            or not values.keys() >= {*old.reads, *op.reads}
+        ):
+            return None
+        return first_stranger(
+            kernel,
+            (values[name] for name in old.reads),
+            lambda observer: self.before.run(old, self.baseline, wide=True, observer=observer),
+            lambda observer: self.after.run(op, self.baseline, wide=True, observer=observer),
+        )
 
     def _record(self, version: Version, op: Op | None) -> locating.Recording:
         if op is None or not all(name in self.baseline.values or name in version.aliases for name in op.reads):
