@@ -6,7 +6,7 @@ import pytest
 import tilegate
 from tests.support import processes
 from tests.support.levels import EXAMPLES
-from tests.support.plugins import blamed, miscompiling
+from tests.support.plugins import blamed, forbidding, miscompiling
 from tilegate import ir
 from tilegate.errors import Rejected
 
@@ -73,3 +73,8 @@ def test_no_file_that_it_was_given_is_replaced(tmp_path, name):
     (given := tmp_path / name).touch()
     with pytest.raises(Rejected, match="would replace"):
         tilegate.reduce(given if name.endswith(".onnx") else ATTENTION, tmp_path / "small.onnx", [given])
+
+
+def test_a_failure_that_comes_before_anything_runs_is_reduced(tmp_path):
+    found = tilegate.reduce(ATTENTION, tmp_path / "small.onnx", plugins=[forbidding("exp")])
+    assert (found.nodes, found.passes) == (1, [])

@@ -9,9 +9,10 @@ import pytest
 
 import tilegate
 from tests.support.levels import EXAMPLES
-from tests.support.plugins import blamed, miscompiling
+from tests.support.plugins import blamed, forbidding, miscompiling
 from tests.support.programs import GRAPH, edited
 from tilegate.errors import Rejected
+from tilegate.plugins import Plugin
 
 MLP, ATTENTION = EXAMPLES / "mlp.onnx", EXAMPLES / "attention.onnx"
 
@@ -89,3 +90,13 @@ def test_a_manifest_can_name_nothing_outside_the_archive(tmp_path, changes, word
 def test_a_check_that_passed_has_none(tmp_path):
     with pytest.raises(Rejected, match="no failure to reproduce"):
         saved(tmp_path, MLP)
+
+
+def test_it_never_passes_for_want_of_a_plugin(tmp_path):
+    path, _ = saved(tmp_path, ATTENTION, plugins=[forbidding("exp")])
+    assert "rule no-exp, which is not installed" in tilegate.check(path).report.summary
+
+    plugin, runs = Plugin(), iter([lambda module: module, miscompiling().passes[0].function])
+    plugin.ir_pass("fickle", after="cse")(lambda module: next(runs)(module))
+    path, _ = saved(tmp_path, ATTENTION, plugins=[plugin], twice=True)
+    assert "does not show the fault" in tilegate.check(path).report.summary

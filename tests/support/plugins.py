@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tilegate.ir.rewrite import map_graph_ops
-from tilegate.plugins import Plugin
+from tilegate.plugins import Plugin, Violation
 
 
 def miscompiling(old="exp", new="abs", **place):
@@ -14,6 +14,13 @@ def miscompiling(old="exp", new="abs", **place):
     def mine(module):
         return map_graph_ops(module, lambda op: [replace(op, kind=new) if op.kind == old else op])
 
+    return plugin
+
+
+def forbidding(kind):
+    """Its rule `no-KIND` is broken by each op of a kind."""
+    plugin = Plugin()
+    plugin.rule(f"no-{kind}", "FORBIDDEN")(lambda subject: (Violation(op, "is forbidden") for op in subject.ops(kind)))
     return plugin
 
 

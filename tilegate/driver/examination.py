@@ -97,7 +97,7 @@ class Examination:
         """Empty if the graph was too broken to be given any."""
         if self._onnx is not None:
             return self._onnx.input_sets
-        return self.programs[0].job.input_sets if self.programs and self.programs[0].numerics.panel else []
+        return self.programs[0].job.sets_so_far if self.programs else []
 
     def expected_for(self, input_set: int) -> Arrays:
         if input_set >= min(len(self.expected), len(self.input_sets)):

@@ -60,6 +60,11 @@ class Job:
         return sets
 
     @property
+    def sets_so_far(self) -> list[Arrays]:
+        """Empty until something has asked for `input_sets`, which a broken graph could not give."""
+        return self.input_sets if "input_sets" in vars(self) else []
+
+    @property
     def waiting(self) -> list[int]:
         return [index for index in range(len(self.input_sets)) if index not in self.served]
 

@@ -31,6 +31,7 @@ class Facts(BaseModel):
     versions: dict[str, str]
     inputs: list[str] = []  # all the sets that were run, the generated ones too
     culprit: str | None = None
+    rule: str | None = None
     exact: bool = False
     replaces: str | None = None
     before: str | None = None
@@ -45,6 +46,7 @@ def write_evidence(examination: Examination, report: Report, folder: Path) -> No
     (folder / TARGET).write_text(target, encoding="utf-8")
     (folder / PIPELINE).write_text(setup.pipeline.listing(list(setup.passes.leaves())).as_toml(), encoding="utf-8")
     facts = Facts(versions=versions(), culprit=culprit, **dict(_sides(examination, folder)))
+    facts.rule = report.blame.rule if report.blame and culprit else None
     for step in (step for step in setup.passes.leaves() if step.name == culprit):
         facts.exact, facts.replaces = step.exact, step.replaces
     if all(isinstance(value, np.ndarray) for each in examination.input_sets for value in each.values()):

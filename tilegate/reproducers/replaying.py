@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from tilegate.checks.registry import RULES
 from tilegate.driver.examination import Examination
 from tilegate.driver.setup import Setup
 from tilegate.errors import Rejected
@@ -27,6 +28,8 @@ def replay(
     (folder := examination.scratch / "reproducer").mkdir()
     manifest, evidence = unpack(archive, folder), folder / EVIDENCE
     facts, given = _facts(evidence), examination.setup
+    if facts.rule and facts.rule not in {*RULES, *(rule.name for rule in given.toolbox.rules)}:
+        raise Rejected(f"This failure is of the rule {facts.rule}, which is not installed. Give its --plugin.")
     options = manifest.options | given.options.model_dump(exclude_unset=True)
     examination.notes += _changed_versions(facts)
     if not examination.inputs:
@@ -91,12 +94,18 @@ def _pipeline(manifest: Manifest, evidence: Path, given: Setup) -> tuple[Pipelin
 def _from_the_record(examination: Examination, facts: Facts, evidence: Path, missing: list[str]) -> Callable[[], None]:
     """Without the pass itself, what it left can still be held against what it was given."""
     lacking = f"{', '.join(missing)} cannot be run here"
+    advice = f"Give its --plugin, or read the archive's {EVIDENCE}/{PIPELINE} and give that as --pipeline."
     if facts.culprit is None or facts.before is None or facts.after is None:
-        advice = f"Give its --plugin, or read the archive's {EVIDENCE}/{PIPELINE} and give that as --pipeline."
         raise Rejected(f"{lacking}, and the guilty pass left no graph to check in its place. {advice}")
     examination.notes.append(f"{lacking}, so the graph that {facts.culprit} left was checked in its place.")
     examination.setup = replace(examination.setup, options=examination.setup.options.model_copy(update=_WHOLE))
     form: Form = "tilegate" if facts.after.endswith(".json") else "onnx"
     before = SnapshotFile(member(evidence, facts.before), "before", form)
     after = SnapshotFile(member(evidence, facts.after), facts.culprit, form, facts.exact, facts.replaces)
-    return lambda: examination.trace([before, after])
+
+    def work() -> None:
+        examination.trace([before, after])
+        if examination.ledger is None or examination.ledger.blame is None:  # "passed" would say that it was mended
+            raise Rejected(f"{lacking}, and the graph that {facts.culprit} left does not show the fault. {advice}")
+
+    return work
