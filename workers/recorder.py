@@ -18,6 +18,11 @@ CAP_RULES: dict[type[NoAnswer], tuple[str, str, str]] = {
 }
 
 
+def blames_a_cap(report: Report) -> bool:
+    """The check itself survives a failed allocation, or a command that it had to kill."""
+    return report.blame is not None and report.blame.rule in {rule for rule, _, _ in CAP_RULES.values()}
+
+
 class Recorder:
     def __init__(self, heartbeat: Heartbeat, workspace: Path) -> None:
         self.jobs, self.lease, self.patiently = heartbeat.jobs, heartbeat.lease, heartbeat.patiently

@@ -20,7 +20,7 @@ from tilegate.store.store import Store
 
 from . import compiler
 from .heartbeat import Heartbeat
-from .recorder import Recorder
+from .recorder import Recorder, blames_a_cap
 from .sandbox import Abandoned, NoAnswer, Sandbox
 from .workspace import keep_artifacts, lay_out, without_paths
 
@@ -101,6 +101,9 @@ class Runner:
                 return f"overran: {cause}"
             report = without_paths(report, workspace)
             artifacts = patiently(keep_artifacts, submission.out, self.store.vault, options.project)
+            if blames_a_cap(report) and request.kind != "reduce":
+                patiently(jobs.overrun, lease, report, artifacts)
+                return f"overran: {report.summary}"
             if ORDER in artifacts and options.devices:
                 patiently(jobs.park, lease, report, artifacts, options.devices, options.device_seconds)
                 return "parked, to wait for devices"

@@ -6,6 +6,7 @@ from tests.support.racing import at_once
 from tests.support.stores import PASSED, report_of
 from tilegate.report import Blame, Finding, Numerics, PassReport, Report
 from tilegate.store.jobs import MAX_LOSSES, MAX_OVERRUNS, Jobs, KeyReused, LeaseLost, NewJob
+from tilegate.store.request import JobRequest
 from tilegate.store.tables import Artifact, Job
 
 
@@ -86,6 +87,12 @@ def test_an_equal_job_of_the_same_project_lends_its_report_and_artifacts(store):
     assert first in report_of(store, second).notes[-1]
     with store.database.reading() as session:
         assert session.scalar(select(Artifact.digest).where(Artifact.job_id == second)) == "d" * 64
+
+
+def test_a_lone_snapshots_name_counts_for_reuse_and_a_lone_graphs_does_not():
+    one, other = ({"name": name, "digest": "0" * 64} for name in ("Before_001_A.json", "After_030_B.json"))
+    assert JobRequest(graph=one).fingerprint("c") == JobRequest(graph=other).fingerprint("c")
+    assert JobRequest(snapshots=[one]).fingerprint("c") != JobRequest(snapshots=[other]).fingerprint("c")
 
 
 def test_a_job_that_overruns_is_tried_again_and_then_blames_the_pass(store):

@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from tilegate.report import Finding, PassReport, Report
+from tilegate.report import Blame, Finding, PassReport, Report
 
 
 def check(submission, progress):
@@ -46,6 +46,8 @@ def play(script, progress, submission=None):
             case ["leave", name, content]:
                 (submission.out / name).parent.mkdir(parents=True, exist_ok=True)
                 (submission.out / name).write_text(content)
+            case ["fail", rule]:
+                return Report(verdict="failed", summary="It failed.", blame=Blame(pass_="tile", rule=rule))
             case ["die"]:
                 os.kill(os.getpid(), signal.SIGKILL)
             case _:

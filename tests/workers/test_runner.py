@@ -60,6 +60,14 @@ def test_a_pass_that_runs_out_of_time_is_blamed_and_killed(store, tmp_path):
     assert not is_alive((tmp_path / "pid").read_text())
 
 
+def test_a_cap_that_the_check_itself_reports_is_retried_and_never_reused(store):
+    ids = [enqueue(store, "leave evidence/facts.json {}; fail pass-memory-limit") for _ in range(2)]
+    runner(store).run_queued()
+    for job in map(store.queries.job, ids):
+        assert (job.verdict, job.attempt, job.reused_from) == ("failed", 2, None)
+        assert store.queries.describe(job).artifacts == ["evidence/facts.json"]
+
+
 if sys.platform == "linux":  # elsewhere there is no memory cap
 
     def test_a_pass_that_runs_out_of_memory_is_blamed(store):

@@ -163,13 +163,14 @@ class Jobs:
             self._hold(session, lease)
             _lose(session, lease, reason)
 
-    def overrun(self, lease: Lease, report: Report) -> None:
+    def overrun(self, lease: Lease, report: Report, artifacts: Artifacts | None = None) -> None:
         """A pass hit a cap. Try again, or end with the report that blames it, which is never reused."""
         with self.database.writing() as session:
             self._hold(session, lease, overruns=Job.overruns + 1)
             if session.scalar(select(Job.overruns < MAX_OVERRUNS).where(Job.id == lease.job_id)):
                 _move(session, lease, state="queued", worker=None)
             else:
+                _attach(session, lease, artifacts or {})
                 end(session, lease, report)
 
     def cancel(self, job_id: str) -> bool:

@@ -161,7 +161,7 @@ class JobRequest(JobSpec):
         """Equal for jobs that must give equal reports. None if the report also depends on a device or the clock."""
         if self.options.devices or self.kind == "reduce":
             return None
-        named = len(self.folder) > 1  # a lone graph is the same under any name
+        named = bool(self.snapshots or self.weights)  # a lone graph is the same under any name, and a snapshot is not
         facts = {
             "compiler": compiler,
             "kind": self.kind,
