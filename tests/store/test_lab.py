@@ -5,6 +5,7 @@ from tests.support.stores import PASSED, report_of
 from tilegate.report.model import DeviceReport
 from tilegate.store.jobs import MAX_LOSSES, ORDER, LeaseLost, NewJob
 from tilegate.store.lab import Lab, UnknownDevice
+from tilegate.store.lab_queries import LabQueries
 
 DIGEST = "0" * 64
 
@@ -109,3 +110,9 @@ def test_cancelling_a_parked_job_frees_its_device(store):
     with pytest.raises(LeaseLost):
         store.lab.renew(lease)
     assert store.lab.claim("a").job_id == following
+
+
+def test_a_name_that_goes_to_another_project_leaves_its_past_behind(store):
+    attach(store, "a", projects=["p"], fault="cannot reach secret-board")
+    attach(store, "a", projects=["q"])
+    assert "secret" not in repr(LabQueries(store.database).devices(["q"]))

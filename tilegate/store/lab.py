@@ -52,6 +52,9 @@ class Lab:
         fault = fault and storable(fault)
         with self.database.writing() as session:
             device = session.get(Device, name, with_for_update=True)
+            if device and device.projects and projects is not None and not {*json.loads(device.projects)} & {*projects}:
+                # The name has gone to other projects, which must not read its past.
+                session.execute(delete(DeviceEvent).where(DeviceEvent.device == name, DeviceEvent.job_id.is_(None)))
             was = device and device.quarantine
             events = ["attached"] * (device is None or device.online_until < _clock(session))
             events += ["quarantined"] if fault and fault != was else ["restored"] * bool(was and not fault)
