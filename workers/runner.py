@@ -40,9 +40,13 @@ class Runner:
     stopping: threading.Event = field(default_factory=threading.Event)  # and hand back those that are running
     in_hand: set[Lease] = field(default_factory=set)
 
+    @property
+    def name(self) -> str:
+        return f"{socket.gethostname()}:{os.getpid()}"
+
     def run_queued(self) -> None:
         """Run jobs until none is left, so that one message is enough for any number of them."""
-        name, first = f"{socket.gethostname()}:{os.getpid()}", True
+        name, first = self.name, True
         try:
             while not (self.draining.is_set() or self.stopping.is_set()) and (claimed := self.store.jobs.claim(name)):
                 if first and self.store.jobs.count_queued():

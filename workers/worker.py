@@ -20,6 +20,7 @@ from .reconciler import reconcile
 from .runner import Runner
 
 RECONCILE_SECONDS = 2.0
+ANNOUNCE_SECONDS = 4.0
 DELIVER_SECONDS = 1.0
 PRUNE_SECONDS = 3600.0
 
@@ -53,6 +54,7 @@ class Worker:
         self.runner.sandbox.warm_up()
         self._consumer.start()
         self._every(RECONCILE_SECONDS, "reconcile", self._reconcile)
+        self._every(ANNOUNCE_SECONDS, "announce this worker", self._announce)
         self._every(DELIVER_SECONDS, "deliver webhooks", partial(deliver_due, self.runner.store.webhooks))
         self._every(PRUNE_SECONDS, "prune", self._prune)
         return self
@@ -112,6 +114,9 @@ class Worker:
     def _reconcile(self) -> None:
         idle = 0 if self.runner.draining.is_set() else self.concurrency - len(self.runner.in_hand)
         reconcile(self.runner.store, idle_slots=idle)
+
+    def _announce(self) -> None:
+        self.runner.store.roster.announce(self.runner.name, 0 if self.runner.draining.is_set() else self.concurrency)
 
     def _prune(self) -> None:
         pruned = self.runner.store.retention.prune(self.retention_days)

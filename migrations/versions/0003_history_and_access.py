@@ -1,4 +1,4 @@
-"""Tokens, blobs, batches, webhooks, and what history keeps."""
+"""Tokens, workers, blobs, batches, webhooks, and what history keeps."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -29,6 +29,13 @@ def upgrade() -> None:
     op.create_index("ix_batches_key", "batches", ["project", "idempotency_key"], unique=True)
     op.create_index("ix_batches_project", "batches", ["project", "created", "id"])
 
+    op.create_table(
+        "workers",
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("slots", sa.BigInteger, nullable=False),
+        sa.Column("seen", sa.Double, nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
     op.create_table(
         "blobs",
         sa.Column("digest", sa.Text, nullable=False),

@@ -60,6 +60,7 @@ def overview_page(visit: Visitor, project: Choice = None, span: SpanName | None 
         tallies=surveys.tallies(starts, scope),
         most_tallied=MAX_TALLIED,
         load=store.queries.load(scope),
+        workers=store.roster.alive(),
         working=surveys.working(scope, 12),
         devices=LabQueries(store.database).devices(scope),
         breakages=breakages,

@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
+import onnx
 import pytest
 
 import tilegate
@@ -209,3 +210,22 @@ def test_a_fault_that_hides_from_a_kernels_first_call_is_still_blamed_on_its_pas
     report = tilegate.check(graph(body, "%x: float32[20, 8]", kernel), [X], passes=after("dce", lose_abs)).report
     assert (report.blame.pass_, report.blame.origin) == ("mine", ["second"])
     assert row(report, "mine").numerics.status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("body", "rule"),
+    [
+        ("[a] y = Relu(ghost)", "value-defined"),
+        ("[a] y = Relu(y)", "no-cycle"),
+        ("y = Neg(x) [a] y = Abs(x)", "single-assignment"),
+    ],
+)
+def test_an_onnx_graph_that_arrives_broken_blames_the_input(body, rule, tmp_path):
+    model = onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": 21]> g (float[2] x) => (float[2] y) {{ {body} }}'
+    )
+    (result := tilegate.check(model)).save_reproducer(tmp_path / "bug.zip")
+    blame = result.report.blame
+    assert (blame.pass_, blame.rule, blame.origin) == ("input", rule, ["a"])
+    assert row(result.report, "import").status == "not_run"
+    assert tilegate.check(tmp_path / "bug.zip").report.blame == blame

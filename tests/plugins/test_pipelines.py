@@ -47,6 +47,8 @@ def test_passes_can_be_reordered_and_repeated(tmp_path):
     ("text", "words"),
     [
         ('passes = ["normalize", "allocate"]', "allocate needs a module that is"),
+        ('insert = [{pass = "tile", after = "insert-sync"}]', "cannot work on a module that is tiled"),
+        ('insert = [{pass = "split-cores", after = "allocate"}]', "Put it before allocate"),
         ('disable = ["fuze"]', "Did you mean fuse?"),
         ('disabel = ["fuse"]', "disabel"),
         ("passes = [", "is not TOML"),

@@ -10,7 +10,8 @@ from itertools import takewhile
 from pathlib import Path
 
 from tilegate.checks.ledger import INPUT, Ledger
-from tilegate.driver.job import Job
+from tilegate.checks.registry import RULES
+from tilegate.driver.job import Import, Job
 from tilegate.driver.program import Program
 from tilegate.driver.setup import Setup
 from tilegate.errors import Rejected
@@ -18,6 +19,7 @@ from tilegate.frontends import read_graph
 from tilegate.frontends.native import NativeSource
 from tilegate.frontends.onnx.files import ModelFile
 from tilegate.frontends.onnx.source import OnnxSource
+from tilegate.frontends.onnx.structure import Disorder
 from tilegate.frontends.reading import onnx_file
 from tilegate.frontends.source import Arrays, Source
 from tilegate.ir import Module, to_text
@@ -52,7 +54,11 @@ class Examination:
         self.notes += self.setup.toolbox.idle(self.setup.pipeline, self.setup.passes)
         self.graph = file = onnx_file(graph) if steps else None
         if file is None:
-            source = read_graph(graph)
+            try:
+                source = read_graph(graph)
+            except Disorder as fault:
+                self._blame_the_input(graph, fault)
+                return
             self.graph = source.file if isinstance(source, OnnxSource) else source.to_module([]).module
             self.notes += (f"{step.name} did not run: it works on ONNX, and this graph is IR." for step in steps)
             self._compile(source, self.setup.ir_passes)
@@ -119,6 +125,13 @@ class Examination:
         folder = tempfile.mkdtemp(prefix="tilegate-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         return Path(folder)
+
+    def _blame_the_input(self, graph: object, fault: Disorder) -> None:
+        """An ONNX graph whose nodes have no order in which they could run."""
+        self.graph = onnx_file(graph)
+        self.trail = Trail(Ledger(self.progress), [INPUT, Import.name, *(s.name for s in self.setup.passes.leaves())])
+        with self.trail.row(INPUT):
+            self.trail.ledger.add([RULES[fault.rule].finding(str(fault), origin=fault.nodes)])
 
     def _trace_dumps(self, files: Sequence[SnapshotFile]) -> None:
         if self.inputs or self.expected:

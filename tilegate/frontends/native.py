@@ -26,7 +26,8 @@ def parse(content: bytes, name: str, folder: Path | None) -> Module | None:
     try:
         return from_json(text, folder)
     except Malformed as problem:
-        raise Rejected(f"{name} cannot be read as a graph: {problem}.") from None
+        advice = " It looks like one of PyPTO's dumps, which are for `tilegate trace`." * ('"opmagic"' in text)
+        raise Rejected(f"{name} cannot be read as a graph: {problem}.{advice}") from None
 
 
 class NativeSource:

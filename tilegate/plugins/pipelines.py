@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from tilegate.checks.ledger import INPUT
 from tilegate.errors import Rejected
 from tilegate.ir import Module
+from tilegate.ir.nodes import STAGES
 from tilegate.passes import STANDARD
 from tilegate.pipeline import Pass, PassSequence
 from tilegate.plugins.commands import Command
@@ -116,6 +117,13 @@ def _index(names: Sequence[str], name: str, verb: str) -> int:
     return names.index(name)
 
 
+def _too_late_for(step: Pass) -> list[str]:
+    """The stages of lowering that a built-in pass has never seen, from the first."""
+    standard = list(STANDARD.leaves())
+    later = standard[standard.index(step) :] if step in standard else []
+    return [each.provides for each in later if each.provides in STAGES[STAGES.index("tiled") :]]
+
+
 def _require_workable(steps: Sequence[Pass], imported_at: int, known: Mapping[str, Pass]) -> None:
     reached = Module({})
     for position, step in enumerate(steps):
@@ -126,4 +134,7 @@ def _require_workable(steps: Sequence[Pass], imported_at: int, known: Mapping[st
             givers = " or ".join(each.name for each in known.values() if each.provides == needed)
             advice = f"Put {givers} before it." if givers else "No pass provides that."
             raise Rejected(f"The pass {step.name} needs a module that is {needed}. {advice}")
+        for stage in (stage for stage in _too_late_for(step) if reached.has(stage)):
+            giver = next((each.name for each in steps if each.provides == stage), "the pass that makes it so")
+            raise Rejected(f"The pass {step.name} cannot work on a module that is {stage}. Put it before {giver}.")
         reached = Module({}, properties=(*reached.properties, step.provides or ""))

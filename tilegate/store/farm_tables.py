@@ -22,6 +22,14 @@ class TokenRow(Base):
     revoked: Mapped[datetime | None]
 
 
+class WorkerRow(Base):
+    __tablename__ = "workers"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    slots: Mapped[int]
+    seen: Mapped[float]  # on the database's clock
+
+
 class Blob(Base):
     __tablename__ = "blobs"
 

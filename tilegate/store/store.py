@@ -15,6 +15,7 @@ from tilegate.store.jobs import Jobs
 from tilegate.store.lab import Lab
 from tilegate.store.queries import Queries
 from tilegate.store.retention import Retention
+from tilegate.store.roster import Roster
 from tilegate.store.settings import BadSetting, Settings
 from tilegate.store.tokens import Tokens
 from tilegate.store.vault import Vault
@@ -32,6 +33,7 @@ class Store:
         self.vault = Vault(self.database, self.blobs)
         self.intake = Intake(self.jobs, self.vault)
         self.tokens = Tokens(self.database)
+        self.roster = Roster(self.database)
         self.lab = Lab(self.database)
         self.queries = Queries(self.database)
         self.batches = Batches(self.database)

@@ -56,7 +56,7 @@ class OnnxTrail:
             try:
                 self.in_order = self.first.arrange()
             except Disorder as fault:
-                self.ledger.add([RULES[fault.rule].finding(str(fault))], INPUT)
+                self.ledger.add([RULES[fault.rule].finding(str(fault), origin=fault.nodes)], INPUT)
                 return
             self._choose_inputs(input_sets)
             self.random = any(node.op_type in RANDOM_OPS for node, _ in all_nodes(self.first.model))
