@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 import tilegate
+from tests.support.levels import EXAMPLES
 from tests.support.programs import ASSIGNED, GRAPH, MACHINE, edited, errors, graph, row
 from tilegate.ir import parse_text
 from tilegate.ir.rewrite import map_functions, map_ops, with_attrs, with_body
@@ -229,3 +230,9 @@ def test_an_onnx_graph_that_arrives_broken_blames_the_input(body, rule, tmp_path
     assert (blame.pass_, blame.rule, blame.origin) == ("input", rule, ["a"])
     assert row(result.report, "import").status == "not_run"
     assert tilegate.check(tmp_path / "bug.zip").report.blame == blame
+
+
+@pytest.mark.parametrize("fault", ["wait-dropped@insert-sync", "offset-off-by-one@allocate"])
+def test_a_faulty_machine_program_is_still_run_for_its_outputs(fault):
+    result = tilegate.check(EXAMPLES / "convnet.onnx", target="tiny", inject=fault)
+    assert (result.report.blame.pass_, len(result.outputs)) == (fault.partition("@")[2], 1)

@@ -118,14 +118,15 @@ class NumericsChecker(Instrument):
                 self.last_run = after, baselines
             elif self.stepwise.current.is_straight:
                 baselines = [replace(each, launches=self.stepwise.current.launches(each.case)) for each in baselines]
-            self.ledger.add(
-                self._sanitized(after, baselines, context)
-            )  # it can say why values are wrong, so it is first
+            # A sanitizer can say why values are wrong, so it speaks first.
+            self.ledger.add(self._sanitized(after, baselines, context))
         elif step.foreign and not outcome.findings:
             self.ledger.add(self._sanitized(after, baselines, context))
         self.ledger.add(outcome.findings)
-        if after.has("synchronized") and self.ledger.blame is None and self.last_run is None:
-            self._run(after, context, keeps=False)  # for `conclude`, but here its time and memory are this pass's
+        # For `conclude`, but here its time and memory are this pass's. What a faulty program gives is of use too.
+        is_last = after.has("synchronized") or (after.has("allocated") and self.ledger.blame is not None)
+        if is_last and self.last_run is None:
+            self._run(after, context, keeps=False)
 
     def _sanitized(self, module: Module, baselines: list[Baseline], context: Context) -> list[Finding]:
         if module is self.sanitized:

@@ -62,7 +62,7 @@ def timeline_of(program: Program, errors: list[Finding], writer: Writer) -> Time
 
 
 def _first_run(program: Program) -> tuple[int, Served] | None:
-    """A program with a race is not run. But if it has no branch or loop, its calls are known all the same."""
+    """A program that breaks a rule is not run. But if it has no branch or loop, its calls are known all the same."""
     if program.served:
         return min(program.served.items(), key=lambda each: each[0])
     ops, panel = program.module.main.ops, program.numerics.panel
