@@ -18,6 +18,7 @@ from tilegate.ir.dtypes import Array
 
 # How the runtime and the sanitizers say that the program did wrong, as opposed to the device falling over.
 _FAULT = re.compile(r"^fault: (.*)|^SUMMARY: (\w+Sanitizer: .*)|(runtime error: .*)", re.MULTILINE)
+_FOLDER = re.compile(r"(?<!\S)/\S*/")  # where a source file was built, which is gone by now
 
 
 class CompiledDriver(Driver):
@@ -62,7 +63,7 @@ class _Program(Session):
             return iter(read_tensors(results))
         except Exited as ended:
             if fault := _FAULT.search(ended.output):
-                raise Faulted(fault[fault.lastindex or 0].replace(f"{self.bench.folder}/", "")) from None
+                raise Faulted(_FOLDER.sub("", fault[fault.lastindex or 0])) from None
             raise
         except Rejected as reason:
             raise Broken(f"Its answer cannot be read. {reason}") from None
