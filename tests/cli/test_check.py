@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.support.processes import EXAMPLES, tilegate
+from tests.support.processes import EXAMPLES
+from tests.support.processes import tilegate_here as tilegate
 
 MLP, INPUTS, EXPECTED = (EXAMPLES / name for name in ("mlp.onnx", "mlp-inputs.npz", "mlp-expected.npz"))
 

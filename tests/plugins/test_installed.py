@@ -10,7 +10,7 @@ import zipfile
 import onnx
 import pytest
 
-from tests.support.processes import EXAMPLES, serve, tilegate
+from tests.support.processes import EXAMPLES, serve, tilegate, tilegate_here
 from tilegate.client import Client
 
 
@@ -66,6 +66,6 @@ def test_a_service_runs_what_is_installed_and_no_path(installed, with_tanh, tmp_
     assert {"evidence/BeforeFuse.json", "graph/tanh.onnx"} <= set(zipfile.ZipFile(tmp_path / "bug.zip").namelist())
 
     # Here there is neither the service nor the plug-in.
-    done = tilegate("check", "bug.zip", "--report", "again.json", cwd=tmp_path)
+    done = tilegate_here("check", "bug.zip", "--report", "again.json", cwd=tmp_path)
     again = json.loads((tmp_path / "again.json").read_text())["blame"]
     assert (done.returncode, again["pass"], again["rule"]) == (1, blame.pass_, blame.rule), done.stdout

@@ -38,7 +38,7 @@ def test_an_injected_fault_is_reduced(tmp_path):
 def test_a_commands_fault_is_reduced_from_the_command_line(tmp_path):
     run = '["sed", \'s/"op": "exp"/"op": "abs"/\']'
     (tmp_path / "p.toml").write_text(f'insert = [{{pass = "mine", after = "cse"}}]\ncommands.mine.run = {run}')
-    done = processes.tilegate("reduce", ATTENTION, "--pipeline", "p.toml", "-o", "small.onnx", cwd=tmp_path)
+    done = processes.tilegate_here("reduce", ATTENTION, "--pipeline", "p.toml", "-o", "small.onnx", cwd=tmp_path)
     assert done.returncode == 0 and "from 9 nodes to 1" in done.stdout and "nodes left" in done.stderr
     report = tilegate.check(tmp_path / "small.onnx", pipeline=tmp_path / "small-pipeline.toml").report
     assert blamed(report) == ("mine", "values-unchanged")

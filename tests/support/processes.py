@@ -1,11 +1,16 @@
 """Starting tilegate as its users do, and waiting for things."""
 
+import io
 import select
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
+
+import pytest
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
@@ -25,6 +30,18 @@ def tilegate(*arguments, program=TILEGATE, **details):
     done = subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, timeout=120, **details)
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def tilegate_here(*arguments, cwd="."):
+    """The same without a new process, which would spend two seconds on imports."""
+    from tilegate.cli import main
+
+    out, err = io.StringIO(), io.StringIO()
+    argv = mock.patch.object(sys, "argv", ["tilegate", *map(str, arguments)])
+    with argv, chdir(cwd), redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as ended:
+        main()
+    assert "Traceback" not in err.getvalue(), err.getvalue()
+    return subprocess.CompletedProcess(arguments, ended.value.code or 0, out.getvalue(), err.getvalue())
 
 
 def is_alive(pid):
