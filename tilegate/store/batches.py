@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
-from sqlalchemy import func, select, tuple_, update
+from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from tilegate.report import EXIT_CODES, Verdict
 from tilegate.store import webhooks
 from tilegate.store.database import Database, storable
 from tilegate.store.farm_tables import BatchRow
-from tilegate.store.filters import Cursor, Filter, among
+from tilegate.store.filters import Filter, among, newest_first
 from tilegate.store.tables import Job
 from tilegate.store.tokens import Projects
 from tilegate.store.views import Batch, Page, shown
@@ -30,13 +30,8 @@ class Batches:
         """Newest first."""
         row = BatchRow
         query = select(row).where(*wanted.labels_of(row), *wanted.span_of(row), among(row.project, projects))
-        if cursor:
-            after = Cursor.parse(cursor)
-            query = query.where(tuple_(row.created, row.id) < (after.created, after.id))
         with self.database.reading() as session:
-            found = session.scalars(query.order_by(row.created.desc(), row.id.desc()).limit(limit + 1)).all()
-            items = _describe(session, found[:limit])
-        return Page(items=items, next=str(Cursor(items[-1].created, items[-1].id)) if found[limit:] else None)
+            return newest_first(session, query, row, _describe, limit, cursor)
 
     def open_jobs(self, batch_id: str) -> list[str]:
         """The last to run comes first, so that cancelling them in turn does not chase the workers."""

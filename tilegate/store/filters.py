@@ -1,21 +1,26 @@
 """Which rows a listing wants, and where its next page starts."""
 
 import base64
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
-from sqlalchemy import ColumnElement, SQLColumnExpression, select, true
+from sqlalchemy import ColumnElement, Select, SQLColumnExpression, select, true, tuple_
+from sqlalchemy.orm import Session
 
 from tilegate.report import Verdict
 from tilegate.report.model import Severity
 from tilegate.store.database import storable
+from tilegate.store.farm_tables import BatchRow
 from tilegate.store.history_tables import FindingRow, ResultRow
 from tilegate.store.request import HISTORY_KINDS, Kind, Label, Time
 from tilegate.store.tables import Job
 from tilegate.store.tokens import Projects
-from tilegate.store.views import State
+from tilegate.store.views import ItemT, Page, State
+
+RowT = TypeVar("RowT", Job, BatchRow)
 
 Conditions = list[ColumnElement[bool]]
 
@@ -110,6 +115,22 @@ class Cursor:
             return cls(datetime.fromisoformat(created).astimezone(UTC), storable(row_id), int(position[:9]))
         except (ValueError, OverflowError):
             raise BadCursor("The cursor is not the `next` of an earlier page.") from None
+
+
+def newest_first(
+    session: Session,
+    query: Select[RowT],
+    table: type[RowT],
+    describe: Callable[[Session, Sequence[RowT]], list[ItemT]],
+    limit: int,
+    cursor: str | None,
+) -> Page[ItemT]:
+    if cursor:
+        after = Cursor.parse(cursor)
+        query = query.where(tuple_(table.created, table.id) < (after.created, after.id))
+    found = session.scalars(query.order_by(table.created.desc(), table.id.desc()).limit(limit + 1)).all()
+    following = str(Cursor(found[limit - 1].created, found[limit - 1].id)) if found[limit:] else None
+    return Page(items=describe(session, found[:limit]), next=following)
 
 
 def equal(*pairs: tuple[SQLColumnExpression[Any], object]) -> Conditions:

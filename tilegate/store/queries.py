@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from tilegate.report import PassReport
 from tilegate.store import views
 from tilegate.store.database import Database, storable
-from tilegate.store.filters import Cursor, FindingFilter, JobFilter, among
+from tilegate.store.filters import Cursor, FindingFilter, JobFilter, among, newest_first
 from tilegate.store.history_tables import FindingRow
 from tilegate.store.jobs import OPEN, ORDER, recorded_passes
 from tilegate.store.lab_tables import DeviceRun
@@ -66,13 +66,8 @@ class Queries:
     def jobs(self, wanted: JobFilter, projects: Projects, limit: int, cursor: str | None = None) -> Page[views.Job]:
         """Newest first."""
         query = select(Job).where(*wanted.conditions(), among(wanted.wide(Job.project), projects))
-        if cursor:
-            after = Cursor.parse(cursor)
-            query = query.where(tuple_(Job.created, Job.id) < (after.created, after.id))
         with self.database.reading() as session:
-            found = session.scalars(query.order_by(Job.created.desc(), Job.id.desc()).limit(limit + 1)).all()
-            items = _describe(session, found[:limit])
-        return Page(items=items, next=str(Cursor(items[-1].created, items[-1].id)) if found[limit:] else None)
+            return newest_first(session, query, Job, _describe, limit, cursor)
 
     def findings(
         self, wanted: FindingFilter, projects: Projects, limit: int, cursor: str | None = None
