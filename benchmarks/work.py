@@ -77,10 +77,11 @@ def sanitize(path, dims):
     from tilegate.checks.sanitizers import sanitize
     from tilegate.pipeline import Context
     from tilegate.simulator import bind
+    from tilegate.simulator.trace import launches_of
     from tilegate.targets import builtin
 
     module, inputs = _compiled(path, dims)
-    launches = [(op, bind(module, inputs)) for op in module.main.ops if op.kind in ("call", "barrier")]
+    launches = launches_of(module, bind(module, inputs))
     return seconds(lambda: sanitize(module, launches, Context(builtin("default"))), repeats=2)
 
 

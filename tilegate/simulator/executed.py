@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from itertools import count
 
 from tilegate.ir import Function, Op, Region, Value
-from tilegate.ir.sizes import names_in
 from tilegate.ops import Trait, has
 from tilegate.ops.tiles import clamped
+from tilegate.simulator.trace import sizes_used
 
 _HAND_ON = ("convert", "duplicate", "copy")
 
@@ -24,8 +24,7 @@ def executed_digest(kernel: Function) -> str:
 class _Reading:
     def __init__(self, kernel: Function) -> None:
         self.types, self.numbers, self.counter = kernel.types, dict[str, int](), count()
-        types = tuple((type_.shape, type_.valid, type_.address) for type_ in kernel.types.values())
-        self.used = names_in((types, tuple(tuple(op.attrs.values()) for op in kernel.ops)))
+        self.used = sizes_used.compute(kernel)
 
     def region(self, region: Region) -> Iterator[object]:
         yield list(map(self._defined, region.params))

@@ -58,6 +58,18 @@ class Trace:
         return self.streams[touch.core].instructions[touch.position]
 
 
+def is_straight(module: Module) -> bool:
+    """Whether each kernel call is made once, in order, whatever the values."""
+    ops = module.main.body.ops
+    callees = (module.functions.get(op.callee or "") for op in ops if op.kind == "call")
+    return not any(op.regions for op in ops) and all(each and each.primitive for each in callees)
+
+
+def launches_of(module: Module, sizes: Bindings) -> list[Launch]:
+    """What a run of a straight program would observe."""
+    return [(op, sizes) for op in module.main.body.ops if op.kind in ("call", "barrier")]
+
+
 def trace_of(module: Module, launch: Launch, context: Context) -> Trace | None:
     """None for a barrier."""
     op, sizes = launch

@@ -21,6 +21,7 @@ from tilegate.options import CheckOptions
 from tilegate.pipeline import Context, Instrument, Pass
 from tilegate.report import Finding, Numerics
 from tilegate.simulator import Stopped
+from tilegate.simulator.trace import is_straight, launches_of
 
 # Traps that the inputs' values cause, when no witness can run the graph on them either.
 _BAD_VALUES = ("index-out-of-range", "host-op-failed", "too-many-trips", "result-has-its-type", "out-of-bounds")
@@ -116,8 +117,8 @@ class NumericsChecker(Instrument):
         if after.has("allocated") and all(finding.mismatch for finding in outcome.findings):
             if outcome.whole:
                 self.last_run = after, baselines
-            elif self.stepwise.current.is_straight:
-                baselines = [replace(each, launches=self.stepwise.current.launches(each.case)) for each in baselines]
+            elif is_straight(after):
+                baselines = [replace(each, launches=launches_of(after, each.case.sizes(after))) for each in baselines]
             # A sanitizer can say why values are wrong, so it speaks first.
             self.ledger.add(self._sanitized(after, baselines, context))
         elif step.foreign and not outcome.findings:

@@ -24,6 +24,7 @@ from tilegate.ir.rewrite import fill_slots
 from tilegate.pipeline import Pass
 from tilegate.report import Finding
 from tilegate.simulator import Stopped
+from tilegate.simulator.trace import is_straight
 from tilegate.targets import Target
 
 WIDE_SHARE = 1e-9  # sound reorderings agree to about 1e-15 in float64
@@ -66,7 +67,7 @@ class Stepwise:
         changes = [] if step.foreign else list(after.changes(before, self.every_call))
         # A kernel can be judged alone if nothing but kernels changed. Allocated calls share memory otherwise.
         alone = module.has("tiled") and not self.every_call and _only_kernels_changed(before, after, changes)
-        outcome.whole = step.foreign or (module.has("allocated") and not (alone and after.is_straight))
+        outcome.whole = step.foreign or (module.has("allocated") and not (alone and is_straight(module)))
         if not outcome.whole and not changes and before.main is after.main:
             return outcome
         for index, baseline in enumerate(self.baselines):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from tilegate.checks.numerics.baseline import Baseline, Case
+from tilegate.checks.numerics.baseline import Baseline
 from tilegate.ir import Function, Module, Op
 from tilegate.ir.dtypes import FUNCTION
 from tilegate.ir.rewrite import prune
@@ -13,7 +13,6 @@ from tilegate.ops.typing import aliases, call_parts
 from tilegate.simulator import Interpreter
 from tilegate.simulator.executed import executed_digest
 from tilegate.simulator.interpreter import Observer
-from tilegate.simulator.trace import Launch
 from tilegate.targets import Target
 
 
@@ -30,17 +29,6 @@ class Version:
         """The ops that make the tensors which the results need."""
         names = (op.result.name for op in prune(self.main.body).ops if op.results and op.result.type.dtype != FUNCTION)
         return [self.ops[name] for name in names]
-
-    @cached_property
-    def is_straight(self) -> bool:
-        """Whether each kernel call is made once, in order, whatever the values."""
-        callees = (self.callee(op) for op in self.main.body.ops if op.kind == "call")
-        return not any(op.regions for op in self.main.body.ops) and all(each and each.primitive for each in callees)
-
-    def launches(self, case: Case) -> list[Launch]:
-        """What a run of a straight program would observe."""
-        sizes = case.sizes(self.module)
-        return [(op, sizes) for op in self.main.body.ops if op.kind in ("call", "barrier")]
 
     def callee(self, op: Op) -> Function | None:
         return self.module.functions.get(call_parts(op, self.aliases)[0] or "") if op.kind == "call" else None

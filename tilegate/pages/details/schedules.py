@@ -12,6 +12,7 @@ from tilegate.pipeline import Context
 from tilegate.report import Finding
 from tilegate.simulator.phases import Call, phases
 from tilegate.simulator.timing import CallTime, time_phase
+from tilegate.simulator.trace import is_straight, launches_of
 
 COLUMNS = 240
 MAX_CALLS = 1200
@@ -65,11 +66,10 @@ def _first_run(program: Program) -> tuple[int, Served] | None:
     """A program that breaks a rule is not run. But if it has no branch or loop, its calls are known all the same."""
     if program.served:
         return min(program.served.items(), key=lambda each: each[0])
-    ops, panel = program.module.main.ops, program.numerics.panel
-    if panel is None or not panel.cases or any(op.regions for op in ops):
+    module, panel = program.module, program.numerics.panel
+    if panel is None or not panel.cases or not is_straight(module):
         return None
-    sizes = panel.cases[0].sizes(program.module)
-    return panel.cases[0].index, Served({}, [(op, sizes) for op in ops if op.kind in ("call", "barrier")])
+    return panel.cases[0].index, Served({}, launches_of(module, panel.cases[0].sizes(module)))
 
 
 def _phases(between_barriers: Iterator[list[Call]], context: Context) -> Iterator[Phase]:
