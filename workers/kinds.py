@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from tilegate import api, targets
@@ -35,7 +34,10 @@ def _trace(submission: Submission, progress: Progress) -> Report:
         raise Rejected("A trace's passes have already run, so it takes no pipeline.")
     if submission.devices:  # they are the lab's, so the check is not told of them
         require_applicable(list_snapshots(submission.graph), submission.options, submission.devices)
-    return _with_artifacts(submission, _traced(submission, progress))
+    arguments = _arguments(submission)
+    if submission.target == "default":  # a request cannot tell that from none, and PyPTO's dumps have their own
+        del arguments["target"]
+    return _with_artifacts(submission, api.trace(submission.graph, progress=progress, **arguments))
 
 
 def _reduce(submission: Submission, progress: Progress) -> Report:
@@ -46,8 +48,7 @@ def _reduce(submission: Submission, progress: Progress) -> Report:
 
 def _sources(submission: Submission, progress: Progress) -> Report:
     """Of the program that passed its checks, and of no other."""
-    is_trace = submission.graph.is_dir()
-    result = _traced(submission, progress) if is_trace else api.check(submission.graph, **_arguments(submission))
+    result = api.check(submission.graph, **_arguments(submission))
     if result.report.verdict == "passed":
         order, folder = result.order(), submission.tmp / "sources"
         for number, part in enumerate(order.parts):
@@ -64,13 +65,6 @@ KINDS: dict[str, Callable[[Submission, Progress], Report]] = {
     "reduce": _reduce,
     "sources": _sources,
 }
-
-
-def _traced(submission: Submission, progress: Progress) -> Result:
-    arguments = _arguments(replace(submission, pipeline=None))
-    if submission.target == "default":  # a request cannot tell that from none, and PyPTO's dumps have their own
-        del arguments["target"]
-    return api.trace(submission.graph, progress=progress, **arguments)
 
 
 def _arguments(submission: Submission) -> dict[str, Any]:

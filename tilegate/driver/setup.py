@@ -37,7 +37,7 @@ class Setup:
     ) -> "Setup":
         if passes is not None and pipeline is not None:
             raise Rejected("Give `passes` or `pipeline`, not both.")
-        settings, toolbox = _settings(options), Toolbox.load(plugins)
+        settings, toolbox = settings_of(options), Toolbox.load(plugins)
         file = toolbox.pipeline_file(pipeline)
         return cls(toolbox.target(target), settings, toolbox, file, passes or toolbox.pipeline(file))
 
@@ -52,7 +52,7 @@ class Setup:
         return PassSequence(self.passes.name, later) if self.onnx_passes else self.passes
 
 
-def _settings(options: Mapping[str, Any]) -> CheckOptions:
+def settings_of(options: Mapping[str, Any]) -> CheckOptions:
     try:
         return CheckOptions.model_validate({key: value for key, value in options.items() if value is not None})
     except ValidationError as problem:

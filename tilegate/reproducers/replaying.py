@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from tilegate.checks.registry import RULES
 from tilegate.driver.examination import Examination
-from tilegate.driver.setup import Setup
+from tilegate.driver.setup import Setup, settings_of
 from tilegate.errors import Rejected
 from tilegate.identity import versions
 from tilegate.plugins.pipelines import IMPORT, PipelineFile, read_pipeline
@@ -38,7 +38,7 @@ def replay(
         examination.expected = examination.expected or [member(folder, name) for name in manifest.expected]
         options |= {"harsh": False, "dims": {}} if recorded else {}
     target = _target(manifest, folder, given) if own_target else given.target
-    examination.setup = replace(given, target=target, options=Setup.of(target, options).options)
+    examination.setup = replace(given, target=target, options=settings_of(options))
     devices = _devices(manifest, given) if own_devices else []
     if manifest.graph is None:
         return lambda: examination.trace(list_snapshots(member(folder, GRAPH)).files), devices

@@ -94,7 +94,7 @@ class Injected(Pass):
     def __init__(self, inner: Pass, fault: Fault, seed: int) -> None:
         self.inner, self.fault, self.seed = inner, fault, seed
         self.name, self.level, self.requires, self.provides = inner.name, inner.level, inner.requires, inner.provides
-        self.exact, self.repairs, self.foreign = inner.exact, inner.repairs, inner.foreign
+        self.exact, self.repairs = inner.exact, inner.repairs
 
     def run(self, module: Module, context: Context) -> Module:
         module = context.apply(self.inner, module)
