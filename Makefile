@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench openapi docs lock
+.PHONY: demo test lint bench openapi docs pass-examples lock
 
 demo: .venv/.installed  ## Start the service, submit the examples, and serve until Ctrl-C
 	@$(BIN)/python examples/demo.py
@@ -26,6 +26,9 @@ openapi: .venv/.installed  ## Write openapi/openapi.json from the routes
 
 docs: .venv/.installed  ## Write the pages that are generated from the source
 	$(BIN)/python docs/generate.py
+
+pass-examples: .venv/.installed  ## Rewrite the `after` files in tests/passes/examples from the `before` files
+	$(BIN)/python -m tests.support.pass_examples
 
 lock:  ## Pin what pyproject.toml asks for; needs uv
 	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \
