@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 
 from tests.support.machine import Ran, compiled
@@ -18,9 +19,7 @@ from tilegate.simulator.clocks import happens_before
 from tilegate.simulator.replay import replay
 from tilegate.simulator.trace import trace_of
 
-CORPUS = EXAMPLES.parent.parent / "shared" / "corpus"
 OWN = [EXAMPLES / f"{name}.onnx" for name in ("attention", "convnet", "mlp")]
-MODELS = [CORPUS / name / "model.onnx" for name in ("bert", "resnet", "vit")] if CORPUS.is_dir() else OWN
 
 
 def run_of(model, target, opt_level=1):
@@ -117,7 +116,58 @@ def removals(run):
             }
 
 
-@pytest.mark.parametrize("model", MODELS, ids=lambda path: path.parent.name if path.stem == "model" else path.stem)
-def test_removing_a_flag_is_nearly_always_a_race(model):
-    races = ["pipe-race" in rules for rules in removals(run_of(with_fixed_sizes(model), "default"))]
+# The examples are too small for these: buffers that rotate, an indexed copy, and several nests in one kernel.
+ENCODER = """
+<ir_version: 10, opset_import: ["" : 21]>
+encoder (int64[2, 99] ids, float[50, 256] table, float[2, 1, 256] token, float[256] gain,
+         float[256, 1024] up, float[1024, 256] down) => (float[2, 100, 256] y) {
+  words = Gather (table, ids)
+  tokens = Concat <axis = 1> (token, words)
+  normal = LayerNormalization (tokens, gain)
+  turned = Transpose <perm = [0, 2, 1]> (normal)
+  scores = MatMul (normal, turned)
+  shares = Softmax (scores)
+  mixed = MatMul (shares, normal)
+  wide = MatMul (mixed, up)
+  active = Gelu (wide)
+  narrow = MatMul (active, down)
+  y = Add (tokens, narrow)
+}
+"""
+RESIDUAL_BLOCK = """
+<ir_version: 10, opset_import: ["" : 21]>
+block (float[2, 3, 96, 96] x, float[32, 3, 7, 7] w1, float[64, 32, 3, 3] w2, float[64, 64, 3, 3] w3,
+       float[64, 32, 1, 1] w4) => (float[2, 64, 1, 1] y) {
+  stem = Conv <strides = [2, 2], pads = [3, 3, 3, 3]> (x, w1)
+  lit = Relu (stem)
+  pooled = MaxPool <kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]> (lit)
+  first = Conv <pads = [1, 1, 1, 1]> (pooled, w2)
+  active = Relu (first)
+  second = Conv <pads = [1, 1, 1, 1]> (active, w3)
+  shortcut = Conv (pooled, w4)
+  sum = Add (second, shortcut)
+  y = GlobalAveragePool (sum)
+}
+"""
+
+
+def assert_nearly_every_flag_is_needed(run):
+    races = ["pipe-race" in rules for rules in removals(run)]
     assert len(races) >= 10 and sum(races) >= 0.9 * len(races), f"{sum(races)} of {len(races)}"
+
+
+@pytest.mark.parametrize("model", OWN, ids=lambda path: path.stem)
+def test_removing_a_flag_is_nearly_always_a_race(model):
+    assert_nearly_every_flag_is_needed(run_of(with_fixed_sizes(model), "default"))
+
+
+@pytest.mark.parametrize(
+    ("text", "kinds"),
+    [(ENCODER, {"matmul", "gather_in", "fence"}), (RESIDUAL_BLOCK, {"matmul", "reduce"})],
+    ids=["encoder", "residual-block"],
+)
+def test_removing_a_flag_is_nearly_always_a_race_where_buffers_rotate(text, kinds):
+    run = run_of(onnx.parser.parse_model(text), "default")
+    assert kinds <= {op.kind for kernel in run.module.kernels for op in kernel.ops}
+    assert any(type_.slots > 1 for kernel in run.module.kernels for type_ in kernel.types.values())
+    assert_nearly_every_flag_is_needed(run)
