@@ -13,9 +13,7 @@ lint: .venv/.installed  ## Check style, types and the rules on imports
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	@rm -rf build/installed && mkdir -p build/installed/tilegate
-	@ln -s $(addprefix ../../../,$(wildcard tilegate/*) service workers migrations) build/installed/tilegate
-	cd build/installed && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
+	$(BIN)/lint-imports --no-cache
 
 bench: .venv/.installed  ## Time the compiler beside its peers; MODELS is the folder that docs/performance.md describes
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock --editable '.[bench]'
