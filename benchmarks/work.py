@@ -77,7 +77,7 @@ def sanitize(path, dims):
     from tilegate.checks.sanitizers import sanitize
     from tilegate.pipeline import Context
     from tilegate.simulator import bind
-    from tilegate.simulator.trace import launches_of
+    from tilegate.simulator.stream.unrolling import launches_of
     from tilegate.targets import builtin
 
     module, inputs = _compiled(path, dims)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tilegate.catalogue import rules_manual
+from tilegate.driver.listings import rules_manual
 from tilegate.frontends.onnx.manual import manual
 from tilegate.ir.schema import published
 

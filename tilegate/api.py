@@ -11,8 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from threadpoolctl import threadpool_limits
 
+from tilegate.adapters.folders import list_snapshots, require_applicable
 from tilegate.driver.examination import Examination
+from tilegate.driver.registry import PipelineLike, PluginLike
 from tilegate.driver.reporting import report_of
+from tilegate.driver.reproducers.archive import is_reproducer
+from tilegate.driver.reproducers.replaying import replay
 from tilegate.driver.result import Result
 from tilegate.driver.setup import Setup, TargetLike
 from tilegate.driver.unchecked import compile_unchecked
@@ -20,13 +24,9 @@ from tilegate.errors import Rejected
 from tilegate.ir import Module
 from tilegate.pipeline import Instrument, Pass
 from tilegate.plugins.guards import PluginBroke
-from tilegate.plugins.toolbox import PipelineLike, PluginLike
 from tilegate.report import Progress, Report, Verdict
 from tilegate.report.devices import with_devices
 from tilegate.report.model import DeviceReport
-from tilegate.reproducers.archive import is_reproducer
-from tilegate.reproducers.replaying import replay
-from tilegate.traces.listing import list_snapshots, require_applicable
 
 if TYPE_CHECKING:
     from tilegate.devices import Driver

@@ -10,7 +10,7 @@ from onnx import numpy_helper
 import tilegate
 from tests.support.programs import row
 from tilegate.api import compile_graph
-from tilegate.checks.faults import FAULTS
+from tilegate.faults import FAULTS
 from tilegate.ir import to_json
 from tilegate.simulator import Interpreter, bind
 from tilegate.targets import builtin

@@ -7,9 +7,6 @@ from xml.etree import ElementTree
 
 import onnx
 import pytest
-from tilegate.workers.child import Caps
-from tilegate.workers.runner import Runner
-from tilegate.workers.sandbox import Sandbox
 
 from tests.support import scripted
 from tests.support.api import serving
@@ -19,6 +16,9 @@ from tests.support.stores import enqueue
 from tilegate.client import Client, weights_of
 from tilegate.errors import Rejected
 from tilegate.store.request import JobRequest
+from tilegate.workers.child import Caps
+from tilegate.workers.runner import Runner
+from tilegate.workers.sandbox import Sandbox
 
 
 @pytest.fixture

@@ -9,12 +9,13 @@ import pytest
 import tilegate
 from tests.support.processes import EXAMPLES
 from tests.support.showcase import RACE
-from tilegate.pages.details import buffers, capture, lanes
-from tilegate.pages.details.archive import Details
-from tilegate.pages.job import JobPages
-from tilegate.pages.links import ServiceLinks
-from tilegate.pages.passes import Focus, Fold, PassPage, Shown
-from tilegate.pages.single_file import single_file
+from tilegate.driver.capture import buffers, lanes
+from tilegate.driver.capture import details as capture
+from tilegate.report.details.archive import Details
+from tilegate.report.html.job import JobPages
+from tilegate.report.html.links import ServiceLinks
+from tilegate.report.html.passes import Focus, Fold, PassPage, Shown
+from tilegate.report.html.single_file import single_file
 
 
 @cache

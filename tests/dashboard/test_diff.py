@@ -4,11 +4,11 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tilegate.pages.diff import Row, diff
-from tilegate.pages.drawing.heat import heat_map
-from tilegate.pages.drawing.neighbours import neighbours
-from tilegate.pages.highlighting import highlighted
-from tilegate.pages.listing import Line, lines_of, split_functions
+from tilegate.report.html.diff import Row, diff
+from tilegate.report.html.drawing.heat import heat_map
+from tilegate.report.html.drawing.neighbours import neighbours
+from tilegate.report.html.highlighting import highlighted
+from tilegate.report.html.listing import Line, lines_of, split_functions
 from tilegate.report.model import Mismatch
 
 CODE = st.sampled_from(["%a = f()", "%a = g()", "%b = f(%a)", "%c = h(%b)", "set()", "wait()", "}"])

@@ -12,8 +12,8 @@ import pytest
 
 from tests.support.api import client_of
 from tests.support.showcase import HOSTILE, submit
-from tilegate.pages.details.records import FILE
 from tilegate.report import Blame, Finding, PassReport, Report
+from tilegate.report.details.records import FILE
 from tilegate.report.model import Snapshot
 from tilegate.store.filters import JobFilter
 from tilegate.store.jobs import ORDER

@@ -6,12 +6,12 @@ import time
 
 import pytest
 from fastapi.testclient import TestClient
-from tilegate.service.app import create_app
-from tilegate.service.context import Context
 
 from tests.support import processes
 from tests.support.stores import PASSED, report_of
 from tilegate.agent.child import NoAnswer, in_a_child
+from tilegate.service.app import create_app
+from tilegate.service.context import Context
 from tilegate.store.jobs import ORDER, NewJob
 
 PASS = {"name": "any", "status": "passed"}

@@ -10,7 +10,7 @@ import tilegate
 from tests.support.levels import EXAMPLES, ROOT
 from tests.support.plugins import blamed, miscompiling
 from tests.support.programs import errors, row
-from tilegate import catalogue
+from tilegate.driver import listings
 from tilegate.ir.rewrite import map_graph_ops, map_kernels, map_ops, with_body
 from tilegate.pipeline import Instrument
 from tilegate.plugins import Plugin, Violation
@@ -79,7 +79,7 @@ def test_a_rule_blames_the_pass_that_first_breaks_it():
         return (Violation(op, "is a copy") for op in subject.ops("copy_in"))
 
     assert blamed(tilegate.check(MLP, plugins=[plugin]).report) == ("generate-moves", "no-copies")
-    assert "no-copies" in [rule["name"] for rule in catalogue.rules([plugin])]
+    assert "no-copies" in [rule["name"] for rule in listings.rules([plugin])]
 
 
 @pytest.mark.parametrize(("new", "blame"), [("Relu", None), ("Abs", ("theirs", "values-unchanged"))])
@@ -124,7 +124,7 @@ def test_a_bad_plugin_is_rejected_with_the_cause(tmp_path, text, words):
 def test_a_plugin_changes_nothing_until_it_is_named(tmp_path):
     (tmp_path / "first.py").write_text(FIRST_PASS)
     runpy.run_path(str(tmp_path / "first.py"))
-    assert "sub-as-add" not in [step["name"] for step in catalogue.passes()]
+    assert "sub-as-add" not in [step["name"] for step in listings.passes()]
 
 
 def in_its_functions(module):
@@ -166,4 +166,4 @@ def test_what_was_brought_and_never_ran_is_noted():
 def test_a_file_can_import_its_neighbours(tmp_path):
     (tmp_path / "a_plugins_neighbour.py").write_text(FIRST_PASS)
     (tmp_path / "first.py").write_text("from a_plugins_neighbour import plugin")
-    assert "sub-as-add" in [step["name"] for step in catalogue.passes([tmp_path / "first.py"])]
+    assert "sub-as-add" in [step["name"] for step in listings.passes([tmp_path / "first.py"])]

@@ -11,10 +11,10 @@ from importlib import import_module
 
 import click
 from pydantic import BaseModel
-from tilegate.service.app import specification
 
 from tests.support.processes import tilegate_here
 from tilegate.cli import tilegate as command_line
+from tilegate.service.app import specification
 
 # What the documentation names, with the types that those take and give.
 PUBLIC = {

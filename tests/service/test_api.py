@@ -5,13 +5,13 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
-from tilegate.service.app import specification
 
 from tests.support.api import GRAPH, client_of, post, problem
 from tests.support.processes import ROOT
 from tests.support.stores import PASSED
 from tilegate import migrations
 from tilegate.report import PassReport
+from tilegate.service.app import specification
 from tilegate.store.request import JobRequest
 from tilegate.store.settings import Settings
 from tilegate.store.store import Store

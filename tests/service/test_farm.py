@@ -5,11 +5,10 @@ import io
 import json
 import re
 
-from tilegate.service import exports, limits
-
 from tests.support.api import post, problem
 from tests.support.stores import failed, finish_next, passed, ran, upload
 from tilegate.report import Blame, PassReport
+from tilegate.service import exports, limits
 from tilegate.store.request import JobRequest
 
 

@@ -5,13 +5,14 @@ import pytest
 
 import tilegate
 from tests.support.levels import EXAMPLES
-from tilegate.checks.faults import FAULTS
 from tilegate.errors import Rejected
+from tilegate.faults import FAULTS
 from tilegate.frontends import read_graph
 from tilegate.options import CheckOptions
-from tilegate.simulator import Interpreter, Stopped, bind, recital
-from tilegate.simulator.executed import executed_digest
-from tilegate.simulator.interpreter import Observer
+from tilegate.simulator import Interpreter, Stopped, bind
+from tilegate.simulator.functional import block_cache as recital
+from tilegate.simulator.functional.interpreter import Observer
+from tilegate.simulator.functional.semantic_hash import executed_digest
 from tilegate.targets import builtin
 
 PLAIN = Observer(stored=lambda op, box, core: None)  # a kernel that is watched takes each step the long way

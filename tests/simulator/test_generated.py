@@ -15,9 +15,9 @@ from tilegate.frontends import read_graph
 from tilegate.ir import parse_text
 from tilegate.ir.rewrite import map_ops, with_body
 from tilegate.options import CheckOptions
-from tilegate.simulator.clocks import happens_before
-from tilegate.simulator.replay import replay
-from tilegate.simulator.trace import trace_of
+from tilegate.simulator.stream.events import replay
+from tilegate.simulator.stream.happens_before import happens_before
+from tilegate.simulator.stream.unrolling import trace_of
 
 OWN = [EXAMPLES / f"{name}.onnx" for name in ("attention", "convnet", "mlp")]
 

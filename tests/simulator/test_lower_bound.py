@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.machine import Ran, compiled
 from tilegate.ir import parse_text
-from tilegate.simulator.lower_bound import graph_bound
+from tilegate.simulator.timing.lower_bound import graph_bound
 from tilegate.targets import builtin
 
 SQUARE = "float16[1024, 1024]"

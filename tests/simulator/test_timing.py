@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support.machine import Ran, call, kernel, load, loop, negate, program, store
-from tilegate.simulator.timeline import chrome_trace
+from tilegate.simulator.timing.chrome_trace import chrome_trace
 from tilegate.targets import builtin
 
 N = 3200  # float32: 12,800 bytes, so 100 cycles to or from DDR, and 50 on the vector unit

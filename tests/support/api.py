@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from functools import cache
 
 from fastapi.testclient import TestClient
+
+from tests.support.processes import eventually
 from tilegate.service import server
 from tilegate.service.app import create_app
 from tilegate.service.context import Context
-
-from tests.support.processes import eventually
 
 GRAPH = ("graph", ("model.onnx", b"graph"))
 

@@ -7,8 +7,8 @@ from tilegate.ir import parse_text
 from tilegate.passes import STANDARD
 from tilegate.pipeline import Context
 from tilegate.simulator import Interpreter, bind
-from tilegate.simulator.accounting import account
-from tilegate.simulator.interpreter import Observer
+from tilegate.simulator.functional.interpreter import Observer
+from tilegate.simulator.timing.accounting import account
 from tilegate.targets import builtin
 
 

@@ -56,13 +56,12 @@ def play(script, progress, submission=None):
 
 
 def work(database_url, broker_url, blob_url):
+    from tests.support import scripted  # under this name the child can find `check` without running the module again
+    from tilegate.cli import running
     from tilegate.workers import worker
     from tilegate.workers.child import Caps
     from tilegate.workers.runner import Runner
     from tilegate.workers.sandbox import Sandbox
-
-    from tests.support import scripted  # under this name the child can find `check` without running the module again
-    from tilegate.cli import running
 
     worker.RECONCILE_SECONDS = float(os.environ.get("RECONCILE_SECONDS", "0.2"))
     with running.as_a_daemon(), running.shared_store(database_url, broker_url, blob_url) as store:

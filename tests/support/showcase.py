@@ -5,13 +5,13 @@ from functools import cache
 from pathlib import Path
 
 import onnx
-from tilegate.workers import kinds
-from tilegate.workers.workspace import keep_artifacts, lay_out
 
 import tilegate
 from tests.support.processes import EXAMPLES
 from tests.support.stores import upload
 from tilegate.store.request import JobOptions, JobRequest
+from tilegate.workers import kinds
+from tilegate.workers.workspace import keep_artifacts, lay_out
 
 HOSTILE = "<script>alert(1)</script>\"'><img src=x onerror=alert(2)>"
 RACE = "load-ahead-of-wait@insert-sync"

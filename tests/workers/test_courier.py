@@ -3,11 +3,10 @@ import hashlib
 import hmac
 import json
 
-from tilegate.workers.courier import deliver_due
-
 from tests.support.canned import canned
 from tests.support.stores import batch_of, failed, finish_next
 from tilegate.store import webhooks
+from tilegate.workers.courier import deliver_due
 
 OK = (200, {}, {})
 

@@ -6,15 +6,15 @@ import threading
 from contextlib import closing, contextmanager
 
 import pytest
-from tilegate.workers.child import Caps
-from tilegate.workers.runner import Runner
-from tilegate.workers.sandbox import Sandbox
 
 from tests.support import scripted
 from tests.support.processes import eventually, is_alive
 from tests.support.stores import PASSED, enqueue, open_store, report_of, upload
 from tilegate.store.jobs import MAX_LOSSES, Lease
 from tilegate.store.request import JobOptions
+from tilegate.workers.child import Caps
+from tilegate.workers.runner import Runner
+from tilegate.workers.sandbox import Sandbox
 
 
 @pytest.fixture

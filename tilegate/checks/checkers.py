@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from tilegate.checks.interface import changes_of_interface, ports_of
-from tilegate.checks.ledger import INPUT, Ledger
+from tilegate.checks.recorder import INPUT, Ledger
 from tilegate.checks.registry import RULES, Rule, errors, reported
 from tilegate.checks.rules import Judge
 from tilegate.ir import Module

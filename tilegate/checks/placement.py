@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from tilegate.checks.ledger import Ledger
+from tilegate.checks.recorder import Ledger
 from tilegate.checks.registry import node_names, origin_of, reported
 from tilegate.ir import Function, Module, Op
 from tilegate.pipeline import Context, Instrument, Pass

@@ -39,7 +39,7 @@ def agent(
     from tilegate.agent.link import Link, Refused
     from tilegate.agent.loop import Agent
     from tilegate.agent.protocol import NAME
-    from tilegate.plugins.toolbox import Toolbox
+    from tilegate.driver.registry import Toolbox
 
     driver = Toolbox.load(plugins).device(device)
     targets.load(driver.target)

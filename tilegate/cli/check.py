@@ -86,10 +86,10 @@ def _instruments(
             raise click.UsageError("The --snapshot-* flags need --snapshots DIR.")
         return []
 
-    from tilegate import catalogue
+    from tilegate.driver import listings
     from tilegate.pipeline import Snapshots
 
-    known = {"all", "import", *(entry["name"] for entry in catalogue.passes(plugins, pipeline))}
+    known = {"all", "import", *(entry["name"] for entry in listings.passes(plugins, pipeline))}
     if unknown := [name for name in before + after if name not in known]:
         raise click.UsageError(f"There is no pass {unknown[0]!r} to snapshot. `tilegate passes` lists them.")
     return [Snapshots(folder, before=before, after=after if before or after else ("all",), on_change=on_change)]

@@ -16,9 +16,9 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print an array o
 @flags.extending
 def passes(as_json: bool, plugins: tuple[Path, ...], pipeline: str | None) -> None:
     """List the passes, in the order that they run."""
-    from tilegate import catalogue
+    from tilegate.driver import listings
 
-    _show(catalogue.passes(plugins, pipeline), as_json, "level", "runs")
+    _show(listings.passes(plugins, pipeline), as_json, "level", "runs")
 
 
 @click.command()
@@ -26,18 +26,18 @@ def passes(as_json: bool, plugins: tuple[Path, ...], pipeline: str | None) -> No
 @flags.plugin
 def rules(as_json: bool, plugins: tuple[Path, ...]) -> None:
     """List the rules that are checked around passes."""
-    from tilegate import catalogue
+    from tilegate.driver import listings
 
-    _show(catalogue.rules(plugins), as_json, "severity")
+    _show(listings.rules(plugins), as_json, "severity")
 
 
 @click.command()
 @as_json
 def faults(as_json: bool) -> None:
     """List the faults that --inject can make."""
-    from tilegate import catalogue
+    from tilegate.driver import listings
 
-    _show(catalogue.faults(), as_json, "passes")
+    _show(listings.faults(), as_json, "passes")
 
 
 @click.command()
@@ -45,9 +45,9 @@ def faults(as_json: bool) -> None:
 @flags.plugin
 def targets(as_json: bool, plugins: tuple[Path, ...]) -> None:
     """List the targets that --target knows by name."""
-    from tilegate import catalogue
+    from tilegate.driver import listings
 
-    _show(catalogue.targets(plugins), as_json, "cores", "clock_mhz")
+    _show(listings.targets(plugins), as_json, "cores", "clock_mhz")
 
 
 @click.command()
@@ -56,7 +56,7 @@ def targets(as_json: bool, plugins: tuple[Path, ...]) -> None:
 def devices(as_json: bool, plugins: tuple[Path, ...]) -> None:
     """List the devices that --device knows by name, and whether each can be used here."""
     from tilegate.devices import describe_devices
-    from tilegate.plugins.toolbox import Toolbox
+    from tilegate.driver.registry import Toolbox
 
     toolbox = Toolbox.load(plugins)
     _show(describe_devices(toolbox.device_names(), toolbox.device), as_json, "state")

@@ -30,8 +30,8 @@ def write_reproducer(result: "Result", path: Path | None) -> None:
 
 def write_html(name: str, result: "Result", path: Path | None) -> None:
     if path:
-        from tilegate.pages.details.capture import capture
-        from tilegate.pages.single_file import single_file
+        from tilegate.driver.capture.details import capture
+        from tilegate.report.html.single_file import single_file
 
         inject = result.examination.setup.options.inject if result.examination else None
         with writing(path):

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from tilegate.codegen.kernels import free_sizes
 from tilegate.codegen.lines import Lines
-from tilegate.codegen.spelling import Scope, comment, dtype
+from tilegate.codegen.syntax import Scope, comment, dtype
 from tilegate.errors import Rejected
 from tilegate.ir import Constant, Expr, Function, Module, Op, Region, Size, Value
 from tilegate.ir.sizes import maximum, minimum, names_in, product
 from tilegate.ops.layout import tensor_bytes
-from tilegate.simulator.interpreter import MAX_LOOP_TRIPS
+from tilegate.simulator.functional.interpreter import MAX_LOOP_TRIPS
 
 
 def size_names(module: Module) -> dict[str, str]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from tilegate.codegen.lines import Lines
-from tilegate.codegen.spelling import Scope, comment, dtype, integer
+from tilegate.codegen.syntax import Scope, comment, dtype, integer
 from tilegate.errors import Rejected
 from tilegate.ir import Function, Op, Region, Size, Type, Value
 from tilegate.ir.sizes import names_in, product

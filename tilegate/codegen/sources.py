@@ -10,14 +10,14 @@ from typing import Any
 from tilegate.codegen.entry import EntryWriter, size_names
 from tilegate.codegen.kernels import KernelWriter, purpose
 from tilegate.codegen.lines import Lines
-from tilegate.codegen.spelling import comment
+from tilegate.codegen.syntax import comment
 from tilegate.codegen.tensors import packed, write_tensors
 from tilegate.errors import Rejected
 from tilegate.ir import Constant, Module
 from tilegate.ir.dtypes import DTYPES
 from tilegate.ops.layout import dense_bytes
 from tilegate.simulator import bind
-from tilegate.simulator.memory import scratch_bytes
+from tilegate.simulator.functional.memory import scratch_bytes
 from tilegate.targets import DDR, Target
 
 _NOTICE = "/* Written by tilegate. The intrinsics are in tg.h, and the graph's own names in manifest.json. */"

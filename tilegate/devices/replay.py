@@ -17,7 +17,7 @@ from tilegate.ir.dtypes import Array
 from tilegate.ir.sizes import Bindings, evaluate
 from tilegate.report.model import KernelFault
 from tilegate.simulator import Interpreter, bind
-from tilegate.simulator.interpreter import Observer
+from tilegate.simulator.functional.interpreter import Observer
 from tilegate.targets import Target
 
 

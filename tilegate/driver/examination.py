@@ -9,7 +9,12 @@ from functools import cached_property, partial
 from itertools import takewhile
 from pathlib import Path
 
-from tilegate.checks.ledger import INPUT, Ledger
+from tilegate.adapters import pypto
+from tilegate.adapters.folders import SnapshotFile
+from tilegate.adapters.native import Recorded, read_snapshot, repaired
+from tilegate.adapters.onnx.following import OnnxTrail
+from tilegate.adapters.trail import Stage, Trail
+from tilegate.checks.recorder import INPUT, Ledger
 from tilegate.checks.registry import RULES
 from tilegate.driver.job import Import, Job
 from tilegate.driver.program import Program
@@ -26,11 +31,6 @@ from tilegate.ir import Module, to_text
 from tilegate.options import CheckOptions
 from tilegate.pipeline import Context, Instrument, Pass, PassSequence
 from tilegate.report import Progress
-from tilegate.traces import pypto
-from tilegate.traces.listing import SnapshotFile
-from tilegate.traces.native import Recorded, read_snapshot, repaired
-from tilegate.traces.onnx import OnnxTrail
-from tilegate.traces.trail import Stage, Trail
 
 
 @dataclass

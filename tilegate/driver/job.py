@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from tilegate.checks.faults import Injected, parse_injection
 from tilegate.checks.numerics.baseline import Case
 from tilegate.checks.numerics.panel import Panel
 from tilegate.errors import Rejected
+from tilegate.faults import Injected, parse_injection
 from tilegate.frontends.source import Arrays, Imported, Source
 from tilegate.ir import Module
 from tilegate.options import CheckOptions

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilegate.checks.checkers import RuleChecker, Twice
-from tilegate.checks.ledger import Ledger
 from tilegate.checks.numerics.checker import NumericsChecker
 from tilegate.checks.placement import HostCheck
+from tilegate.checks.recorder import Ledger
 from tilegate.checks.registry import Rule
 from tilegate.driver.job import Job, Resume
 from tilegate.errors import Rejected
@@ -17,7 +17,7 @@ from tilegate.ir.sizes import Bindings
 from tilegate.pipeline import Context, Halt, Instrument, Pass, PassLimit
 from tilegate.report import PassReport, Progress
 from tilegate.report.model import Run
-from tilegate.simulator.accounting import account
+from tilegate.simulator.timing.accounting import account
 from tilegate.targets import DDR
 
 

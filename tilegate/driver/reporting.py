@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from tilegate.checks.ledger import INPUT, Ledger
+from tilegate.adapters.trail import Trail
 from tilegate.checks.numerics.tolerances import share_of
 from tilegate.checks.numerics.witnessing import ROUNDINGS_FLIPPED
 from tilegate.checks.placement import placement
+from tilegate.checks.recorder import INPUT, Ledger
 from tilegate.driver.examination import Examination
 from tilegate.driver.program import Program
 from tilegate.ir import to_text
 from tilegate.report import PassReport, Report
 from tilegate.report.model import Snapshot, TargetSummary, Verdict
-from tilegate.traces.trail import Trail
 
 MAX_SNAPSHOT = 400_000  # characters
 _WORST_FIRST = ("failed", "not_run", "passed")

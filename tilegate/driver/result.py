@@ -33,7 +33,7 @@ class Result:
 
     def timeline(self, input_set: int = 0) -> dict[str, Any]:
         """The cycle model's schedule for one run, as a Chrome trace."""
-        from tilegate.simulator.timeline import chrome_trace
+        from tilegate.simulator.timing.chrome_trace import chrome_trace
 
         for program in self._programs:
             if input_set in program.served and program.module.has("synchronized"):
@@ -52,7 +52,7 @@ class Result:
 
     def save_reproducer(self, path: str | PathLike[str]) -> None:
         """Write one archive on which `tilegate.check` fails as this did. Raises `Rejected` if this did not fail."""
-        from tilegate.reproducers.packing import save_reproducer
+        from tilegate.driver.reproducers.packing import save_reproducer
 
         if self.examination is None or self.report.verdict != "failed":
             raise Rejected(f"There is no failure to reproduce: the verdict is {self.report.verdict}.")

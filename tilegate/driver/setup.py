@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from tilegate.adapters.external import OnnxPass
+from tilegate.driver.registry import PipelineLike, PluginLike, Toolbox
 from tilegate.errors import Rejected
 from tilegate.options import CheckOptions
 from tilegate.pipeline import Pass, PassSequence
-from tilegate.plugins.foreign import OnnxPass
 from tilegate.plugins.pipelines import PipelineFile
-from tilegate.plugins.toolbox import PipelineLike, PluginLike, Toolbox
 from tilegate.targets import Target
 
 TargetLike = Target | str | PathLike[str]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tilegate.checks.checkers import RuleChecker
-from tilegate.checks.ledger import Ledger, PassFault
+from tilegate.checks.recorder import Ledger, PassFault
 from tilegate.driver.job import Job, Resume, require_passes
 from tilegate.driver.setup import Setup
 from tilegate.errors import Rejected

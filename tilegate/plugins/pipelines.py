@@ -10,14 +10,14 @@ from typing import Self
 import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from tilegate.checks.ledger import INPUT
+from tilegate.adapters.commands import Command
+from tilegate.adapters.external import OnnxPass
+from tilegate.checks.recorder import INPUT
 from tilegate.errors import Rejected
 from tilegate.ir import Module
 from tilegate.ir.nodes import STAGES
 from tilegate.passes import STANDARD
 from tilegate.pipeline import Pass, PassSequence
-from tilegate.plugins.commands import Command
-from tilegate.plugins.foreign import OnnxPass
 
 IMPORT = "import"
 

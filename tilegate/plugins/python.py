@@ -9,11 +9,11 @@ from typing import Any
 
 import onnx
 
-from tilegate.checks.ledger import PASS_GARBAGE, PASS_RAISED, PassFault
+from tilegate.adapters.external import OnnxPass, adopted
+from tilegate.checks.recorder import PASS_GARBAGE, PASS_RAISED, PassFault
 from tilegate.frontends.onnx.files import save_model
 from tilegate.ir import Module
 from tilegate.pipeline import Context, Pass
-from tilegate.plugins.foreign import OnnxPass, adopted
 from tilegate.plugins.guards import left_alone
 
 

@@ -18,7 +18,7 @@ from tilegate.ir.dtypes import DTYPES
 from tilegate.ir.rewrite import prune, with_body
 from tilegate.ir.sizes import names_in
 from tilegate.ops.typing import plain
-from tilegate.reduction.specimen import smaller_sizes
+from tilegate.reduction.test_case import smaller_sizes
 from tilegate.simulator import bind
 from tilegate.targets import Target
 

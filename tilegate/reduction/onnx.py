@@ -13,13 +13,13 @@ import onnx
 import onnx.inliner
 from onnx import helper, numpy_helper
 
+from tilegate.adapters.onnx.snapshot import OnnxSnapshot
 from tilegate.errors import Rejected
 from tilegate.frontends.onnx.files import ModelFile, save_model
 from tilegate.frontends.onnx.structure import arrange, nodes_in, subgraphs
 from tilegate.frontends.onnx.support import all_nodes
 from tilegate.frontends.source import Arrays, NoAnswer
-from tilegate.reduction.specimen import smaller_sizes
-from tilegate.traces.onnx_snapshot import OnnxSnapshot
+from tilegate.reduction.test_case import smaller_sizes
 
 _SHAPE_ELEMENTS = 8  # an int64 tensor up to this long may be a shape
 

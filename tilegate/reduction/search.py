@@ -19,7 +19,7 @@ from tilegate.pipeline import Pass
 from tilegate.plugins.pipelines import IMPORT
 from tilegate.reduction.native import ModuleSpecimen
 from tilegate.reduction.onnx import OnnxSpecimen
-from tilegate.reduction.specimen import Specimen
+from tilegate.reduction.test_case import Specimen
 from tilegate.report import Report
 
 DEFAULT_SECONDS = 120.0

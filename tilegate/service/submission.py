@@ -13,9 +13,9 @@ from starlette.datastructures import FormData, UploadFile
 
 from tilegate import targets
 from tilegate.errors import Rejected
-from tilegate.identity import PLUGIN_GROUP
 from tilegate.store.request import JobOptions, JobRequest, JobSpec, Upload, confined, require_distinct
 from tilegate.store.vault import Vault
+from tilegate.util.identity import PLUGIN_GROUP
 
 from .access import Principal
 from .problems import explain
@@ -106,7 +106,7 @@ def _require_installed(target: str) -> None:
     if target in targets.builtin_names() or not entry_points(group=PLUGIN_GROUP):
         targets.builtin(target)
     else:
-        from tilegate.plugins.toolbox import Toolbox  # it brings the whole compiler
+        from tilegate.driver.registry import Toolbox  # it brings the whole compiler
 
         Toolbox.load().named_target(target)
 

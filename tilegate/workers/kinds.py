@@ -5,22 +5,22 @@ from collections.abc import Callable
 from typing import Any
 
 from tilegate import api, targets
+from tilegate.adapters.folders import list_snapshots, require_applicable
 from tilegate.codegen import write_inputs, write_sources
+from tilegate.driver.capture.details import capture
+from tilegate.driver.registry import Toolbox
+from tilegate.driver.reproducers.archive import EVIDENCE, is_reproducer
+from tilegate.driver.reproducers.packing import write_evidence
 from tilegate.driver.result import Result
 from tilegate.errors import Rejected
 from tilegate.frontends.reading import onnx_file
-from tilegate.pages.details import records
-from tilegate.pages.details.capture import capture
-from tilegate.plugins.toolbox import Toolbox
 from tilegate.reduction import reduce
 from tilegate.reduction.search import DEFAULT_SECONDS
 from tilegate.report import Progress, Report
+from tilegate.report.details import records
 from tilegate.report.devices import with_devices
 from tilegate.report.model import DeviceReport
-from tilegate.reproducers.archive import EVIDENCE, is_reproducer
-from tilegate.reproducers.packing import write_evidence
 from tilegate.store.jobs import ORDER
-from tilegate.traces.listing import list_snapshots, require_applicable
 
 from .compiler import Submission
 

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from sqlalchemy.exc import OperationalError
 
-from tilegate.identity import compiler_identity
 from tilegate.store.jobs import ORDER, Lease, LeaseLost
 from tilegate.store.logs import about_job
 from tilegate.store.request import JobRequest
 from tilegate.store.store import Store
+from tilegate.util.identity import compiler_identity
 
 from . import compiler
 from .heartbeat import Heartbeat

@@ -18,7 +18,7 @@ from tilegate.checks.numerics.tolerances import QUANTISED, is_quantised_type, to
 from tilegate.frontends.source import NoAnswer, Witness
 from tilegate.ir import Module, Op
 from tilegate.simulator import Interpreter
-from tilegate.simulator.interpreter import Observer
+from tilegate.simulator.functional.interpreter import Observer
 from tilegate.targets import Target
 
 RARE = 1000  # at most one element in this many may have gone the other way

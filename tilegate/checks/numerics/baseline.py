@@ -15,7 +15,7 @@ from tilegate.ops import Trait, has
 from tilegate.report import Finding
 from tilegate.simulator import Interpreter
 from tilegate.simulator.binding import bind, derive
-from tilegate.simulator.interpreter import Observer
+from tilegate.simulator.functional.interpreter import Observer
 from tilegate.targets import Target
 
 IN_MEMORY_BYTES = 256 << 20  # kept values past this go to a mapped file

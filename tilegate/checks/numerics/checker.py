@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Protocol
 
 from tilegate.checks.checkers import RuleChecker
-from tilegate.checks.ledger import INPUT, Ledger
 from tilegate.checks.numerics.baseline import Baseline, Case, first_not_finite, run_whole
 from tilegate.checks.numerics.coverage import unwritten
 from tilegate.checks.numerics.panel import Panel
 from tilegate.checks.numerics.stepwise import Outcome, Stepwise
 from tilegate.checks.numerics.traps import trapped
 from tilegate.checks.numerics.witnessing import Referee
+from tilegate.checks.recorder import INPUT, Ledger
 from tilegate.checks.registry import errors
 from tilegate.checks.sanitizers import sanitize
 from tilegate.errors import Rejected
@@ -21,7 +21,7 @@ from tilegate.options import CheckOptions
 from tilegate.pipeline import Context, Instrument, Pass
 from tilegate.report import Finding, Numerics
 from tilegate.simulator import Stopped
-from tilegate.simulator.trace import is_straight, launches_of
+from tilegate.simulator.stream.unrolling import is_straight, launches_of
 
 # Traps that the inputs' values cause, when no witness can run the graph on them either.
 _BAD_VALUES = ("index-out-of-range", "host-op-failed", "too-many-trips", "result-has-its-type", "out-of-bounds")

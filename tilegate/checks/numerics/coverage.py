@@ -9,7 +9,7 @@ from tilegate.ir.dtypes import Array
 from tilegate.ir.sizes import Bindings, evaluate
 from tilegate.ops import boxes
 from tilegate.report import Finding
-from tilegate.simulator.interpreter import Interpreter, Observer
+from tilegate.simulator.functional.interpreter import Interpreter, Observer
 from tilegate.targets import Target
 
 

@@ -13,7 +13,7 @@ from tilegate.ir.dtypes import Array
 from tilegate.ops import Trait, boxes, has
 from tilegate.ops.boxes import Box
 from tilegate.simulator import Stopped
-from tilegate.simulator.interpreter import Observer
+from tilegate.simulator.functional.interpreter import Observer
 
 
 @dataclass

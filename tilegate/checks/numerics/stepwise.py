@@ -24,7 +24,7 @@ from tilegate.ir.rewrite import fill_slots
 from tilegate.pipeline import Pass
 from tilegate.report import Finding
 from tilegate.simulator import Stopped
-from tilegate.simulator.trace import is_straight
+from tilegate.simulator.stream.unrolling import is_straight
 from tilegate.targets import Target
 
 WIDE_SHARE = 1e-9  # sound reorderings agree to about 1e-15 in float64

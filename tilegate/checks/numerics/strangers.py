@@ -15,7 +15,7 @@ from tilegate.ir import Function, Op
 from tilegate.ir.dtypes import Array
 from tilegate.ops import Trait, has
 from tilegate.simulator import Stopped
-from tilegate.simulator.interpreter import Observer
+from tilegate.simulator.functional.interpreter import Observer
 
 MAX_ELEMENTS = 1 << 25
 NEAR = 1e-9  # both sides are run in float64

@@ -11,8 +11,8 @@ from tilegate.ir.dtypes import FUNCTION
 from tilegate.ir.rewrite import prune
 from tilegate.ops.typing import aliases, call_parts
 from tilegate.simulator import Interpreter
-from tilegate.simulator.executed import executed_digest
-from tilegate.simulator.interpreter import Observer
+from tilegate.simulator.functional.interpreter import Observer
+from tilegate.simulator.functional.semantic_hash import executed_digest
 from tilegate.targets import Target
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilegate.errors import Rejected
-from tilegate.frontends.building.assumptions import Unequal
+from tilegate.frontends.builder.assumptions import Unequal
 from tilegate.frontends.inputs import values
 from tilegate.frontends.inputs.signature import Port, Signature
 from tilegate.frontends.inputs.uses import Use, uses

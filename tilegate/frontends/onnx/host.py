@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from tilegate.frontends.building import Builder, Tensor
+from tilegate.frontends.builder import Builder, Tensor
 from tilegate.frontends.onnx.node import Item, Node
 from tilegate.frontends.onnx.registry import schema_of, standard
 from tilegate.frontends.onnx.tensors import dtype_of, type_proto

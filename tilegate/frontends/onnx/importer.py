@@ -11,7 +11,7 @@ import onnx
 from onnx import defs, helper
 
 from tilegate.errors import Rejected
-from tilegate.frontends.building import Builder, Tensor
+from tilegate.frontends.builder import Builder, Tensor
 from tilegate.frontends.onnx.host import on_host
 from tilegate.frontends.onnx.node import Item, Node, Subgraph
 from tilegate.frontends.onnx.registry import OPS, Entry, schema_of, standard

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 
-from tilegate.frontends.building import Builder, Tensor
+from tilegate.frontends.builder import Builder, Tensor
 from tilegate.ir import Size
 from tilegate.ir.dtypes import is_integer
 from tilegate.ops.primitive import require

@@ -6,13 +6,13 @@ import onnx
 
 from tilegate.errors import Rejected
 from tilegate.frontends import inputs
-from tilegate.frontends.building import Builder, Example, Tensor
+from tilegate.frontends.builder import Builder, Example, Tensor
 from tilegate.frontends.inputs import Port
 from tilegate.frontends.onnx.files import ExternalData, ModelFile
 from tilegate.frontends.onnx.host import pack
 from tilegate.frontends.onnx.importer import BadNode, Importer
 from tilegate.frontends.onnx.node import Item
-from tilegate.frontends.onnx.ops.chance import draws_at_random
+from tilegate.frontends.onnx.ops.random import draws_at_random
 from tilegate.frontends.onnx.signature import signature_of
 from tilegate.frontends.onnx.structure import arrange
 from tilegate.frontends.onnx.support import all_nodes, require_supported

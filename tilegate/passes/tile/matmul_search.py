@@ -9,8 +9,8 @@ from itertools import product
 from tilegate.ir import Function, Op
 from tilegate.ir.sizes import Bindings
 from tilegate.ops.units import on_cube, vector_cycles
-from tilegate.passes.tile.carving import Sizes, carve, count, ladder
 from tilegate.passes.tile.nests import Nest, Schedule, groups_of
+from tilegate.passes.tile.tile_sizes import Sizes, carve, count, ladder
 from tilegate.passes.tile.vector_search import Candidate, VectorSearch, VectorWork
 from tilegate.targets import DDR, Target
 

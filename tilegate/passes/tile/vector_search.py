@@ -9,8 +9,8 @@ from tilegate.ir import Function, Shape
 from tilegate.ir.sizes import Bindings, evaluate
 from tilegate.ops.layout import dense_bytes, tile_layout
 from tilegate.ops.units import vector_cycles
-from tilegate.passes.tile.carving import Sizes, carve, count, ladder
 from tilegate.passes.tile.nests import Nest, Schedule
+from tilegate.passes.tile.tile_sizes import Sizes, carve, count, ladder
 from tilegate.targets import DDR, Target
 
 

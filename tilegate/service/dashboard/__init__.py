@@ -1,1 +1,1 @@
-"""The dashboard: its routes and its sign-in. `tilegate.pages` has the templates."""
+"""The dashboard: its routes and its sign-in. `tilegate.report.html` has the templates."""

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 from fastapi import HTTPException, Query, Response
 
-from tilegate.pages.details.archive import Details, Unreadable
-from tilegate.pages.details.records import FILE
-from tilegate.pages.job import JobPages
-from tilegate.pages.links import ServiceLinks
-from tilegate.pages.passes import Focus, PassPage
 from tilegate.report import Report
+from tilegate.report.details.archive import Details, Unreadable
+from tilegate.report.details.records import FILE
+from tilegate.report.html.job import JobPages
+from tilegate.report.html.links import ServiceLinks
+from tilegate.report.html.passes import Focus, PassPage
 from tilegate.store import tables
 from tilegate.store.filters import JobFilter
 from tilegate.store.request import HISTORY_KINDS

@@ -6,7 +6,7 @@ from fastapi import HTTPException, Query, Response
 from pydantic import ValidationError
 
 from tilegate import targets
-from tilegate.pages.rendering import address
+from tilegate.report.html.rendering import address
 from tilegate.store.filters import JobFilter
 from tilegate.store.request import Label
 from tilegate.store.views import Page

@@ -7,7 +7,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from tilegate.pages.rendering import STATIC
+from tilegate.report.html.rendering import STATIC
 
 from . import builds, devices, job, jobs, overview, rules, signing, trends
 from .showing import error_page

@@ -20,6 +20,6 @@ def rules_page(visit: Visitor, name: Choice = None) -> Response:
 
 @cache
 def _rules() -> list[dict[str, Any]]:
-    from tilegate import catalogue  # it brings the whole compiler, which no other page needs
+    from tilegate.driver import listings  # it brings the whole compiler, which no other page needs
 
-    return sorted(catalogue.rules(), key=lambda rule: rule["name"])
+    return sorted(listings.rules(), key=lambda rule: rule["name"])

@@ -14,7 +14,7 @@ from pydantic import BeforeValidator
 from sqlalchemy import exc
 from starlette.exceptions import HTTPException
 
-from tilegate.pages.rendering import address, render
+from tilegate.report.html.rendering import address, render
 from tilegate.store.request import Label
 from tilegate.store.store import Store
 from tilegate.store.surveys import Surveys

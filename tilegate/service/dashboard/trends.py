@@ -2,8 +2,8 @@
 
 from fastapi import Response
 
-from tilegate.pages import wording
-from tilegate.pages.drawing.trend import Series, series
+from tilegate.report.html import filters
+from tilegate.report.html.drawing.trend import Series, series
 from tilegate.store.history.models import Measures
 from tilegate.store.history.questions import ModelFilter
 
@@ -51,20 +51,20 @@ def trend_page(
 def _charts(measures: list[Measures | None]) -> list[Series]:
     tiers = dict.fromkeys(tier for each in measures if each for tier, peak in each.peak_bytes.items() if peak)
     charts = [
-        series("Estimated cycles", [each.cycles if each else None for each in measures], wording.compact),
-        series("DDR traffic", [each.ddr_bytes if each else None for each in measures], wording.size, binary=True),
-        series("Largest numeric error", [each.max_abs_error if each else None for each in measures], wording.error),
+        series("Estimated cycles", [each.cycles if each else None for each in measures], filters.compact),
+        series("DDR traffic", [each.ddr_bytes if each else None for each in measures], filters.size, binary=True),
+        series("Largest numeric error", [each.max_abs_error if each else None for each in measures], filters.error),
     ]
     for tier in tiers:
         peaks = [each.peak_bytes.get(tier) if each else None for each in measures]
-        charts.append(series(f"Peak of {tier}", peaks, wording.size, binary=True))
+        charts.append(series(f"Peak of {tier}", peaks, filters.size, binary=True))
     return [chart for chart in charts if chart.points]
 
 
 def _passes(measures: list[Measures | None]) -> list[Series]:
     names = dict.fromkeys(name for each in reversed(measures) if each for name in each.pass_seconds)
     times = [
-        series(name, [each.pass_seconds.get(name) if each else None for each in measures], wording.duration)
+        series(name, [each.pass_seconds.get(name) if each else None for each in measures], filters.duration)
         for name in names
     ]
     return sorted(times, key=lambda each: -each.points[-1].value)[:MAX_PASSES]

@@ -5,8 +5,8 @@ from functools import partial
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import StreamingResponse
 
+from tilegate.driver.reproducers.archive import EVIDENCE, GRAPH, Manifest, packed
 from tilegate.report import Report
-from tilegate.reproducers.archive import EVIDENCE, GRAPH, Manifest, packed
 from tilegate.store.request import HISTORY_KINDS, JobRequest, Upload
 
 from ..context import Service

@@ -2,7 +2,7 @@
 
 import math
 
-from tilegate.frontends.building import Tensor
+from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.node import Node
 from tilegate.frontends.onnx.ops.maths import arg_extreme, clamp, expm1, in_float32, log1p, positions, require_one_of
 from tilegate.frontends.onnx.registry import op

@@ -6,8 +6,8 @@ from functools import reduce
 
 import numpy as np
 
-from tilegate.frontends.building import Depends, Tensor
-from tilegate.frontends.building.folding import is_shape_like
+from tilegate.frontends.builder import Depends, Tensor
+from tilegate.frontends.builder.folding import is_shape_like
 from tilegate.frontends.onnx.node import constant_scalar
 from tilegate.frontends.onnx.ops.maths import expm1, in_float32, is_nan, log1p, modulo, power, require_one_of, widened
 from tilegate.frontends.onnx.registry import op

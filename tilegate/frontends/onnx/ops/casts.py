@@ -2,7 +2,7 @@
 
 import math
 
-from tilegate.frontends.building import Tensor
+from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.host import host_op, on_host
 from tilegate.frontends.onnx.node import Node
 from tilegate.frontends.onnx.ops.maths import clamp, is_nan, require_one_of, widened

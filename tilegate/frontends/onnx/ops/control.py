@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import TypeVar
 
-from tilegate.frontends.building import Builder, Depends, NotStatic, Tensor
+from tilegate.frontends.builder import Builder, Depends, NotStatic, Tensor
 from tilegate.frontends.onnx.node import Item, Node, Subgraph, constant_scalar, integer, size
 from tilegate.frontends.onnx.registry import op
 from tilegate.frontends.onnx.tensors import dtype_of

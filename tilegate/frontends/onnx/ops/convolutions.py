@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tilegate.frontends.building import Tensor
+from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.node import ints, sizes
 from tilegate.frontends.onnx.ops.windows import Windows
 from tilegate.frontends.onnx.registry import op

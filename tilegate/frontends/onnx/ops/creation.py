@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tilegate.frontends.building import Tensor
+from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.node import Ints, Node, floats, integer, size, sizes
 from tilegate.frontends.onnx.ops.maths import positions, widened
 from tilegate.frontends.onnx.registry import op

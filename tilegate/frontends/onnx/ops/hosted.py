@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tilegate.frontends.building import Tensor
+from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.host import on_host
 from tilegate.frontends.onnx.node import Item, Node
 from tilegate.frontends.onnx.registry import op

@@ -1,6 +1,6 @@
 """Gathers and scatters."""
 
-from tilegate.frontends.building import Depends, Tensor
+from tilegate.frontends.builder import Depends, Tensor
 from tilegate.frontends.onnx.node import size
 from tilegate.frontends.onnx.ops.maths import modulo, positions, require_one_of, take, widened
 from tilegate.frontends.onnx.registry import op

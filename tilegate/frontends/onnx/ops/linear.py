@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from tilegate.frontends.building import Tensor
+from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.ops.maths import arg_extreme, in_float32, positions, widened
 from tilegate.frontends.onnx.registry import op
 from tilegate.ir import Size

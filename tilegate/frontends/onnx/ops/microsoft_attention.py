@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from tilegate.frontends.building import Tensor
+from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.node import size
 from tilegate.frontends.onnx.ops.activations import softmax_over
 from tilegate.frontends.onnx.ops.linear import product_of, transposed

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tilegate.frontends.building import Tensor
+from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.ops.activations import gelu, swish
 from tilegate.frontends.onnx.ops.convolutions import conv
 from tilegate.frontends.onnx.ops.linear import gemm, product_of, transposed

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tilegate.frontends.building import Tensor
+from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.ops.activations import leaky_relu, sigmoid, softmax_over
 from tilegate.frontends.onnx.ops.linear import transposed
 from tilegate.frontends.onnx.ops.maths import plus, widened

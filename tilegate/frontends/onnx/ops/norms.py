@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from tilegate.frontends.building import Tensor
+from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.node import Node
 from tilegate.frontends.onnx.ops.maths import in_float32, mean, power, require_one_of, widened
 from tilegate.frontends.onnx.ops.windows import Windows

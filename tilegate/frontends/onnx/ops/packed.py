@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tilegate.frontends.building import Tensor
+from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.ops.linear import product_of, transposed
 from tilegate.frontends.onnx.ops.maths import plus, require_one_of, take, widened
 from tilegate.frontends.onnx.registry import MICROSOFT, op

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from tilegate.frontends.building import Tensor
+from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.node import Node, sizes
 from tilegate.frontends.onnx.ops.maths import in_float32, is_nan, mean, power
 from tilegate.frontends.onnx.ops.windows import Windows

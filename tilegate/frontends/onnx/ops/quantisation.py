@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tilegate.frontends.building import Tensor
+from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.ops.casts import convert
 from tilegate.frontends.onnx.ops.convolutions import Convolution
 from tilegate.frontends.onnx.ops.linear import as_matrices, without_added_axes

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tilegate.frontends.building import Tensor
+from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.ops.indexing import reverse_sequence
 from tilegate.frontends.onnx.ops.linear import transposed
 from tilegate.frontends.onnx.ops.maths import clamp, require_one_of, widened

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from tilegate.frontends.building import Tensor
+from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.node import Ints, integer, ints, size
 from tilegate.frontends.onnx.ops.maths import arg_extreme, first_where, in_float32, is_nan, mean, pad_with, positions
 from tilegate.frontends.onnx.registry import op

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tilegate.frontends.building import Tensor
+from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.node import Node, floats, ints
 from tilegate.frontends.onnx.ops.creation import checked_shape
 from tilegate.frontends.onnx.ops.maths import clamp, like, require_one_of, take, widened

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any
 
-from tilegate.frontends.building import Tensor
+from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.node import Node, integer
 from tilegate.frontends.onnx.ops.maths import clamp, in_float32, like, modulo, positions, require_one_of, take, widened
 from tilegate.frontends.onnx.ops.resizing import cubic

@@ -1,6 +1,6 @@
 """Sequences and optionals. Inside a graph they are Python's lists and None, and cost nothing at run time."""
 
-from tilegate.frontends.building import Tensor
+from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.host import unpack
 from tilegate.frontends.onnx.node import Item, Node, Subgraph, integer
 from tilegate.frontends.onnx.ops.creation import checked_shape

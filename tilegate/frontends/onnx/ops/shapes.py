@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from tilegate.frontends.building import Tensor
+from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.node import Ints, Item, Node, ints, sizes
 from tilegate.frontends.onnx.ops.creation import checked_shape
 from tilegate.frontends.onnx.ops.maths import clamp, modulo, pad_with, require_one_of, take

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from tilegate.frontends.building import Tensor
+from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.ops.maths import require_one_of
 from tilegate.frontends.onnx.registry import op
 from tilegate.ops.primitive import require

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from tilegate.frontends.building import Tensor
+from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.ops.maths import pad_with, require_one_of
 from tilegate.ir import Shape, Size
 from tilegate.ir.sizes import maximum

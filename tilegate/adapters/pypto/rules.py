@@ -1,0 +1,229 @@
+"""tilegate's rules, as they read on a dump. Each reports under the name of the rule that it mirrors."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+
+from tilegate.adapters.pypto.dump import BLOCK_GRAPH, EXECUTE_GRAPH, TILE_GRAPH, Function, Operation, concrete
+from tilegate.checks.registry import RULES
+from tilegate.checks.rules.scopes import find_cycle
+from tilegate.ir.dtypes import DTYPES
+from tilegate.report import Finding
+from tilegate.targets import DDR, Target
+
+
+class Reached(IntEnum):
+    """How far a function has come."""
+
+    START = 0
+    ASSIGNED = 1  # the next pass is GenerateMoveOp
+    MOVED = 2
+    SHAPED = 3  # InferDynShape has run
+
+
+Faults = Iterator[tuple[Operation | None, str]]
+Check = Callable[[Function, Target], Faults]
+
+_ONE_TO_ONE = ("VIEW", "ASSEMBLE", "CONVERT")
+# Several of these may each write a part of one tensor.
+_WRITES_A_PART = re.compile("ASSEMBLE|COPY|_TO_|MOVE|CALL|OUTCAST|SCATTER|ALLOC|VIEW|RESHAPE|SHMEM|ATOMIC")
+_IS_A_COPY = re.compile("COPY_IN|COPY_OUT|L1_TO_L0[AB]t?")
+_READS_ON_CHIP = re.compile(
+    "(ADD|SUB|MUL|DIV|MAXIMUM|MINIMUM)S?|ABS|NEG|EXP|LN|R?SQRT|CAST|EXPAND|PAIR(MAX|MIN|SUM)|ROW(MAX|MIN|SUM).*|A_MUL.*"
+)
+
+
+@dataclass(frozen=True)
+class Mirror:
+    rule: str
+    check: Check
+    since: Reached | None  # None for well-formedness, which the others rely on
+    until: Reached | None
+
+
+_MIRRORS: list[Mirror] = []
+
+
+def mirrors(rule: str, since: Reached | None = None, until: Reached | None = None) -> Callable[[Check], None]:
+    return lambda check: _MIRRORS.append(Mirror(rule, check, since, until))
+
+
+def findings(function: Function, reached: Reached, target: Target) -> list[Finding]:
+    if not function.listed and function.operations == function.ops("CALL"):
+        return []  # a program's entry, which passes on tensors that it does not describe
+    due = [m for m in _MIRRORS if m.since is not None and m.since <= reached and (m.until is None or reached < m.until)]
+    has_tiles = function.graphtype in (None, TILE_GRAPH, BLOCK_GRAPH)
+    for layer in ([each for each in _MIRRORS if each.since is None], due if has_tiles else []):
+        found = [_finding(each.rule, function, *fault) for each in layer for fault in each.check(function, target)]
+        if found:
+            return found
+    return []
+
+
+def _finding(rule: str, function: Function, op: Operation | None, message: str) -> Finding:
+    if op is None:
+        return RULES[rule].finding(f"@{function.name} {message}", function=function.name)
+    text = f"{op.label} in @{function.name} {message}"
+    return RULES[rule].finding(text, function=function.name, op=op.label, origin=op.origin)
+
+
+@mirrors("operand-present")
+def _operand_present(function: Function, target: Target) -> Faults:
+    for op in (op for op in function.operations if None in op.ioperands + op.ooperands):
+        yield op, f"has a null {'input' if None in op.ioperands else 'output'}"
+
+
+@mirrors("operand-count")
+def _operand_count(function: Function, target: Target) -> Faults:
+    for op in function.ops(*_ONE_TO_ONE):
+        dead = function.graphtype is None and not op.ooperands  # the oldest files write a dead op without its output
+        if len(op.ioperands) != 1 or (len(op.ooperands) != 1 and not dead):
+            yield op, f"has {len(op.ioperands)} inputs and {len(op.ooperands)} outputs, and takes one of each"
+
+
+@mirrors("attribute-present")
+def _attribute_present(function: Function, target: Target) -> Faults:
+    return ((op, "has no `attr`") for op in function.ops(*_ONE_TO_ONE) if not op.attr)
+
+
+@mirrors("value-defined")
+def _value_defined(function: Function, target: Target) -> Faults:
+    for op in function.operations:
+        for magic in (magic for magic in op.ioperands + op.ooperands if magic not in (*function.tensors, None)):
+            yield op, f"names tensor {magic}, which the function does not list"
+    made = {*function.incasts, *(magic for op in function.operations for magic in op.ooperands)}
+    # A tensor may be a window onto a raw tensor that is written through another.
+    backed = {tensor.rawtensor for magic, tensor in function.tensors.items() if magic in made and tensor.tier == DDR}
+    is_entry = not function.incasts and function.operations == function.ops("CALL")  # its tensors are the host's
+    for op in () if is_entry else function.operations:
+        for position, tensor in enumerate(map(function.tensors.get, op.ioperands)):
+            if tensor is None or tensor.magic in made or tensor.rawtensor in backed:
+                continue
+            # The oldest files list scratch buffers as later inputs, and leave tensors in DDR out of `incasts`.
+            if function.graphtype is not None or (position == 0 and tensor.tier != DDR):
+                yield op, f"reads tensor {tensor.magic}, which no op writes and which is no input"
+    for magic in (magic for magic in function.outcasts if magic not in made):
+        yield None, f"returns tensor {magic}, which no op writes"
+
+
+@mirrors("single-assignment")
+def _single_assignment(function: Function, target: Target) -> Faults:
+    for magic, (first, *others) in ((magic, ops) for magic, ops in function.producers.items() if magic and ops):
+        if others and not all(_WRITES_A_PART.search(op.opcode) for op in (first, *others)):
+            yield others[0], f"writes tensor {magic}, as {first.label} does"
+
+
+@mirrors("no-cycle")
+def _no_cycle(function: Function, target: Target) -> Faults:
+    """A function whose work is split among subgraphs reads back what it stored, through tensors in DDR."""
+    if function.graphtype == EXECUTE_GRAPH:
+        return
+    ops = {op.label: op for op in function.operations if op.opcode != "CALL"}
+    needs = {
+        label: [maker.label for magic in op.ioperands if magic is not None for maker in function.producers[magic]]
+        for label, op in ops.items()
+    }
+    if cycle := find_cycle(needs):
+        yield ops[cycle[0]], f"is in a cycle: {' → '.join(cycle[:8])}"
+
+
+@mirrors("view-has-consumer", Reached.ASSIGNED, Reached.MOVED)
+def _view_has_consumer(function: Function, target: Target) -> Faults:
+    for op, _, result in function.one_to_one("VIEW"):
+        if not function.is_read(result.magic):
+            yield op, f"makes tensor {result.magic}, which has no consumer"
+
+
+@mirrors("view-consumer-takes-ddr", Reached.ASSIGNED, Reached.MOVED)
+def _view_consumer_takes_ddr(function: Function, target: Target) -> Faults:
+    for op, _, result in function.one_to_one("VIEW"):
+        for user in function.consumers[result.magic] if result.tier == DDR else ():
+            starts_elsewhere = user.opcode == "CONVERT" and isinstance(user.attr, list) and user.attr[0] != 15
+            if starts_elsewhere or _READS_ON_CHIP.fullmatch(user.opcode):
+                yield op, f"leaves tensor {result.magic} in {DDR}, where {user.label} does not read from"
+
+
+@mirrors("convert-changes-tier", Reached.ASSIGNED, Reached.MOVED)
+def _convert_changes_tier(function: Function, target: Target) -> Faults:
+    for op, source, result in function.one_to_one("CONVERT"):
+        if source.tier and source.tier == result.tier:
+            yield op, f"converts tensor {source.magic} from {source.tier} to the same tier"
+
+
+@mirrors("convert-keeps-shape", Reached.ASSIGNED, Reached.MOVED)
+def _convert_keeps_shape(function: Function, target: Target) -> Faults:
+    for op, source, result in function.one_to_one("CONVERT"):
+        if source.shape != result.shape:
+            yield op, f"converts tensor {source.magic} of {source.shape} into tensor {result.magic} of {result.shape}"
+
+
+@mirrors("no-convert-left", Reached.MOVED)
+def _no_convert_left(function: Function, target: Target) -> Faults:
+    return ((op, "was not turned into a copy") for op in function.ops("CONVERT", "DUPLICATE"))
+
+
+@mirrors("move-same-memory", Reached.MOVED)
+def _move_same_memory(function: Function, target: Target) -> Faults:
+    for op, source, result in function.one_to_one("VIEW", "ASSEMBLE"):
+        if source.tier and result.tier and source.tier != result.tier:
+            yield op, f"takes tensor {source.magic} from {source.tier} to {result.tier} with no copy"
+
+
+@mirrors("move-on-path", Reached.MOVED)
+def _move_on_path(function: Function, target: Target) -> Faults:
+    copies = {op.opcode for op in function.operations if _IS_A_COPY.fullmatch(op.opcode)}
+    for op, source, result in function.one_to_one(*copies):
+        if source.tier and result.tier and source.tier != result.tier and not target.path(source.tier, result.tier):
+            ends = f"tensor {source.magic} from {source.tier} to {result.tier}"
+            yield op, f'copies {ends}, and target "{target.name}" has no such path'
+
+
+@mirrors("operand-in-unit-tier", Reached.MOVED)
+def _operand_in_unit_tier(function: Function, target: Target) -> Faults:
+    for op in (op for op in function.operations if _READS_ON_CHIP.fullmatch(op.opcode)):
+        on_cube = op.opcode.startswith("A_MUL")
+        wanted = [target.cube.left, target.cube.right] if on_cube else [target.vector.tier] * len(op.ioperands)
+        for magic, tier in zip(op.ioperands, wanted, strict=False):
+            if function.tensors[magic].tier not in (tier, None):
+                yield op, f"needs tensor {magic} in {tier}, but it is in {function.tensors[magic].tier}"
+
+
+@mirrors("within-capacity", Reached.START)
+def _within_capacity(function: Function, target: Target) -> Faults:
+    for tensor in (tensor for tensor in function.listed if tensor.tier in target.tiers and tensor.tier != DDR):
+        capacity, dtype = target.tiers[str(tensor.tier)].capacity, function.dtype(tensor)
+        unplaced = (tensor.size or 0) * DTYPES[dtype].bits // 8 if dtype and function.graphtype == BLOCK_GRAPH else 0
+        if (end := tensor.end or unplaced) > capacity:
+            maker = next(iter(function.producers[tensor.magic]), None)
+            over = f'{end - capacity:,} past the {capacity:,} of target "{target.name}"'
+            yield maker, f"has tensor {tensor.magic} end at byte {end:,} of {tensor.tier}, {over}"
+
+
+@mirrors("copy-has-valid-shape", Reached.SHAPED)
+def _copy_has_valid_shape(function: Function, target: Target) -> Faults:
+    """`attr` is a direction, a tier and a rank; pairs for offset, shape and raw shape; a counted valid shape."""
+    for op in function.ops("COPY_IN"):
+        match op.attr:
+            case [_, _, int(rank), *rest] if rest[6 * rank :] not in ([], [0]) and rest[6 * rank :][:-1] != [0]:
+                continue
+        yield op, "has no valid shape for its destination"
+
+
+@mirrors("result-has-valid-shape", Reached.SHAPED)
+def _result_has_valid_shape(function: Function, target: Target) -> Faults:
+    for op in function.operations:
+        for tensor in (function.tensors[magic] for magic in op.ooperands):
+            if not tensor.dynvalidshape:
+                yield op, f"gives tensor {tensor.magic} no valid shape"
+            elif len(tensor.dynvalidshape) != len(tensor.shape) and function.is_read(tensor.magic):
+                yield op, f"gives tensor {tensor.magic} of {tensor.shape} a valid shape of another rank"
+
+
+@mirrors("valid-shape-within-tile", Reached.SHAPED)
+def _valid_shape_within_tile(function: Function, target: Target) -> Faults:
+    for op in (op for op in function.operations if op.opcode != "BRCB"):  # which counts its result in blocks
+        for tensor in (function.tensors[magic] for magic in op.ooperands if function.is_read(magic)):
+            for axis, (extent, size) in enumerate(zip(map(concrete, tensor.dynvalidshape), tensor.shape, strict=False)):
+                if extent is not None and extent > size >= 0:
+                    yield op, f"gives tensor {tensor.magic} a valid extent of {extent} in axis {axis} of size {size}"

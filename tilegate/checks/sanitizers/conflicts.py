@@ -1,0 +1,90 @@
+"""The tensors that instructions share in DDR: what a kernel leaves unwritten, and where two accesses meet."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from tilegate.checks.sanitizers.footprints import Grid, Tensor, selection
+from tilegate.checks.sanitizers.violations import RACES, Faults, Site, verb
+from tilegate.ir import Op
+from tilegate.ir.dtypes import Array
+from tilegate.targets import DDR
+
+NOBODY = -1
+
+
+def survey_output(tensor: Tensor, store: Op, faults: Faults) -> list[tuple[int, int]]:
+    """Check that an output is written whole, and before it is read. Return the pairs of its touches that conflict.
+
+    `store` takes the blame if nothing touches the output at all.
+    """
+    grid = Grid(tensor)
+
+    def blank() -> Array:
+        return np.full(grid.shape, NOBODY, np.int32)
+
+    writer, written = blank(), np.zeros(grid.shape, bool)
+    readers: defaultdict[tuple[int, int], Array] = defaultdict(blank)  # by core and pipe
+    conflicts: list[tuple[int, int]] = []
+    for index, (touch, footprint) in enumerate(tensor.touches):
+        cells, instruction = grid.select(footprint), tensor.trace.instruction(touch)
+        for last in (writer, *readers.values()) if touch.writes else (writer,):
+            conflicts += [(earlier, index) for earlier in _touches_in(last[cells])]
+        if touch.writes:
+            writer[cells] = index
+            if instruction.op.kind != "scatter_out":  # whose indices could miss any element
+                written[cells] = True
+        else:
+            readers[touch.core, instruction.pipe][cells] = index
+            if not written[cells].all():
+                message = f"reads {tensor.describe(footprint)} before all of that is written"
+                faults.add("read-of-unwritten", message, tensor.site(index))
+    if not written.all():
+        _report_gap(tensor, store, grid, written, faults)
+    return conflicts
+
+
+def _touches_in(cells: Array) -> list[int]:
+    return [] if cells.max() == NOBODY else [index for index in np.unique(cells).tolist() if index != NOBODY]
+
+
+def _report_gap(tensor: Tensor, store: Op, grid: Grid, written: Array, faults: Faults) -> None:
+    missing = np.asarray(~written, np.int64)
+    for cuts in reversed(grid.cuts):
+        missing = missing @ np.diff(cuts)
+    gap = grid.footprint([int(index) for index in np.unravel_index(written.argmin(), grid.shape)])
+    message = (
+        f"leaves {int(missing):,} of the {math.prod(tensor.shape):,} elements of its output unwritten, "
+        f"starting with {tensor.describe(gap)}"
+    )
+    idle = Site(store, store.attrs.get("pipe", ""), 0, DDR)
+    faults.add("output-not-fully-written", message, tensor.site(len(tensor.touches) - 1) if tensor.touches else idle)
+
+
+def report_core_race(first: Site, wrote: bool, second: Site, writes: bool, what: str, faults: Faults) -> None:
+    message = (
+        f"{verb(writes)} {what} on core {second.core}, which {{other}} {verb(wrote)} on core {first.core} with no "
+        f"barrier between them: a {RACES[wrote, writes]} race"
+    )
+    faults.add("core-race", message, second, first)
+
+
+def meetings(written: Tensor, other: Tensor, distance: int) -> Iterator[tuple[int, int]]:
+    """Writes to one tensor, each with a touch of the same bytes from another core, through a tensor of another call.
+
+    That starts `distance` bytes later and may have any shape and type, so the two are compared element by element.
+    """
+    grain = math.gcd(written.bits, other.bits, 8 * distance)
+    source, target = (np.full((*each.shape, each.bits // grain), NOBODY, np.int32) for each in (written, other))
+    for index, (touch, footprint) in enumerate(written.touches):
+        if touch.writes:
+            source[selection(footprint)] = index
+    shift = 8 * distance // grain
+    start, stop = max(0, shift), min(source.size, shift + target.size)
+    target.reshape(-1)[start - shift : stop - shift] = source.reshape(-1)[start:stop]
+    for index, (touch, footprint) in enumerate(other.touches):
+        for write in _touches_in(target[selection(footprint)]):
+            if written.touches[write][0].core != touch.core:
+                yield write, index

@@ -1,0 +1,129 @@
+"""Whether one core's flags are used as binary flags must be, and whether each is of any use."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+from tilegate.checks.sanitizers.races import Dependence
+from tilegate.checks.sanitizers.violations import Faults, Site, site_at
+from tilegate.ir import Function, Op
+from tilegate.simulator.stream.decoding import ALIASES, Flag
+from tilegate.simulator.stream.happens_before import Order
+from tilegate.targets import Target
+
+
+def check_flags(order: Order, target: Target, faults: Faults) -> None:
+    stream = order.stream
+    for instruction in stream.counts:
+        if instruction.kind in ("set", "wait") and not 0 <= instruction.flag.id < target.flag_ids:
+            message = f'uses {instruction.flag}, but target "{target.name}" has {target.flag_ids} ids for each pair'
+            faults.add("flag-id-past-limit", message, site_at(stream, stream.instructions.index(instruction)))
+    if order.stuck:
+        _report_deadlock(order, faults)
+        return
+    for flag, sets in order.sets.items():
+        waits = order.waits.get(flag, [])
+        for index, (previous, again) in enumerate(pairwise(sets)):
+            if index >= len(waits) or not order.before(waits[index], again):
+                message = f"sets {flag} while it may still be set by {{other}}"
+                faults.add("flag-set-twice", message, site_at(stream, again), site_at(stream, previous))
+        if len(sets) > len(waits):
+            message = f"leaves {flag} set when the kernel ends {_counts(order, flag)}"
+            faults.add("flag-never-consumed", message, site_at(stream, sets[-1]))
+
+
+def _counts(order: Order, flag: Flag) -> str:
+    return f"(sets: {len(order.sets.get(flag, ())):,}, waits: {len(order.waits.get(flag, ())):,})"
+
+
+def _report_deadlock(order: Order, faults: Faults) -> None:
+    """Only its causes: a pipe that merely waits behind a stuck one is left out."""
+    stream = order.stream
+    stuck_on = {stream.instructions[wait].pipe: wait for wait in order.stuck}
+    behind = {w: stuck_on.get(stream.instructions[order.set_of[w]].pipe) for w in order.stuck if w in order.set_of}
+    for wait in order.stuck:
+        flag = stream.instructions[wait].flag
+        message = f"waits for ever for {flag} {_counts(order, flag)}"
+        if wait not in order.set_of:
+            faults.add("deadlock", message, site_at(stream, wait))
+        elif behind[wait] is None or _leads_cycle(wait, behind):
+            message += ", since {other} cannot set it until this wait has ended"
+            faults.add("deadlock", message, site_at(stream, wait), site_at(stream, order.set_of[wait]))
+
+
+def _leads_cycle(wait: int, behind: dict[int, int | None]) -> bool:
+    chain = [wait]
+    while (following := behind.get(chain[-1])) is not None and following not in chain:
+        chain.append(following)
+    return following == wait == min(chain)
+
+
+def useful_waits(order: Order, needed: list[Dependence], doubted: set[Op]) -> set[Op]:
+    """Those of the doubted waits that order a dependence, or that keep a flag which stays from being set twice."""
+    instructions, tracer, idle = order.stream.instructions, _Tracer(order), set(doubted)
+    reuses = [pair for flag, waits in order.waits.items() for pair in zip(waits, order.sets[flag][1:], strict=False)]
+    while True:
+        for wait in tracer.carriers(needed):
+            idle.discard(instructions[wait].op)
+            if not idle:
+                return doubted
+        needed = [pair for pair in reuses if instructions[pair[0]].op not in idle]
+        reuses = [pair for pair in reuses if instructions[pair[0]].op in idle]
+        if not needed:
+            return doubted - idle
+
+
+def tried_waits(kernel: Function, order: Order) -> dict[Op, Site]:
+    """The waits that had their chance to be of use: each met a set of its own region, on a core that ran every op.
+
+    One that met only the sets before a loop, in it or after it, may be needed as soon as there are more trips.
+    """
+    instructions, ran = order.stream.instructions, {instruction.op for instruction in order.stream.counts}
+    if any(op not in ran for op in kernel.ops if op.kind not in ("for", *ALIASES)):
+        return {}
+    loop_of = {op: loop for loop in kernel.ops for region in loop.regions for op in region.ops}
+
+    def could_meet_another(wait: Op, set_: Op) -> bool:
+        between = kernel.ops[kernel.ops.index(set_) : kernel.ops.index(wait)]
+        rivals = (op for op in between if op.kind == "set" and _pipes(op) == _pipes(wait))
+        return any(loop_of.get(op) is not loop_of.get(wait) for op in (set_, *rivals))
+
+    pairs = {(instructions[wait].op, instructions[set_].op): wait for wait, set_ in order.set_of.items()}
+    met = {wait: at for (wait, set_), at in pairs.items() if not could_meet_another(wait, set_)}
+    return {wait: site_at(order.stream, at) for wait, at in met.items()}
+
+
+def _pipes(flag: Op) -> tuple[str, str]:
+    return flag.attrs["source"], flag.attrs["destination"]
+
+
+class _Tracer:
+    """Follows an ordering back, through the first wait that told each pipe of it."""
+
+    def __init__(self, order: Order) -> None:
+        self.order = order
+        self.joins: list[list[int]] = [[] for _ in order.stream.pipes]
+        for position, instruction in enumerate(order.stream.instructions):
+            if instruction.kind == "wait":
+                self.joins[instruction.pipe].append(position)
+            elif instruction.kind == "fence":
+                for joins in self.joins:
+                    joins.append(position)
+        self.known: dict[tuple[int, int], list[int]] = {}
+
+    def carriers(self, needed: Iterable[Dependence]) -> Iterator[int]:
+        order, instructions = self.order, self.order.stream.instructions
+        for earlier, later in needed:
+            source = instructions[earlier].pipe
+            while (pipe := instructions[later].pipe) != source and order.clocks[later][source] >= earlier:
+                join = self.joins[pipe][bisect_left(self._known(pipe, source), earlier)]
+                if join not in order.set_of:  # a fence
+                    break
+                yield join
+                later = order.set_of[join]
+
+    def _known(self, pipe: int, source: int) -> list[int]:
+        """How far `source` is known to have come, after each of the pipe's joins."""
+        if (pipe, source) not in self.known:
+            self.known[pipe, source] = [self.order.clocks[join][source] for join in self.joins[pipe]]
+        return self.known[pipe, source]

@@ -1,0 +1,108 @@
+"""Which elements of a tensor an instruction touches. Boxes are compared, not address ranges: columns interleave."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tilegate.checks.sanitizers.violations import Site
+from tilegate.ir.dtypes import DTYPES
+from tilegate.ir.sizes import evaluate
+from tilegate.simulator.stream.unrolling import Touch, Trace
+from tilegate.targets import DDR
+
+Runs: TypeAlias = tuple[tuple[int, int], ...]  # the indices on one axis, as sorted half-open ranges
+Footprint: TypeAlias = tuple[Runs, ...]  # every combination of those, since each tile axis walks one tensor axis
+
+
+class Tensor:
+    """One of a kernel's tensors, in one trace."""
+
+    def __init__(self, trace: Trace, name: str) -> None:
+        self.trace, self.name, type_ = trace, name, trace.kernel.types[name]
+        self.shape: tuple[int, ...] = evaluate(type_.shape, trace.sizes)
+        self.bits = DTYPES[type_.dtype].bits
+        footprints = ((touch, self._footprint(touch)) for touch in trace.touches.get(name, ()))
+        self.touches = [(touch, footprint) for touch, footprint in footprints if footprint is not None]
+
+    def _footprint(self, touch: Touch) -> Footprint | None:
+        """A gather or a scatter may touch any index on its axis."""
+        runs: list[Runs] = [((0, size),) if size else () for size in self.shape]
+        if box := touch.box:
+            if min(box.extent, default=1) <= 0:
+                return None
+            indexed, walks = self.trace.instruction(touch).op.attrs.get("axis"), _walks(*box[1:], len(runs))
+            for axis, size in enumerate(self.shape):
+                if axis != indexed:
+                    runs[axis] = _runs(box.offset[axis], walks[axis], size)
+        return tuple(runs) if all(runs) else None
+
+    def site(self, index: int, address: int = 0) -> Site:
+        """Of one of `touches`. Its bytes count from `address`."""
+        touch, footprint = self.touches[index]
+        first = last = 0
+        for size, runs in zip(self.shape, footprint, strict=True):
+            first, last = first * size + runs[0][0], last * size + runs[-1][1] - 1
+        span = address + first * self.bits // 8, address - (-(last + 1) * self.bits // 8)
+        instruction = self.trace.instruction(touch)
+        return Site(instruction.op, self.trace.streams[touch.core].pipes[instruction.pipe], touch.core, DDR, span)
+
+    def describe(self, footprint: Footprint) -> str:
+        return f"%{self.name}[{', '.join(f'{runs[0][0]}:{runs[-1][1]}' for runs in footprint)}]"
+
+
+@lru_cache(maxsize=1 << 10)
+def _walks(axes: tuple[int, ...], steps: tuple[int, ...], extent: tuple[int, ...], rank: int) -> tuple[Runs, ...]:
+    """For each axis of the tensor, the step and the count of each tile axis that moves along it."""
+    moving = [(axis, step, count) for axis, step, count in zip(axes, steps, extent, strict=True) if step and count > 1]
+    return tuple(tuple((step, count) for axis, step, count in moving if axis == k) for k in range(rank))
+
+
+@lru_cache(maxsize=1 << 14)
+def _runs(offset: int, walks: Runs, size: int) -> Runs:
+    runs = [(offset, offset + 1)]
+    for step, count in sorted(walks, key=lambda walk: abs(walk[0])):
+        if len(runs) == 1 and abs(step) <= runs[0][1] - runs[0][0]:
+            reach = step * (count - 1)
+            runs = [(runs[0][0] + min(reach, 0), runs[0][1] + max(reach, 0))]
+        else:
+            runs = _merged((start + step * k, stop + step * k) for start, stop in runs for k in range(count))
+    return tuple((max(start, 0), min(stop, size)) for start, stop in runs if max(start, 0) < min(stop, size))
+
+
+def _merged(runs: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    merged: list[tuple[int, int]] = []
+    for start, stop in sorted(runs):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(stop, merged[-1][1])
+        else:
+            merged.append((start, stop))
+    return merged
+
+
+def selection(footprint: Sequence[Runs]) -> tuple[Any, ...]:
+    """The footprint as a numpy index."""
+    if all(len(runs) == 1 for runs in footprint):
+        return (*(slice(*runs[0]) for runs in footprint), ...)
+    return np.ix_(*(np.concatenate([np.arange(*run) for run in runs]) for runs in footprint))
+
+
+class Grid:
+    """A tensor cut wherever a footprint starts or ends. A regular tiling has one cell for each tile."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.cuts: list[list[int]] = []
+        self._cells: list[dict[Runs, Runs]] = []
+        for axis, size in enumerate(tensor.shape):
+            seen = {footprint[axis] for _, footprint in tensor.touches}
+            self.cuts.append(sorted({0, size, *(edge for runs in seen for run in runs for edge in run)}))
+            number = {cut: index for index, cut in enumerate(self.cuts[-1])}
+            self._cells.append({runs: tuple((number[a], number[b]) for a, b in runs) for runs in seen})
+        self.shape = tuple(len(cuts) - 1 for cuts in self.cuts)
+
+    def select(self, footprint: Footprint) -> tuple[Any, ...]:
+        return selection([cells[runs] for cells, runs in zip(self._cells, footprint, strict=True)])
+
+    def footprint(self, cell: Sequence[int]) -> Footprint:
+        return tuple(((cuts[index], cuts[index + 1]),) for cuts, index in zip(self.cuts, cell, strict=True))

@@ -1,0 +1,58 @@
+"""Shadows one core's tiers with the instruction that last wrote each byte.
+
+A read must find the very write that made its operand. What another tile, an earlier trip or an earlier kernel left at
+that address does not count, though the values may happen to be right.
+"""
+
+from tilegate.checks.sanitizers.intervals import cells_of
+from tilegate.checks.sanitizers.violations import Faults, common_bytes, site_at
+from tilegate.simulator.stream.decoding import Span
+from tilegate.simulator.stream.unrolling import Stream
+from tilegate.targets import Target
+
+NEVER = -1
+
+
+def check_contents(stream: Stream, faults: Faults) -> None:
+    cells, count = cells_of(stream)
+    writer = [NEVER] * count
+    made: dict[str, int] = {}  # the position of the instruction whose result each name now stands for
+    for position, instruction in enumerate(stream.instructions):
+        if instruction.kind == "carry":
+            made.update([(name, made.get(source, NEVER)) for name, source in instruction.carries])
+        for span in instruction.reads:
+            maker, covered = made.get(span.tile, NEVER), cells[span]
+            writers = writer[covered.start : covered.stop]
+            if maker == NEVER or writers.count(maker) != len(writers):
+                _explain(stream, position, span, maker, writers, faults)
+        if instruction.write:
+            made[instruction.write.tile] = position
+            if instruction.kind == "work":
+                for cell in cells[instruction.write]:
+                    writer[cell] = position
+
+
+def _explain(stream: Stream, position: int, span: Span, maker: int, writers: list[int], faults: Faults) -> None:
+    source, reader = stream.instructions[maker] if maker != NEVER else None, site_at(stream, position, span)
+    if source and source.kind == "buffer" and min(writers) > maker:
+        return  # a buffer holds whatever has been written into it since it began
+    if source and source.kind == "work" and source.write and _within(span, source.write):
+        culprit = max(writers)
+        site = site_at(stream, culprit, stream.instructions[culprit].write)
+        message = f"overwrites {common_bytes(site, reader)}, where %{span.tile} is live until {{other}} reads it"
+        faults.add("overwritten-while-live", message, site, reader)
+    else:
+        message = f"reads %{span.tile} from {common_bytes(reader)}, which it was not all written to"
+        faults.add("read-of-unwritten", message, reader)
+
+
+def _within(inner: Span, outer: Span) -> bool:
+    return inner.tier == outer.tier and outer.start <= inner.start and inner.end <= outer.end
+
+
+def check_alignment(stream: Stream, target: Target, faults: Faults) -> None:
+    for instruction in stream.counts:
+        span = instruction.write
+        if span and instruction.kind == "work" and span.start % (alignment := target.tiers[span.tier].alignment):
+            message = f"puts %{span.tile} at byte {span.start:,} of {span.tier}, which is no multiple of {alignment}"
+            faults.add("misaligned-address", message, site_at(stream, stream.instructions.index(instruction), span))

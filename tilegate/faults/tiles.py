@@ -1,0 +1,229 @@
+"""Faults in tiling, in tiers and moves, and in valid shapes."""
+
+from dataclasses import replace
+
+from tilegate.faults.injection import Damage, Site, fault
+from tilegate.ir import Expr, Op, Size, Value, symbol
+from tilegate.ir.rewrite import map_ops, replace_uses, with_attrs
+from tilegate.ir.sizes import bounds, maximum, names_in, substitute
+from tilegate.ops import Trait, has
+from tilegate.ops.tiles import clamped
+from tilegate.targets import DDR
+
+
+def _with(sizes: tuple[Size, ...], index: int, size: Size) -> tuple[Size, ...]:
+    return (*sizes[:index], size, *sizes[index + 1 :])
+
+
+def _unwritten(op: Op) -> Op:
+    type_ = op.result.type
+    attrs = {"dtype": type_.dtype, "shape": type_.shape, "extent": clamped(op)}
+    return Op("buffer", (), op.results, attrs, origin=op.origin)
+
+
+@fault("plan-tiles")
+def empty_tile(site: Site) -> Damage:
+    """A tile size is rounded down to nothing."""
+    (tiles, *rest), *others = site.function.attrs.get("plan") or [((),)]
+    return replace(site.function, attrs={"plan": ((_with(tiles, 0, 0), *rest), *others)}) if tiles else None
+
+
+@fault("plan-tiles")
+def step_past_panel(site: Site) -> Damage:
+    """A matmul's step is deeper than the panel that it is taken from."""
+    if site.op.kind != "matmul" or not site.op.attrs["contract"]:
+        return None
+    tiles, _, panel, inner = site.function.attrs["plan"][0]
+    return replace(site.function, attrs={"plan": ((tiles, tuple(size + 1 for size in panel), panel, inner),)})
+
+
+@fault("tile", "assign-memory", "generate-moves", "infer-dyn-shape", "allocate")
+def offset_off_by_one(site: Site) -> Damage:
+    """A view or copy starts one element late."""
+    attrs = site.op.attrs
+    walked = (
+        [axis for axis, step in zip(attrs["axes"], attrs["steps"], strict=True) if step != 0]
+        if "offset" in attrs
+        else []
+    )
+    if not walked:
+        return None
+    axis = site.random.choice(walked)
+    return with_attrs(site.op, offset=_with(attrs["offset"], axis, attrs["offset"][axis] + 1))
+
+
+@fault("tile", "generate-moves")
+def stride_lost(site: Site) -> Damage:
+    """A copy repeats its first row or column, where it should step on."""
+    attrs = site.op.attrs
+    walking = [k for k, step in enumerate(attrs["steps"]) if step != 0] if "steps" in attrs and "shape" in attrs else []
+    return with_attrs(site.op, steps=_with(attrs["steps"], site.random.choice(walking), 0)) if walking else None
+
+
+@fault("tile", "generate-moves", "split-cores")
+def trip_lost(site: Site) -> Damage:
+    """A trip count is one too low, so the last tiles are lost."""
+    trips = site.op.attrs["trips"] if site.op.kind == "for" else ()
+    return with_attrs(site.op, trips=_with(trips, len(trips) - 1, maximum(trips[-1] - 1, 0))) if trips else None
+
+
+@fault("tile", "double-buffer")
+def trip_added(site: Site) -> Damage:
+    """A trip count is one too high."""
+    trips = site.op.attrs["trips"] if site.op.kind == "for" and site.op.attrs.get("parallel") else ()
+    return with_attrs(site.op, trips=_with(trips, 0, trips[0] + 1)) if trips else None
+
+
+@fault("tile", "assign-memory")
+def middle_tiles_lost(site: Site) -> Damage:
+    """Every second trip of a loop reads the tiles of the trip before."""
+    if site.op.kind != "for" or not site.op.attrs["vars"] or bounds(site.op.attrs["trips"][-1])[0] < 2:
+        return None
+    name = site.op.attrs["vars"][-1]
+
+    def even(op: Op) -> list[Op]:
+        if op.kind != "view":
+            return [op]
+        return [
+            with_attrs(op, offset=tuple(substitute(at, {name: symbol(name) // 2 * 2}) for at in op.attrs["offset"]))
+        ]
+
+    return replace(site.op, regions=(map_ops(site.op.regions[0], even),))
+
+
+@fault("tile", "generate-moves")
+def tail_unmasked(site: Site) -> Damage:
+    """A tail tile is read whole."""
+    return with_attrs(site.op, extent=None) if "offset" in site.op.attrs and "extent" in site.op.attrs else None
+
+
+@fault("tile", "assign-memory")
+def accumulator_not_reset(site: Site) -> Damage:
+    """A loop's accumulator starts with whatever its buffer held."""
+    starts = site.op.kind == "fill" and any(
+        op.kind == "for" and site.op.result.name in op.operands for op in site.later
+    )
+    return _unwritten(site.op) if starts else None
+
+
+@fault("tile", "generate-moves", "infer-dyn-shape")
+def accumulator_overwritten(site: Site) -> Damage:
+    """A matmul overwrites its accumulator, where it should add to it."""
+    return (
+        replace(site.op, operands=site.op.operands[:2]) if site.op.kind == "matmul" and site.op.operands[2:] else None
+    )
+
+
+@fault("tile")
+def hoisted_too_far(site: Site) -> Damage:
+    """A view is hoisted out of the loop whose variable it uses."""
+    if site.op.kind != "for":
+        return None
+    body = site.op.regions[0]
+    for op in (
+        op for op in body.ops if op.kind == "view" and names_in(op.attrs["offset"]) & set(site.op.attrs["vars"])
+    ):
+        return [op, replace(site.op, regions=(replace(body, ops=tuple(each for each in body.ops if each is not op)),))]
+    return None
+
+
+@fault("assign-memory", "generate-moves")
+def wrong_tier(site: Site) -> Damage:
+    """A result is put in a tier that its unit cannot write."""
+    if not has(site.op, Trait.COMPUTE) or site.op.kind == "fill":
+        return None
+    others = [tier for tier in site.target.tiers if tier not in (DDR, site.op.result.type.tier)]
+    return site.retyped(tier=site.random.choice(others)) if others else None
+
+
+@fault("assign-memory")
+def convert_dropped(site: Site) -> Damage:
+    """A unit is left to read a view in DDR."""
+    op = site.op
+    if op.kind != "convert" or site.types[op.operands[0]].tier != DDR:
+        return None
+    return site.with_region(
+        [*site.earlier, *(replace_uses(each, {op.result.name: op.operands[0]}) for each in site.later)]
+    )
+
+
+@fault("assign-memory")
+def convert_in_place(site: Site) -> Damage:
+    """A tile is converted to the tier that it is in."""
+    if site.op.kind != "convert":
+        return None
+    between = site.fresh("between", site.op.result.type)
+    return [replace(site.op, results=(between,)), replace(site.op, operands=(between.name,))]
+
+
+@fault("assign-memory")
+def view_left_unread(site: Site) -> Damage:
+    """A view stays after its reader was rewritten."""
+    return (
+        [replace(site.op, results=(site.fresh("unread", site.op.result.type),)), site.op]
+        if site.op.kind == "view"
+        else None
+    )
+
+
+@fault("generate-moves")
+def convert_left(site: Site) -> Damage:
+    """A `convert` is not turned into a copy."""
+    if site.op.kind != "copy_in":
+        return None
+    view = site.fresh("view", replace(site.op.result.type, tier=DDR))
+    convert = Op("convert", (view.name,), site.op.results, origin=site.op.origin)
+    return [replace(with_attrs(site.op, pipe=None), kind="view", results=(view,)), convert]
+
+
+@fault("generate-moves")
+def path_missing(site: Site) -> Damage:
+    """A move is routed over a path that the target lacks."""
+    if site.op.kind != "copy_in":
+        return None
+    between = site.fresh("between", site.op.result.type)  # no target copies within one tier
+    onward = Op("copy", (between.name,), site.op.results, {"pipe": site.op.attrs["pipe"]}, origin=site.op.origin)
+    return [replace(site.op, results=(between,)), onward]
+
+
+@fault("generate-moves", "insert-sync")
+def wrong_pipe(site: Site) -> Damage:
+    """An instruction is issued on another pipe."""
+    others = [pipe for pipe in site.target.pipes if pipe != site.op.attrs.get("pipe")]
+    return with_attrs(site.op, pipe=site.random.choice(others)) if "pipe" in site.op.attrs and others else None
+
+
+@fault("generate-moves", "allocate", "insert-sync")
+def copy_dropped(site: Site) -> Damage:
+    """A copy-in is lost, and its buffer is read all the same."""
+    return _unwritten(site.op) if site.op.kind == "copy_in" else None
+
+
+@fault("infer-dyn-shape")
+def valid_shape_missing(site: Site) -> Damage:
+    """An op's output, or a copy-in, gets no valid shape."""
+    if site.op.kind == "copy_in":
+        return with_attrs(site.op, valid=None)
+    return site.retyped(valid=None) if has(site.op, Trait.COMPUTE) else None
+
+
+@fault("infer-dyn-shape")
+def valid_shape_too_large(site: Site) -> Damage:
+    """A valid extent is larger than its tile."""
+    type_ = site.op.result.type if has(site.op, Trait.COMPUTE) else None
+    return site.retyped(valid=_with(type_.valid, 0, type_.shape[0] + 1)) if type_ and type_.valid else None
+
+
+@fault("infer-dyn-shape")
+def valid_shape_too_small(site: Site) -> Damage:
+    """A copy-in is told to move one row too few."""
+    op = site.op
+    long = (
+        [k for k, size in enumerate(op.attrs["valid"]) if isinstance(size, Expr) or size > 1]
+        if op.kind == "copy_in"
+        else []
+    )
+    if not long:
+        return None
+    valid = _with(op.attrs["valid"], long[0], op.attrs["valid"][long[0]] - 1)
+    return replace(with_attrs(op, valid=valid), results=(Value(op.result.name, replace(op.result.type, valid=valid)),))

@@ -1,0 +1,73 @@
+"""Random ops. They run on the host, always with a seed, so that every run of a program gives the same numbers."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+
+from tilegate.frontends.builder import Tensor
+from tilegate.frontends.onnx.host import host_op, on_host
+from tilegate.frontends.onnx.node import Node, floats
+from tilegate.frontends.onnx.ops.activations import softmax_over
+from tilegate.frontends.onnx.ops.maths import widened
+from tilegate.frontends.onnx.registry import op
+from tilegate.frontends.onnx.tensors import Weights, dtype_of
+from tilegate.ir import Shape, Type
+
+_RANDOM = "it draws random numbers"
+_GENERATORS = ("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike")
+RANDOM_OPS = (*_GENERATORS, "Bernoulli", "Multinomial")
+
+
+def draws_at_random(graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto], weights: Weights) -> bool:
+    """Dropout may, unless its `training_mode` is absent or plainly false."""
+    if any(node.op_type in RANDOM_OPS for node in nodes):
+        return True
+    switches = {name for node in nodes if node.op_type == "Dropout" for name in node.input[2:3] if name}
+    constants = {tensor.name: tensor for tensor in graph.initializer if tensor.name in switches}
+    for node in nodes:
+        if node.op_type == "Constant" and switches.intersection(node.output):
+            constants.update((node.output[0], each.t) for each in node.attribute if each.HasField("t"))
+    return any(name not in constants or weights.array(constants[name]).any() for name in switches)
+
+
+def _seed(node: Node) -> float:
+    return float(node.attributes.get("seed", zlib.crc32(repr((node.builder.origin, node.proto.output)).encode()) >> 8))
+
+
+def _uniform(node: Node, shape: Shape) -> Tensor:
+    zeros = node.builder.full(shape, 0, "float32")
+    return host_op(node.builder, "RandomUniformLike", [zeros], Type("float32", shape), _RANDOM, seed=_seed(node))
+
+
+@op(*_GENERATORS, on_host=_RANDOM)
+def random(*like: Tensor, node: Node, **attributes: Any) -> tuple[Tensor, ...]:
+    return on_host(node, like, _RANDOM, seed=_seed(node))
+
+
+@op("Bernoulli", on_host=_RANDOM)
+def bernoulli(chances: Tensor, *, dtype: int | None = None, seed: float = 0, node: Node) -> Tensor:
+    drawn = _uniform(node, chances.shape) < chances.cast("float32")
+    return drawn.cast(chances.dtype if dtype is None else dtype_of(dtype))
+
+
+@op("Multinomial", on_host=_RANDOM)
+def multinomial(logits: Tensor, *, sample_size: int = 1, dtype: int = 6, seed: float = 0, node: Node) -> Tensor:
+    batch, classes = logits.shape
+    ladder = softmax_over(logits.cast("float32"), [1]).scan("add", 1).unsqueeze(1)
+    passed = (ladder <= _uniform(node, (batch, sample_size, 1))).cast("int64").reduce("add", [2])
+    return passed.min(classes - 1).cast(dtype_of(dtype)).squeeze(2)
+
+
+@op("Dropout")
+def dropout(
+    x: Tensor, ratio: Tensor | float | None = None, training: Tensor | None = None, *, seed: int = 0, node: Node
+) -> tuple[Tensor, Tensor]:
+    share = 0.0
+    if training is not None and floats(training) != [0]:
+        [share] = floats(ratio) if isinstance(ratio, Tensor) else [0.5]
+    if not share:
+        return x, node.builder.full(x.shape, 1, "bool" if node.opset >= 10 else x.dtype)
+    kept = _uniform(node, x.shape) >= share
+    return kept.select(widened(x) / (1 - share), 0).cast(x.dtype), kept

@@ -1,0 +1,62 @@
+"""The templates' environment."""
+
+import hashlib
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from tilegate.report.html import filters
+from tilegate.report.html.drawing.axes import Scale
+from tilegate.report.html.drawing.heat import heat_map
+from tilegate.report.html.drawing.lanes import lanes_of, outline
+from tilegate.report.html.drawing.memory import tier_maps
+
+STATIC = Path(__file__).parent / "static"
+STYLES = ("base.css", "parts.css", "figures.css")
+MAX_TEXT = 1500  # characters of any one value, since a graph's names have no limit of their own
+
+
+def render(template: str, /, **values: Any) -> bytes:
+    return _environment().get_template(template).render(values).encode(errors="replace")
+
+
+def address(path: str, fields: Mapping[str, object] | None = None, /, **query: object) -> str:
+    """Users' text goes only in the query, where quoting keeps it text. Empty values are left out."""
+    given = {key: value for key, value in {**(fields or {}), **query}.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given, doseq=True, errors='replace')}" if given else path
+
+
+@cache
+def static(name: str) -> str:
+    """An address that changes with the file, so that no browser keeps an older release's."""
+    return address(f"/static/{name}", v=hashlib.sha256((STATIC / name).read_bytes()).hexdigest()[:8])
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("tilegate.report.html"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_bounded,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters |= {each.__name__: each for each in filters.FILTERS}
+    environment.globals |= {
+        each.__name__: each for each in (address, static, Scale, heat_map, lanes_of, outline, tier_maps)
+    }
+    environment.globals["styles"] = STYLES
+    return environment
+
+
+def _bounded(value: object) -> object:
+    if isinstance(value, float):
+        return Markup(f"{value:.3f}".rstrip("0").rstrip("."))  # a coordinate; figures for people go through a filter
+    return filters.clipped(value, MAX_TEXT) if isinstance(value, str) and not isinstance(value, Markup) else value

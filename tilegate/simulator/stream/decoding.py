@@ -1,0 +1,133 @@
+"""Decodes a machine op, at given sizes, into all that the sanitizers and the cycle model ask of it."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from tilegate.ir import Function, Op, Shape, Type
+from tilegate.ir.dtypes import DTYPES
+from tilegate.ir.sizes import Bindings, evaluate
+from tilegate.ops import Trait, has
+from tilegate.ops.boxes import Box
+from tilegate.ops.layout import tile_layout
+from tilegate.ops.tiles import clamped
+from tilegate.ops.units import pipe_of
+from tilegate.simulator.stream.costs import Cost, cost_of
+from tilegate.targets import Target
+
+ALIASES = ("view", "reshape")
+NO_PIPE = -1
+
+
+class Span(NamedTuple):
+    """The bytes of a tile that an instruction touches, from the first to one past the last."""
+
+    tier: str
+    start: int
+    end: int
+    tile: str
+
+
+class Flag(NamedTuple):
+    source: str
+    destination: str
+    id: int
+
+    def __str__(self) -> str:
+        return f"flag {self.id} from {self.source} to {self.destination}"
+
+
+@dataclass(eq=False, slots=True)
+class Instruction:
+    """Trips that do the same on chip share one of these, so it says nothing of where in a tensor a copy goes."""
+
+    op: Op
+    # The last two take no time and no pipe: they only say which bytes a name stands for from here on.
+    kind: Literal["work", "set", "wait", "fence", "buffer", "carry"]
+    pipe: int = NO_PIPE
+    reads: tuple[Span, ...] = ()
+    write: Span | None = None
+    cost: Cost = field(default_factory=Cost)
+    flag: Flag = Flag("", "", 0)  # noqa: RUF009
+    carries: tuple[tuple[str, str], ...] = ()  # each name, and the name whose contents it takes
+
+
+class Decoder:
+    def __init__(self, kernel: Function, target: Target) -> None:
+        self.types, self.target = kernel.types, target
+        self.definitions = {op.result.name: op for op in kernel.ops if op.results and not op.regions}
+        self.tensors = {param.name for param in kernel.body.params}
+        self.tensors |= {op.result.name for op in kernel.ops if has(op, Trait.STORES)}
+        named = (op.attrs[key] for op in kernel.ops for key in ("pipe", "source", "destination") if key in op.attrs)
+        self.pipes: tuple[str, ...] = tuple(dict.fromkeys([*target.pipes, *named]))
+
+    def storage(self, name: str) -> str:
+        """The tile or tensor that a name is an alias of."""
+        while (op := self.definitions.get(name)) and op.kind in ALIASES:
+            name = op.operands[0]
+        return name
+
+    def valid(self, name: str) -> Shape:
+        type_, op = self.types[name], self.definitions.get(name)
+        if type_.valid is not None:
+            return type_.valid
+        return clamped(op) if op and "shape" in op.attrs else type_.shape
+
+    def descriptor(self, op: Op) -> tuple[Shape, ...]:
+        """The fields of the op's `Box`, before sizes are bound."""
+        tile = op.operands[0] if has(op, Trait.STORES) else op.result.name
+        return op.attrs["offset"], op.attrs["axes"], op.attrs["steps"], self.valid(tile)
+
+    def inputs(self, op: Op) -> tuple[object, ...]:
+        """Every size that `decode` reads, in nested tuples."""
+        names = [*op.operands, *map(self.storage, op.operands), *(value.name for value in op.results)]
+        parts = (self._part(op, index) for index in range(len(op.operands)))
+        places = tuple((self.types[name].address, self.valid(name)) for name in names)
+        return op.attrs.get("id"), places, tuple(self.descriptor(part) for part in parts if part)
+
+    def decode(self, op: Op, sizes: Bindings) -> Instruction:
+        match op.kind:
+            case "fence":
+                return Instruction(op, "fence")
+            case "buffer":
+                return Instruction(op, "buffer", write=self._span(op.result.name, None, sizes))
+            case "set" | "wait" as kind:
+                flag = Flag(op.attrs["source"], op.attrs["destination"], evaluate(op.attrs["id"], sizes))
+                pipe = flag.source if kind == "set" else flag.destination
+                return Instruction(op, kind, self.pipes.index(pipe), flag=flag)
+        pipe = op.attrs.get("pipe") or pipe_of(op, self.types, self.target) or self.target.vector.pipe
+        reads = (self._span(self.storage(name), self._part(op, k), sizes) for k, name in enumerate(op.operands))
+        *operands, result = (evaluate(self.valid(name), sizes) for name in (*op.operands, op.result.name))
+        cost = cost_of(op, self.types, operands, result, self.target)
+        write = self._span(op.result.name, None, sizes)
+        return Instruction(op, "work", self.pipes.index(pipe), tuple(filter(None, reads)), write, cost)
+
+    def _part(self, op: Op, index: int) -> Op | None:
+        """The op whose descriptor says which part of a tile this operand reads, if one does."""
+        name = op.operands[index]
+        storage = self.storage(name)
+        if storage in self.tensors:
+            return None
+        if name == storage:
+            return op if op.kind == "copy" and "offset" in op.attrs else None
+        alias = self.definitions[name]
+        return alias if alias.kind == "view" and alias.operands[0] == storage else None
+
+    def _span(self, name: str, part: Op | None, sizes: Bindings) -> Span | None:
+        type_ = self.types[name]
+        if name in self.tensors or type_.address is None:
+            return None
+        address, valid = evaluate((type_.address, self.valid(name)), sizes)
+        low, high = [0] * len(valid), [size - 1 for size in valid]
+        if part is not None:
+            box = Box(*evaluate(self.descriptor(part), sizes))
+            first, last = box.corners()
+            low, high = list(map(max, low, first)), list(map(min, high, last))  # a fill stands in for the rest
+            valid = box.extent
+        if 0 in valid or any(map(int.__gt__, low, high)):
+            return None
+        end = self._bit(type_, high) + DTYPES[type_.dtype].bits
+        return Span(str(type_.tier), address + self._bit(type_, low) // 8, address - (-end // 8), name)
+
+    def _bit(self, type_: Type, index: list[int]) -> int:
+        strides, _ = tile_layout(type_.dtype, type_.shape, self.target.row_alignment(str(type_.tier)))
+        return sum(at * stride for at, stride in zip(index, strides, strict=True))

@@ -1,0 +1,1 @@
+"""Estimates a run's cycles and traffic."""

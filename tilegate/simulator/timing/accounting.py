@@ -1,0 +1,145 @@
+"""Adds up a run: its cycles, its traffic and its use of each tier."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tilegate.checks.sanitizers.arena import Arena
+from tilegate.ir import Function, Module, Op
+from tilegate.ir.dtypes import DTYPES
+from tilegate.ir.sizes import Bindings, evaluate
+from tilegate.ops.layout import dense_bytes, tensor_bytes, tile_bytes
+from tilegate.pipeline import Context
+from tilegate.pipeline.analyses import analysis
+from tilegate.report.model import KernelRun, Run
+from tilegate.simulator.functional.memory import arena_bytes
+from tilegate.simulator.stream.phases import Call, phases
+from tilegate.simulator.stream.unrolling import Launch, Trace
+from tilegate.simulator.timing.cycles import CallTime, time_phase
+from tilegate.simulator.timing.lower_bound import graph_bound, program_bound
+from tilegate.targets import DDR, Target
+
+__all__ = ["Launch", "account"]
+
+
+@dataclass
+class Tally:
+    """What one call does, over all its cores."""
+
+    instructions: int = 0  # flags and fences included
+    macs: int = 0
+    flags: int = 0
+    ddr_bytes: int = 0
+    moved: Counter[str] = field(default_factory=Counter)  # by path
+    latency: Counter[str] = field(default_factory=Counter)  # cycles by pipe
+    work: Counter[str] = field(default_factory=Counter)  # cycles by pipe, were DDR not shared
+    peak: Counter[str] = field(default_factory=Counter)  # by tier, on one core
+
+
+@analysis("tally")
+def tally(kernel: Function, trace: Trace, context: Context) -> Tally:
+    total = Tally()
+    for stream in trace.distinct:
+        for instruction, times in stream.counts.items():
+            count, cost, span = times * len(stream.cores), instruction.cost, instruction.write
+            total.instructions += count * (instruction.kind not in ("buffer", "carry"))
+            total.flags += count * (instruction.kind == "set")
+            if instruction.kind == "work":
+                total.macs += count * cost.macs
+                total.ddr_bytes += count * cost.moved * bool(cost.ddr_rate)
+                total.latency[stream.pipes[instruction.pipe]] += count * cost.latency
+                total.work[stream.pipes[instruction.pipe]] += count * cost.cycles
+            if cost.path:
+                total.moved[cost.path] += count * cost.moved
+            if span:
+                end = span.start + tile_bytes(kernel.types[span.tile], context.target.row_alignment(span.tier))
+                total.peak[span.tier] = max(total.peak[span.tier], end)
+    return total
+
+
+@dataclass
+class _Timed:
+    call: Call
+    tally: Tally
+    time: CallTime
+    cycles: int  # by how much it put off the end of its phase, so that the calls add up to the run
+
+
+def account(module: Module, launches: Sequence[Launch], sizes: Bindings, context: Context, graph: Module | None) -> Run:
+    """`graph` is the module before fusion. Without it, the lower bound comes from the program alone."""
+    target, timed = context.target, _timed(module, launches, context)
+    by_kernel: defaultdict[str, list[_Timed]] = defaultdict(list)
+    for each in timed:
+        by_kernel[each.call.trace.kernel.name].append(each)
+    kernels = [_kernel_run(name, calls, target) for name, calls in by_kernel.items()]
+    arena = arena_bytes(module, sizes)
+    peak = {tier: max((each.tally.peak[tier] for each in timed), default=0) for tier in target.tiers}
+    scratch = max((each.tally.peak[DDR] * len(each.call.trace.streams) for each in timed), default=0)
+    # The program's own bound is the lower only where passes saved work, by folding constants or merging equal ops.
+    bounds = [program_bound(module, [each.call for each in timed], sizes, target)]
+    bounds += [graph_bound(graph, sizes, target)] if graph else []
+    return Run(
+        cycles=sum(kernel.cycles for kernel in kernels),
+        lower_bound_cycles=min(bounds),
+        instructions=sum(each.tally.instructions for each in timed),
+        macs=sum(each.tally.macs for each in timed),
+        flags=sum(each.tally.flags for each in timed),
+        barriers=sum(op.kind == "barrier" for op, _ in launches),
+        peak_bytes=peak | {DDR: _given_bytes(module.main, sizes) + arena + scratch},
+        moved_bytes=_sum([each.tally.moved for each in timed]),
+        arena_bytes=arena,
+        live_bytes=Arena(module, launches, target).peak_live_bytes,
+        busy_cycles=_sum([kernel.busy_cycles for kernel in kernels]),
+        stall_cycles=_sum([kernel.stall_cycles for kernel in kernels]),
+        kernels=kernels,
+    )
+
+
+def _timed(module: Module, launches: Sequence[Launch], context: Context) -> list[_Timed]:
+    timed = []
+    for calls in phases(module, launches, context):
+        end = 0
+        for call, time in zip(calls, time_phase([call.trace for call in calls], context), strict=True):
+            cycles = max(0, time.last_cycle - end)
+            timed.append(_Timed(call, context.analyse(tally, call.trace.kernel, call.trace, context), time, cycles))
+            end += cycles
+    return timed
+
+
+def _kernel_run(name: str, calls: list[_Timed], target: Target) -> KernelRun:
+    busy = _sum([each.time.busy for each in calls])
+    return KernelRun(
+        name=name,
+        calls=len(calls),
+        cycles=sum(each.cycles for each in calls),
+        bound=_bound(calls, busy, target),
+        busy_cycles=busy,
+        stall_cycles=_sum([each.time.stalled for each in calls]),
+        origin=_nodes(calls[0].call.op),
+    )
+
+
+def _bound(calls: list[_Timed], busy: dict[str, int], target: Target) -> str:
+    """The busiest pipe, unless its time is mostly latency, or DDR alone would take longer than its work."""
+    pipe = max(busy, key=busy.__getitem__, default="")
+    if 2 * sum(each.tally.latency[pipe] for each in calls) >= busy.get(pipe, 0):
+        return "latency"
+    work = sum(each.tally.work[pipe] / max(1, len(each.call.trace.streams)) for each in calls)
+    return DDR if sum(each.tally.ddr_bytes for each in calls) / target.ddr_bytes_per_cycle > work else pipe
+
+
+def _given_bytes(main: Function, sizes: Bindings) -> int:
+    """Of the inputs and the weights. Equal weights are held once."""
+    weights = {op.attrs["value"] for op in main.ops if op.kind == "const"}
+    held = sum(dense_bytes(weight.dtype, weight.array.shape) for weight in weights if weight.dtype in DTYPES)
+    return held + sum(evaluate(tensor_bytes(param.type), sizes) for param in main.body.params)
+
+
+def _sum(counts: Sequence[Mapping[str, float]]) -> dict[str, int]:
+    keys = sorted({key for each in counts for key in each})
+    return {key: round(math.fsum(each.get(key, 0) for each in counts)) for key in keys}
+
+
+def _nodes(call: Op) -> list[str]:
+    return [name for name in call.origin if isinstance(name, str)]

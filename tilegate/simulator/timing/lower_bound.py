@@ -1,0 +1,198 @@
+"""The fewest cycles in which a target could run a graph: its multiplies at peak rate, or its data moved once.
+
+Wherever it cannot be told what a run needs, the least is taken: the cheaper branch, and no trips of a loop that has a
+condition.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from tilegate.ir import Constant, Function, Module, Op, Region
+from tilegate.ir.dtypes import DTYPES
+from tilegate.ir.sizes import Bindings, evaluate, names_in
+from tilegate.ops.layout import dense_bytes
+from tilegate.ops.typing import aliases, call_parts
+from tilegate.ops.units import macs
+from tilegate.simulator.stream.phases import Call
+from tilegate.targets import DDR, Target
+
+RENAMES = ("reshape", "let")
+
+
+@dataclass
+class Demand:
+    macs: Counter[str] = field(default_factory=Counter)  # by dtype
+    # How many elements of each value and each weight must be read. Readers may share them, so the most counts.
+    elements: Counter[str | Constant] = field(default_factory=Counter)
+
+    def read(self, source: str | Constant, elements: int) -> None:
+        self.elements[source] = max(self.elements[source], elements)
+
+
+def graph_bound(graph: Module, sizes: Bindings, target: Target) -> int:
+    main, walker = graph.main, _Walker(graph, sizes)
+    made = _made_on_device(main)
+    demand = walker.region(main, main.body, {name: walker.size(main, name) for name in made})
+    return _cycles(demand.macs, _source_bytes(main, demand) + _bytes(main, made, sizes), target)
+
+
+def program_bound(module: Module, calls: Sequence[Call], sizes: Bindings, target: Target) -> int:
+    """The same, from the multiplies that a program ran and from how much of each input and weight it loaded."""
+    main, demand = module.main, Demand()
+    definitions = _definitions(main)
+    for (op, trace), times in Counter((call.op, call.trace) for call in calls).items():
+        for instruction, count in ((i, n * len(s.cores)) for s in trace.distinct for i, n in s.counts.items()):
+            if instruction.cost.macs:
+                demand.macs[trace.kernel.types[instruction.op.operands[0]].dtype] += (
+                    instruction.cost.macs * count * times
+                )
+        for name, param in zip(op.operands, trace.kernel.body.params, strict=True):
+            loaded = sum(trace.instruction(touch).cost.moved for touch in trace.touches.get(param.name, ()))
+            if loaded:
+                size = math.prod(evaluate(param.type.shape, trace.sizes))
+                source = definitions.get(name := _renamed(name, definitions))
+                weight = source.attrs["value"] if source and source.kind == "const" else None
+                demand.read(weight or name, min(size, 8 * loaded // DTYPES[param.type.dtype].bits))
+    return _cycles(demand.macs, _source_bytes(main, demand) + _bytes(main, _made_on_device(main), sizes), target)
+
+
+def _cycles(multiplies: Counter[str], moved: int, target: Target) -> int:
+    rates, vector_bits = target.cube.macs_per_cycle, 8 * target.vector.bytes_per_cycle
+    cube = sum(count / rates[dtype] for dtype, count in multiplies.items() if dtype in rates)
+    vector = sum(count * DTYPES[dtype].bits / vector_bits for dtype, count in multiplies.items() if dtype not in rates)
+    links = sum(path.bytes_per_cycle for path in target.paths if DDR in (path.source, path.destination))
+    return math.ceil(
+        max(max(cube, vector) / target.cores, moved / min(target.ddr_bytes_per_cycle, links * target.cores))
+    )
+
+
+def _source_bytes(main: Function, demand: Demand) -> int:
+    dtypes: dict[str | Constant, str] = {param.name: param.type.dtype for param in main.body.params}
+    dtypes |= {weight: weight.dtype for weight in demand.elements if isinstance(weight, Constant)}
+    return sum(dense_bytes(dtype, [demand.elements[source]]) for source, dtype in dtypes.items() if dtype in DTYPES)
+
+
+def _bytes(function: Function, names: Iterable[str], sizes: Bindings) -> int:
+    types = (function.types[name] for name in names)
+    known = (type_ for type_ in types if type_.dtype in DTYPES and names_in(type_.shape) <= sizes.keys())
+    return sum(dense_bytes(type_.dtype, evaluate(type_.shape, sizes)) for type_ in known)
+
+
+def _definitions(function: Function) -> dict[str, Op]:
+    return {value.name: op for op in function.ops for value in op.results}
+
+
+def _renamed(name: str, definitions: dict[str, Op]) -> str:
+    while (op := definitions.get(name)) and op.kind in RENAMES and op.operands:
+        name = op.operands[0]
+    return name
+
+
+def _made_on_device(main: Function) -> list[str]:
+    """The outputs that are not just an input, a weight or the host's result under another name."""
+    definitions = _definitions(main)
+    names = dict.fromkeys(_renamed(name, definitions) for name in main.body.yields)
+    return [name for name in names if name in definitions and definitions[name].kind not in ("const", "host")]
+
+
+class _Walker:
+    """Goes back from what is wanted to what that needs, so dead ops and unread rows count for nothing."""
+
+    def __init__(self, graph: Module, sizes: Bindings) -> None:
+        self.graph, self.sizes = graph, sizes
+        self.entered = {graph.entry}
+
+    def shape(self, function: Function, name: str) -> tuple[int, ...]:
+        shape = function.types[name].shape
+        return tuple(evaluate(size, self.sizes) if names_in(size) <= self.sizes.keys() else 0 for size in shape)
+
+    def size(self, function: Function, name: str) -> int:
+        return math.prod(self.shape(function, name))
+
+    def region(self, function: Function, region: Region, wanted: dict[str, int]) -> Demand:
+        demand = Demand()
+        for name, elements in wanted.items():
+            demand.read(name, elements)
+        for op in reversed(region.ops):
+            if any(results := [demand.elements.pop(value.name, 0) for value in op.results]):
+                inner = self._op(function, op, results)
+                demand.macs += inner.macs
+                for source, elements in inner.elements.items():
+                    demand.read(source, elements)
+        return demand
+
+    def _op(self, function: Function, op: Op, wanted: list[int]) -> Demand:
+        demand = Demand()
+        match op.kind:
+            case "const":
+                demand.read(op.attrs["value"], wanted[0])
+            case "if":
+                a, b = (self.region(function, r, dict(zip(r.yields, wanted, strict=True))) for r in op.regions)
+                return Demand(a.macs & b.macs, a.elements & b.elements)
+            case "loop":
+                return self._loop(function, op, wanted)
+            case "call":
+                return self._call(function, op, wanted)
+            case "host":
+                pass
+            case _:
+                for index, name in enumerate(op.operands):
+                    demand.read(name, self._needs(function, op, index, wanted[0]))
+                if op.kind == "matmul":
+                    left, right = (self.shape(function, name) for name in op.operands[:2])
+                    demand.macs[function.types[op.operands[0]].dtype] = macs(op.attrs, left, right)
+        return demand
+
+    def _needs(self, function: Function, op: Op, index: int, wanted: int) -> int:
+        """How many elements of one operand, for this many of the result."""
+        size = self.size(function, op.operands[index])
+        unwanted = self.size(function, op.result.name) - wanted
+        if op.kind in (*RENAMES, "transpose", "slice") or (op.kind == "gather" and index == 0):
+            return min(size, wanted)
+        if op.kind in ("broadcast", "pad", "concat"):
+            return max(0, size - unwanted)
+        if op.kind == "window":
+            return 0 if unwanted else _covered(op, self.shape(function, op.result.name))
+        return size
+
+    def _loop(self, function: Function, op: Op, wanted: list[int]) -> Demand:
+        body, trips = op.regions[0], op.attrs.get("trips", 0)
+        if op.attrs.get("conditional") or not names_in(trips) <= self.sizes.keys():
+            return Demand()
+        if (trips := evaluate(trips, self.sizes)) <= 0:
+            return Demand()
+        # Only the last trip surely makes a carried result. An earlier one makes its rows, and what the next reads.
+        yields = {name: self.size(function, name) for name, used in zip(body.yields, wanted, strict=True) if used}
+        last = self.region(function, body, yields)
+        passed_on = {name: last.elements[param.name] for name, param in zip(body.yields, body.params, strict=False)}
+        rows = {name: yields[name] for name in body.yields[len(body.params) :] if name in yields}
+        earlier = self.region(function, body, passed_on | rows)
+        for dtype, count in (earlier.macs & last.macs).items():
+            last.macs[dtype] += count * (trips - 1)
+        for name, param in zip(op.operands, body.params, strict=True):
+            last.read(name, min(last.elements.pop(param.name, 0), earlier.elements[param.name]))
+        return last
+
+    def _call(self, function: Function, op: Op, wanted: list[int]) -> Demand:
+        name, arguments = call_parts(op, aliases(function) if op.callee is None else {})
+        if name is None or name not in self.graph.functions or name in self.entered:
+            return Demand()
+        callee = self.graph.functions[name]
+        self.entered.add(name)
+        inner = self.region(callee, callee.body, dict(zip(callee.body.yields, wanted, strict=True)))
+        self.entered.remove(name)
+        passed = [inner.elements.pop(param.name, 0) for param in callee.body.params]
+        for argument, elements in zip(arguments, passed, strict=True):
+            inner.read(argument, elements)
+        return inner
+
+
+def _covered(window: Op, shape: tuple[int, ...]) -> int:
+    """At least how many elements lie under some position of a window."""
+    sizes, strides, dilations = (window.attrs[key] for key in ("sizes", "strides", "dilations"))
+    kept = len(shape) - 2 * len(sizes)
+    axes = zip(shape[kept:], sizes, strides, dilations, strict=False)
+    along = (size + (count - 1) * (min(size, stride) if gap == 1 else 1) for count, size, stride, gap in axes)
+    return math.prod(shape[:kept]) * math.prod(along)

@@ -1,5 +1,0 @@
-"""The JSON graph dumps of PyPTO, Huawei's tile compiler for Ascend."""
-
-from tilegate.traces.pypto.following import follow, in_pass_order
-
-__all__ = ["follow", "in_pass_order"]
