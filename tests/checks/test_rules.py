@@ -137,7 +137,11 @@ CASES = {
     ),
     "convert-keeps-shape": (ASSIGNED, ("%w: float32[8, 8]", "%w: float32[4, 16]"), ()),
     "no-convert-left": (MACHINE, ('neg(%t) [pipe="V"]', "duplicate(%t)"), ("neg(%t)", "identity(%t)")),
-    "move-same-memory": (ASSIGNED, ("assemble(%w)", "assemble(%u)"), ("assemble(%w)", "assemble(%v)")),
+    "move-same-memory": (
+        ASSIGNED,
+        (NEG, f"%e: float32[64] in L1 = reshape(%t) [shape=(64,)]\n{NEG}"),
+        ("assemble(%w)", "assemble(%u)"),
+    ),
     "operand-in-unit-tier": (MACHINE, ("in UB at(0)", "in L1 at(0)"), ()),
     "move-on-path": (
         MACHINE,
@@ -220,6 +224,12 @@ def test_a_symbolic_extent_is_bounded_only_where_ranges_decide_it():
 
     assert findings(with_extent("")) == findings(with_extent("guard n <= 20")) == []
     assert {each.rule for each in findings(with_extent("guard 9 <= n"))} == {"valid-shape-within-tile"}
+
+
+def test_a_view_may_change_tier_only_until_moves_are_generated():
+    assert findings(edited(ASSIGNED, "in DDR = view", "in UB = view", "convert(%v)", "abs(%v)")) == []
+    left = edited(MACHINE, "copy_in(%a)", "view(%a)", ', pipe="MTE2"]', "]")
+    assert [each.rule for each in findings(left)] == ["move-same-memory"]
 
 
 def test_types_can_be_left_unchecked():

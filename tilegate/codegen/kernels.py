@@ -8,7 +8,7 @@ from tilegate.errors import Rejected
 from tilegate.ir import Function, Op, Region, Size, Type, Value
 from tilegate.ir.sizes import names_in, product
 from tilegate.ops import Trait, has
-from tilegate.ops.tiles import clamped
+from tilegate.ops.tiles import clamped, unread_temporaries
 from tilegate.ops.units import pipe_of
 from tilegate.targets import Target
 
@@ -34,6 +34,7 @@ class KernelWriter:
         self.kernel, self.target, self.out = kernel, target, out
         self.scope = Scope({name: sizes[name] for name in free_sizes(kernel)})
         self.arguments = list(self.scope.sizes.values())
+        self.unread = unread_temporaries(kernel)
 
     def write(self, name: str) -> None:
         kernel, scope, out = self.kernel, self.scope, self.out
@@ -64,7 +65,7 @@ class KernelWriter:
                 self._alias(op)
             elif op.kind == "buffer":
                 self._tile(op.result, clamped(op))
-            else:
+            elif op.result.name not in self.unread:  # whose valid shape might take the write out of its tile
                 self._instruction(op)
 
     def _loop(self, op: Op) -> None:

@@ -142,6 +142,8 @@ def convert_dropped(site: Site) -> Damage:
     op = site.op
     if op.kind != "convert" or site.types[op.operands[0]].tier != DDR:
         return None
+    if all(reader.kind == "view" for reader in site.function.ops if op.result.name in reader.operands):
+        return None  # a view may bring its part on chip by itself
     return site.with_region(
         [*site.earlier, *(replace_uses(each, {op.result.name: op.operands[0]}) for each in site.later)]
     )

@@ -1,6 +1,6 @@
 """Ops of the tile and machine levels: views, copies and synchronisation. The simulator gives them meaning."""
 
-from tilegate.ir import Op, Shape, Type
+from tilegate.ir import Function, Op, Shape, Type
 from tilegate.ir.dtypes import is_integer
 from tilegate.ir.sizes import minimum
 from tilegate.ops.movement import SCATTER_COMBINE, require_scalar
@@ -30,6 +30,16 @@ def clamped(op: Op) -> Shape:
     if "valid" in op.attrs:
         return tuple(op.attrs["valid"])
     return tuple(map(minimum, op.attrs["shape"], op.attrs.get("extent", op.attrs["shape"])))
+
+
+def unread_temporaries(kernel: Function) -> frozenset[str]:
+    """Find the tiles that no op reads and no region yields.
+
+    Their valid shapes are not held to anything, so whatever runs a kernel must keep their writes inside their tiles.
+    """
+    regions = [kernel.body, *(region for op in kernel.ops for region in op.regions)]
+    read = {name for op in kernel.ops for name in op.operands} | {name for each in regions for name in each.yields}
+    return frozenset(kernel.types.keys() - read - {param.name for param in kernel.body.params})
 
 
 def _require_box(op: Op, tensor: Type, rank: int) -> None:

@@ -157,9 +157,11 @@ def no_convert_left(subject: Subject) -> Iterator[Violation]:
 def move_same_memory(subject: Subject) -> Iterator[Violation]:
     """A `view`, `assemble` or `reshape` has its input and output in one tier, and so has what a loop carries.
 
-    Only a `convert`, and later a copy, changes tier.
+    Only a `convert`, and later a copy, changes tier. Before `generate-moves` a view or an assemble may too, since that
+    pass turns it into a copy.
     """
-    for op in subject.ops("view", "assemble", "reshape", "for"):
+    moves = ("view", "assemble") if subject.module.has("moved") else ()
+    for op in subject.ops(*moves, "reshape", "for"):
         ends = [op.operands, [value.name for value in op.results]]
         ends += [names for body in op.regions for names in ([param.name for param in body.params], body.yields)]
         for names in zip(*ends, strict=True):

@@ -43,8 +43,8 @@ def result_has_valid_shape(subject: Subject) -> Iterator[Violation]:
 def valid_shape_within_tile(subject: Subject) -> Iterator[Violation]:
     """No valid extent exceeds its static dimension, as far as the ranges of loops and dimensions decide that.
 
-    Clamp it with `min`. A temporary that nothing reads is exempt, and an extent that the ranges leave open is
-    checked as the program runs.
+    Clamp it with `min`. An extent that the ranges leave open is checked as the program runs. A temporary that nothing
+    reads is exempt from both checks, and no more of it is written than its tile holds.
     """
     ranges, exact = _ranges(subject)
     for op, value in values(subject.function):

@@ -17,7 +17,7 @@ from tilegate.ir.sizes import Bindings, evaluator, symbolic
 from tilegate.ops import Trait, Trap, boxes, has
 from tilegate.ops.boxes import Box
 from tilegate.ops.elementwise import cast
-from tilegate.ops.tiles import clamped
+from tilegate.ops.tiles import clamped, unread_temporaries
 from tilegate.simulator.errors import PROGRAM_ERRORS, Stopped
 from tilegate.simulator.functional.block_cache import Recital, can_be_recited
 from tilegate.simulator.functional.frame import Frame, Step
@@ -34,7 +34,9 @@ class Kernel:
         self, function: Function, memory: Memory, wide: bool, watch: Watcher | None, stored: StoreWatcher | None
     ) -> None:
         self.function, self.memory, self.wide, self.watch, self.stored = function, memory, wide, watch, stored
-        self.recites = not (wide or watch or stored) and can_be_recited(function)
+        self.unread = unread_temporaries(function)
+        may_be_cut = any(op.result.name in self.unread for op in function.ops if op.results and not op.regions)
+        self.recites = not (wide or watch or stored or may_be_cut) and can_be_recited(function)
         self.layouts: dict[object, int] = {}
         self.body = self._block(function.body)
 
@@ -178,7 +180,15 @@ class Kernel:
                 tile = stored
             frame.values[name] = tile
 
-        return keep
+        def keep_unread(frame: Frame, tile: Array) -> None:
+            """Write only what fits the tile. Nothing reads it, but it may still lie on bytes that are read."""
+            address, valid, shape = place(frame.sizes)
+            if address is not None and writes:
+                fits = tuple(map(min, tile.shape, shape, valid or shape))
+                self.memory.tile(type_, address, fits)[...] = tile[(*map(slice, fits), ...)]
+            frame.values[name] = tile
+
+        return keep_unread if name in self.unread else keep
 
     def _loop(self, op: Op) -> Step:
         region = op.regions[0]

@@ -5,11 +5,11 @@ from typing import Literal, NamedTuple
 
 from tilegate.ir import Function, Op, Shape, Type
 from tilegate.ir.dtypes import DTYPES
-from tilegate.ir.sizes import Bindings, evaluate
+from tilegate.ir.sizes import Bindings, evaluate, minimum
 from tilegate.ops import Trait, has
 from tilegate.ops.boxes import Box
 from tilegate.ops.layout import tile_layout
-from tilegate.ops.tiles import clamped
+from tilegate.ops.tiles import clamped, unread_temporaries
 from tilegate.ops.units import pipe_of
 from tilegate.simulator.stream.costs import Cost, cost_of
 from tilegate.targets import Target
@@ -57,6 +57,7 @@ class Decoder:
         self.definitions = {op.result.name: op for op in kernel.ops if op.results and not op.regions}
         self.tensors = {param.name for param in kernel.body.params}
         self.tensors |= {op.result.name for op in kernel.ops if has(op, Trait.STORES)}
+        self.unread = unread_temporaries(kernel)
         named = (op.attrs[key] for op in kernel.ops for key in ("pipe", "source", "destination") if key in op.attrs)
         self.pipes: tuple[str, ...] = tuple(dict.fromkeys([*target.pipes, *named]))
 
@@ -68,9 +69,10 @@ class Decoder:
 
     def valid(self, name: str) -> Shape:
         type_, op = self.types[name], self.definitions.get(name)
-        if type_.valid is not None:
-            return type_.valid
-        return clamped(op) if op and "shape" in op.attrs else type_.shape
+        valid = type_.valid
+        if valid is None:
+            valid = clamped(op) if op and "shape" in op.attrs else type_.shape
+        return tuple(map(minimum, valid, type_.shape)) if name in self.unread else valid
 
     def descriptor(self, op: Op) -> tuple[Shape, ...]:
         """The fields of the op's `Box`, before sizes are bound."""
