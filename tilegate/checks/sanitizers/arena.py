@@ -1,119 +1,65 @@
-"""Shadows DDR's arena through a whole run: which call wrote each tensor, who reads it, and how long it lives."""
+"""Judges how a run uses DDR's arena: alignment, overwritten tensors, and reads that lack a barrier."""
 
-from bisect import bisect_left, bisect_right
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate
-from operator import attrgetter
-
+from tilegate.checks.registry import reported
+from tilegate.checks.sanitizers.shadow import MISALIGNED_ADDRESS, OVERWRITTEN_WHILE_LIVE, READ_OF_UNWRITTEN
 from tilegate.checks.sanitizers.violations import HOST, Faults, Site, common_bytes
-from tilegate.ir import Module, Op
-from tilegate.ir.sizes import Bindings, evaluate, names_in
-from tilegate.ops.layout import tensor_bytes
-from tilegate.simulator.stream.events import Event, replay
-from tilegate.simulator.stream.unrolling import Launch
+from tilegate.ir import Module
+from tilegate.ir.sizes import names_in
+from tilegate.simulator.stream.arena import Arena, Read, Write
 from tilegate.targets import DDR, Target
 
-
-@dataclass(eq=False)
-class Stored:
-    """What one call wrote to the arena, as one of its results."""
-
-    call: Op
-    name: str
-    start: int
-    end: int
-    born: int  # times count events
-    last_read: int
-    overwritten_by: "Stored | None" = None
-
-    @property
-    def site(self) -> Site:
-        return Site(self.call, HOST, 0, DDR, (self.start, self.end))
+RESULT_READ_BEFORE_BARRIER = reported(
+    "result-read-before-barrier",
+    "SYNC_MISSING_BARRIER",
+    """A branch, a loop or a host op reads a kernel's result while cores may still be writing it. Put a barrier between
+    the call and the reader.""",
+)
 
 
-class Arena:
-    def __init__(self, module: Module, launches: Sequence[Launch], target: Target) -> None:
-        self.types, self.alignment = module.main.types, target.tiers[DDR].alignment
-        self.loop_vars = {op.attrs["var"] for op in module.main.ops if op.kind == "loop"}
-        self.bytes = {name: tensor_bytes(type_) for name, type_ in self.types.items() if type_.address is not None}
-        self.faults, self.unordered = Faults(), Faults()  # the second holds those that a barrier would mend
-        self.stored: list[Stored] = []
-        self.intact: list[Stored] = []  # by address
-        self.contents: dict[str, list[Stored]] = {}  # what each name now stands for: several rows, if it is stacked
-        self.time = self.last_barrier = -1
-        for self.time, event in enumerate(replay(module, launches)):
-            self._follow(event)
-
-    @property
-    def peak_live_bytes(self) -> int:
-        changes: Counter[int] = Counter()
-        for each in self.stored:
-            changes[each.born] += each.end - each.start
-            changes[each.last_read + 1] -= each.end - each.start
-        return max(accumulate(changes[time] for time in sorted(changes)), default=0)
-
-    def extent(self, name: str, sizes: Bindings) -> tuple[int, int] | None:
-        """None for a value that takes no bytes of the arena."""
-        if name not in self.bytes:
-            return None
-        start, size = evaluate((self.types[name].address, self.bytes[name]), sizes)
-        return (start, start + size) if size else None
-
-    def _follow(self, event: Event) -> None:
-        match event.kind:
-            case "barrier":
-                self.last_barrier = self.time
-            case "bind":
-                held = [list(self.contents.get(source, ())) for source in event.sources]
-                self.contents.update(zip(event.names, held, strict=True))
-            case "stack":
-                for name, source in zip(event.names, event.sources, strict=True):
-                    if name in self.bytes:
-                        self.contents[name] += self.contents.get(source, ())
-                    else:
-                        self._read(source, event._replace(kind="host"))
-            case _:
-                # A kernel writes while it still reads, so its results may not lie on its operands.
-                made = {name: self._write(name, event) for name in event.names}
-                for name in event.sources:
-                    self._read(name, event)
-                self.contents.update(made)
-
-    def _write(self, name: str, event: Event) -> list[Stored]:
-        if (extent := self.extent(name, event.sizes)) is None:
-            return []
-        new = Stored(event.op, name, *extent, self.time, self.time)
+def check_arena(arena: Arena, module: Module, target: Target, faults: Faults) -> None:
+    """Report each tensor that is misaligned, read where it was not written, or overwritten while it is live."""
+    alignment = target.tiers[DDR].alignment
+    loop_vars = {op.attrs["var"] for op in module.main.ops if op.kind == "loop"}
+    for access in arena.history:
+        if isinstance(access, Read):
+            _check_read(access, faults)
         # The rows of a stack are dense, so only the stack itself can be aligned.
-        if new.start % self.alignment and not names_in(self.types[name].address) & self.loop_vars:
-            message = f"puts %{name} at byte {new.start:,} of {DDR}, which is no multiple of {self.alignment}"
-            self.faults.add("misaligned-address", message, new.site)
-        first = bisect_right(self.intact, new.start, key=attrgetter("end"))
-        stop = bisect_left(self.intact, new.end, key=attrgetter("start"))
-        for old in self.intact[first:stop]:
-            old.overwritten_by = new
-        self.intact[first:stop] = [new]
-        self.stored.append(new)
-        return [new]
-
-    def _read(self, name: str, event: Event) -> None:
-        parts, extent = self.contents.get(name, []), self.extent(name, event.sizes)
-        reader = Site(event.op, HOST, 0, DDR, extent)
-        if extent and not _tile(parts, *extent):
-            message = f"needs %{name} in {common_bytes(reader)}, which it was not all written to"
-            self.faults.add("read-of-unwritten", message, reader)
-        for part in parts:
-            part.last_read = self.time
-            if culprit := part.overwritten_by:
-                until = "the program returns it" if event.kind == "return" else "{other} reads it"
-                message = f"overwrites {common_bytes(culprit.site, part.site)}, where %{name} is live until {until}"
-                self.faults.add("overwritten-while-live", message, culprit.site, reader._replace(bytes=part.site.bytes))
-            if event.kind == "host" and part.born > self.last_barrier:
-                message = f"reads %{name} with no barrier since {{other}}, which may still be writing it"
-                self.unordered.add("result-read-before-barrier", message, reader, part.site)
+        elif access.start % alignment and not names_in(arena.types[access.name].address) & loop_vars:
+            message = f"puts %{access.name} at byte {access.start:,} of {DDR}, which is no multiple of {alignment}"
+            faults.add(MISALIGNED_ADDRESS, message, _writer(access))
 
 
-def _tile(parts: list[Stored], start: int, end: int) -> bool:
-    """Whether the parts, in their order, fill exactly this range."""
+def check_barriers(arena: Arena, faults: Faults) -> None:
+    """Report each read outside a kernel of a result that cores may still be writing."""
+    for read in arena.history:
+        if isinstance(read, Read) and read.event.kind == "host":
+            for part, _ in read.parts:
+                if part.time > read.last_barrier:
+                    message = f"reads %{read.name} with no barrier since {{other}}, which may still be writing it"
+                    faults.add(RESULT_READ_BEFORE_BARRIER, message, _reader(read), _writer(part))
+
+
+def _check_read(read: Read, faults: Faults) -> None:
+    reader = _reader(read)
+    if read.extent and not _fill_exactly([part for part, _ in read.parts], *read.extent):
+        message = f"needs %{read.name} in {common_bytes(reader)}, which it was not all written to"
+        faults.add(READ_OF_UNWRITTEN, message, reader)
+    for part, culprit in read.parts:
+        if culprit:
+            until = "the program returns it" if read.event.kind == "return" else "{other} reads it"
+            shared = common_bytes(_writer(culprit), _writer(part))
+            message = f"overwrites {shared}, where %{read.name} is live until {until}"
+            faults.add(OVERWRITTEN_WHILE_LIVE, message, _writer(culprit), reader._replace(bytes=(part.start, part.end)))
+
+
+def _fill_exactly(parts: list[Write], start: int, end: int) -> bool:
+    """Tell whether the parts, in their order, fill exactly this range."""
     return [start, *(part.end for part in parts)] == [*(part.start for part in parts), end]
+
+
+def _writer(write: Write) -> Site:
+    return Site(write.call, HOST, 0, DDR, (write.start, write.end))
+
+
+def _reader(read: Read) -> Site:
+    return Site(read.event.op, HOST, 0, DDR, read.extent)

@@ -6,13 +6,28 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tilegate.checks.registry import reported
 from tilegate.checks.sanitizers.footprints import Grid, Tensor, selection
+from tilegate.checks.sanitizers.shadow import READ_OF_UNWRITTEN
 from tilegate.checks.sanitizers.violations import RACES, Faults, Site, verb
 from tilegate.ir import Op
 from tilegate.ir.dtypes import Array
 from tilegate.targets import DDR
 
 NOBODY = -1
+
+NOT_FULLY_WRITTEN = reported(
+    "output-not-fully-written",
+    "TENSOR_UNWRITTEN",
+    """A kernel's stores leave part of an output unwritten. Check its loops' trips, and the offsets and valid shapes of
+    its stores. A scatter does not count, since its indices may miss any element.""",
+)
+CORE_RACE = reported(
+    "core-race",
+    "SYNC_CORE_RACE",
+    """Two cores touch the same elements of DDR between two barriers, and at least one writes. Within a kernel, give
+    each core a box of its own. Between two calls, add a barrier.""",
+)
 
 
 def survey_output(tensor: Tensor, store: Op, faults: Faults) -> list[tuple[int, int]]:
@@ -40,7 +55,7 @@ def survey_output(tensor: Tensor, store: Op, faults: Faults) -> list[tuple[int, 
             readers[touch.core, instruction.pipe][cells] = index
             if not written[cells].all():
                 message = f"reads {tensor.describe(footprint)} before all of that is written"
-                faults.add("read-of-unwritten", message, tensor.site(index))
+                faults.add(READ_OF_UNWRITTEN, message, tensor.site(index))
     if not written.all():
         _report_gap(tensor, store, grid, written, faults)
     return conflicts
@@ -60,7 +75,7 @@ def _report_gap(tensor: Tensor, store: Op, grid: Grid, written: Array, faults: F
         f"starting with {tensor.describe(gap)}"
     )
     idle = Site(store, store.attrs.get("pipe", ""), 0, DDR)
-    faults.add("output-not-fully-written", message, tensor.site(len(tensor.touches) - 1) if tensor.touches else idle)
+    faults.add(NOT_FULLY_WRITTEN, message, tensor.site(len(tensor.touches) - 1) if tensor.touches else idle)
 
 
 def report_core_race(first: Site, wrote: bool, second: Site, writes: bool, what: str, faults: Faults) -> None:
@@ -68,7 +83,7 @@ def report_core_race(first: Site, wrote: bool, second: Site, writes: bool, what:
         f"{verb(writes)} {what} on core {second.core}, which {{other}} {verb(wrote)} on core {first.core} with no "
         f"barrier between them: a {RACES[wrote, writes]} race"
     )
-    faults.add("core-race", message, second, first)
+    faults.add(CORE_RACE, message, second, first)
 
 
 def meetings(written: Tensor, other: Tensor, distance: int) -> Iterator[tuple[int, int]]:

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
+from tilegate.checks.registry import reported
 from tilegate.checks.sanitizers.races import Dependence
 from tilegate.checks.sanitizers.violations import Faults, Site, site_at
 from tilegate.ir import Function, Op
@@ -11,13 +12,44 @@ from tilegate.simulator.stream.decoding import ALIASES, Flag
 from tilegate.simulator.stream.happens_before import Order
 from tilegate.targets import Target
 
+DEADLOCK = reported(
+    "deadlock",
+    "SYNC_DEADLOCK",
+    """A wait never ends: its flag is set too few times, or its set is itself held up by this wait. Give each wait one
+    set, also when a loop takes no trips, and set a flag before the loop if the first trip waits for it.""",
+)
+FLAG_SET_TWICE = reported(
+    "flag-set-twice",
+    "SYNC_FLAG_SET_TWICE",
+    """A flag may be set again before the wait for its last set has ended. Flags are binary, so one set would be lost.
+    Use another id, or order the second set after that wait with a flag in the other direction.""",
+)
+FLAG_NEVER_CONSUMED = reported(
+    "flag-never-consumed",
+    "SYNC_FLAG_LEFT_SET",
+    """A kernel ends with a flag set, which would end a wait in the next kernel too early. Wait for the last trips' sets
+    after the loop, or remove the set.""",
+)
+FLAG_ID_PAST_LIMIT = reported(
+    "flag-id-past-limit",
+    "SYNC_INVALID_FLAG",
+    """At this run's sizes, a flag's id is not one that the target has. Merge flags, or use a fence in place of one.""",
+)
+FLAG_ORDERS_NOTHING = reported(
+    "flag-orders-nothing",
+    "SYNC_SPARE_FLAG",
+    """In this run, all that had to be in order would have been so without this flag. Unless other sizes need it, remove
+    the wait and its set.""",
+    severity="note",
+)
+
 
 def check_flags(order: Order, target: Target, faults: Faults) -> None:
     stream = order.stream
     for instruction in stream.counts:
         if instruction.kind in ("set", "wait") and not 0 <= instruction.flag.id < target.flag_ids:
             message = f'uses {instruction.flag}, but target "{target.name}" has {target.flag_ids} ids for each pair'
-            faults.add("flag-id-past-limit", message, site_at(stream, stream.instructions.index(instruction)))
+            faults.add(FLAG_ID_PAST_LIMIT, message, site_at(stream, stream.instructions.index(instruction)))
     if order.stuck:
         _report_deadlock(order, faults)
         return
@@ -26,10 +58,10 @@ def check_flags(order: Order, target: Target, faults: Faults) -> None:
         for index, (previous, again) in enumerate(pairwise(sets)):
             if index >= len(waits) or not order.before(waits[index], again):
                 message = f"sets {flag} while it may still be set by {{other}}"
-                faults.add("flag-set-twice", message, site_at(stream, again), site_at(stream, previous))
+                faults.add(FLAG_SET_TWICE, message, site_at(stream, again), site_at(stream, previous))
         if len(sets) > len(waits):
             message = f"leaves {flag} set when the kernel ends {_counts(order, flag)}"
-            faults.add("flag-never-consumed", message, site_at(stream, sets[-1]))
+            faults.add(FLAG_NEVER_CONSUMED, message, site_at(stream, sets[-1]))
 
 
 def _counts(order: Order, flag: Flag) -> str:
@@ -45,10 +77,10 @@ def _report_deadlock(order: Order, faults: Faults) -> None:
         flag = stream.instructions[wait].flag
         message = f"waits for ever for {flag} {_counts(order, flag)}"
         if wait not in order.set_of:
-            faults.add("deadlock", message, site_at(stream, wait))
+            faults.add(DEADLOCK, message, site_at(stream, wait))
         elif behind[wait] is None or _leads_cycle(wait, behind):
             message += ", since {other} cannot set it until this wait has ended"
-            faults.add("deadlock", message, site_at(stream, wait), site_at(stream, order.set_of[wait]))
+            faults.add(DEADLOCK, message, site_at(stream, wait), site_at(stream, order.set_of[wait]))
 
 
 def _leads_cycle(wait: int, behind: dict[int, int | None]) -> bool:
@@ -56,6 +88,13 @@ def _leads_cycle(wait: int, behind: dict[int, int | None]) -> bool:
     while (following := behind.get(chain[-1])) is not None and following not in chain:
         chain.append(following)
     return following == wait == min(chain)
+
+
+def report_spare_waits(kernel: Function, tried: dict[Op, Site], useful: set[Op], faults: Faults) -> None:
+    """Add one note on all of a kernel's waits that had their chance to order something, and did not."""
+    if idle := [op for op in kernel.ops if op in tried and op not in useful]:
+        others = f" (as with {', '.join(map(kernel.label, idle[1:]))})" if idle[1:] else ""
+        faults.add(FLAG_ORDERS_NOTHING, f"waits for a flag that orders nothing{others}", tried[idle[0]])
 
 
 def useful_waits(order: Order, needed: list[Dependence], doubted: set[Op]) -> set[Op]:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tilegate.checks.sanitizers.arena import Arena
 from tilegate.checks.sanitizers.conflicts import meetings, report_core_race
 from tilegate.checks.sanitizers.footprints import Tensor
 from tilegate.checks.sanitizers.violations import Faults, common_bytes
+from tilegate.simulator.stream.arena import Arena
 from tilegate.simulator.stream.phases import Call
 
 

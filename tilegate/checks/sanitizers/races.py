@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TypeAlias
 
+from tilegate.checks.registry import reported
 from tilegate.checks.sanitizers.intervals import cells_of
 from tilegate.checks.sanitizers.violations import RACES, Faults, Site, common_bytes, site_at, verb
 from tilegate.simulator.stream.decoding import Instruction, Span
@@ -10,6 +11,13 @@ from tilegate.simulator.stream.happens_before import Order
 from tilegate.simulator.stream.unrolling import Stream
 
 Dependence: TypeAlias = tuple[int, int]  # two positions on different pipes, which must run in this order
+
+PIPE_RACE = reported(
+    "pipe-race",
+    "SYNC_PIPE_RACE",
+    """Two pipes of one core touch the same bytes, at least one writes, and no flag or fence keeps them in program
+    order. Set a flag after the first instruction, and wait for it before the second.""",
+)
 
 
 def dependences(stream: Stream) -> list[Dependence]:
@@ -45,7 +53,7 @@ def check_races(order: Order, needed: list[Dependence], faults: Faults) -> None:
         if order.before(earlier, later):
             continue
         first, second = stream.instructions[earlier], stream.instructions[later]
-        if not faults.has("pipe-race", first.op, second.op):
+        if not faults.has(PIPE_RACE, first.op, second.op):
             (old, wrote), (new, writes) = next(_conflicts(first, second))
             sites = site_at(stream, earlier, old), site_at(stream, later, new)
             report_race(sites[0], wrote, sites[1], writes, common_bytes(*sites), faults)
@@ -56,7 +64,7 @@ def report_race(first: Site, wrote: bool, second: Site, writes: bool, what: str,
         f"{verb(writes)} {what} on {second.pipe}, which {{other}} {verb(wrote)} on "
         f"{first.pipe} with no flag from {first.pipe} to {second.pipe} between them: a {RACES[wrote, writes]} race"
     )
-    faults.add("pipe-race", message, second, first)
+    faults.add(PIPE_RACE, message, second, first)
 
 
 def _conflicts(first: Instruction, second: Instruction) -> Iterator[tuple[tuple[Span, bool], tuple[Span, bool]]]:

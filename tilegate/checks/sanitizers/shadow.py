@@ -4,6 +4,7 @@ A read must find the very write that made its operand. What another tile, an ear
 that address does not count, though the values may happen to be right.
 """
 
+from tilegate.checks.registry import reported
 from tilegate.checks.sanitizers.intervals import cells_of
 from tilegate.checks.sanitizers.violations import Faults, common_bytes, site_at
 from tilegate.simulator.stream.decoding import Span
@@ -11,6 +12,26 @@ from tilegate.simulator.stream.unrolling import Stream
 from tilegate.targets import Target
 
 NEVER = -1
+
+READ_OF_UNWRITTEN = reported(
+    "read-of-unwritten",
+    "TENSOR_UNWRITTEN",
+    """An instruction reads bytes that its operand was never written to. What another tile, an earlier trip or an
+    earlier kernel left there does not count. Restore the missing copy, or give a value that a loop or a branch passes
+    on the same address on both sides.""",
+)
+OVERWRITTEN_WHILE_LIVE = reported(
+    "overwritten-while-live",
+    "TENSOR_OVERLAP",
+    """A tile, or a tensor in DDR, is overwritten before its last reader has read it. Give the two values addresses that
+    do not overlap. A call's results may not lie on its operands.""",
+)
+MISALIGNED_ADDRESS = reported(
+    "misaligned-address",
+    "TENSOR_MISALIGNED",
+    """At this run's sizes, a tile or a tensor does not start on its tier's alignment. Round each term of its address
+    up to that alignment.""",
+)
 
 
 def check_contents(stream: Stream, faults: Faults) -> None:
@@ -40,10 +61,10 @@ def _explain(stream: Stream, position: int, span: Span, maker: int, writers: lis
         culprit = max(writers)
         site = site_at(stream, culprit, stream.instructions[culprit].write)
         message = f"overwrites {common_bytes(site, reader)}, where %{span.tile} is live until {{other}} reads it"
-        faults.add("overwritten-while-live", message, site, reader)
+        faults.add(OVERWRITTEN_WHILE_LIVE, message, site, reader)
     else:
         message = f"reads %{span.tile} from {common_bytes(reader)}, which it was not all written to"
-        faults.add("read-of-unwritten", message, reader)
+        faults.add(READ_OF_UNWRITTEN, message, reader)
 
 
 def _within(inner: Span, outer: Span) -> bool:
@@ -55,4 +76,4 @@ def check_alignment(stream: Stream, target: Target, faults: Faults) -> None:
         span = instruction.write
         if span and instruction.kind == "work" and span.start % (alignment := target.tiers[span.tier].alignment):
             message = f"puts %{span.tile} at byte {span.start:,} of {span.tier}, which is no multiple of {alignment}"
-            faults.add("misaligned-address", message, site_at(stream, stream.instructions.index(instruction), span))
+            faults.add(MISALIGNED_ADDRESS, message, site_at(stream, stream.instructions.index(instruction), span))

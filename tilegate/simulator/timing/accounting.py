@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tilegate.checks.sanitizers.arena import Arena
 from tilegate.ir import Function, Module, Op
 from tilegate.ir.dtypes import DTYPES
 from tilegate.ir.sizes import Bindings, evaluate
@@ -14,6 +13,7 @@ from tilegate.pipeline import Context
 from tilegate.pipeline.analyses import analysis
 from tilegate.report.model import KernelRun, Run
 from tilegate.simulator.functional.memory import arena_bytes
+from tilegate.simulator.stream.arena import Arena
 from tilegate.simulator.stream.phases import Call, phases
 from tilegate.simulator.stream.unrolling import Launch, Trace
 from tilegate.simulator.timing.cycles import CallTime, time_phase
@@ -89,7 +89,7 @@ def account(module: Module, launches: Sequence[Launch], sizes: Bindings, context
         peak_bytes=peak | {DDR: _given_bytes(module.main, sizes) + arena + scratch},
         moved_bytes=_sum([each.tally.moved for each in timed]),
         arena_bytes=arena,
-        live_bytes=Arena(module, launches, target).peak_live_bytes,
+        live_bytes=Arena(module, launches).peak_live_bytes,
         busy_cycles=_sum([kernel.busy_cycles for kernel in kernels]),
         stall_cycles=_sum([kernel.stall_cycles for kernel in kernels]),
         kernels=kernels,

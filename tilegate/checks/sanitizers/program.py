@@ -1,0 +1,70 @@
+"""Runs every sanitizer over one run of a machine program."""
+
+from collections.abc import Sequence
+
+from tilegate.checks.registry import reported
+from tilegate.checks.sanitizers.arena import check_arena, check_barriers
+from tilegate.checks.sanitizers.flags import report_spare_waits
+from tilegate.checks.sanitizers.inter_kernel import check_crossings
+from tilegate.checks.sanitizers.kernels import hazards, memory_safety
+from tilegate.checks.sanitizers.violations import Faults, Site
+from tilegate.ir import Function, Module, Op
+from tilegate.pipeline import Context
+from tilegate.report.model import Finding
+from tilegate.simulator.stream.arena import Arena
+from tilegate.simulator.stream.phases import Call, phases
+from tilegate.simulator.stream.unrolling import Launch, Trace
+
+CANNOT_BE_UNROLLED = reported(
+    "kernel-cannot-be-unrolled",
+    "SYNC_UNTRACED",
+    """A kernel's trips, addresses or flag ids cannot be worked out at this run's sizes, so the sanitizers cannot judge
+    it. Use only the module's sizes and the variables and counters of loops that have begun.""",
+)
+
+
+def sanitize(module: Module, launches: Sequence[Launch], context: Context) -> list[Finding]:
+    """Find a run's memory errors, once the module is allocated, and its hazards too, once it is synchronized."""
+    if not module.has("allocated"):
+        return []
+    between_barriers = list(phases(module, launches, context))
+    distinct = _distinct_calls(between_barriers)
+    problems = {call.trace.kernel: call.trace.problem for call in distinct if call.trace.problem}
+    findings = [
+        CANNOT_BE_UNROLLED.at(module, kernel, None, f"cannot be unrolled: {why}") for kernel, why in problems.items()
+    ]
+    calls = [call for call in distinct if not call.trace.problem]
+    arena = Arena(module, launches)
+    faults = Faults()
+    for call in calls:
+        faults.include(context.analyse(memory_safety, call.trace.kernel, call.trace, context)[0], call.op)
+    check_arena(arena, module, context.target, faults)
+    if module.has("synchronized"):
+        for call in calls:
+            faults.include(context.analyse(hazards, call.trace.kernel, call.trace, context).faults, call.op)
+        check_crossings(between_barriers, arena, faults)
+        check_barriers(arena, faults)
+        _check_spare_flags(calls, context, faults)
+    return findings + faults.findings(module)
+
+
+def _distinct_calls(between_barriers: Sequence[Sequence[Call]]) -> list[Call]:
+    """Keep the first of the calls that run the same kernel at the same sizes."""
+    first: dict[Trace, Call] = {}
+    for calls in between_barriers:
+        for call in calls:
+            first.setdefault(call.trace, call)
+    return list(first.values())
+
+
+def _check_spare_flags(calls: Sequence[Call], context: Context, faults: Faults) -> None:
+    """Note, for each kernel, the waits that none of its calls had a use for."""
+    tried: dict[Function, dict[Op, Site]] = {}
+    useful: set[Op] = set()
+    for call in reversed(calls):
+        found = context.analyse(hazards, call.trace.kernel, call.trace, context)
+        sites = {op: site._replace(call=call.op) for op, site in found.tried.items()}
+        tried.setdefault(call.trace.kernel, {}).update(sites)
+        useful |= found.useful
+    for kernel, sites in reversed(tried.items()):
+        report_spare_waits(kernel, sites, useful, faults)
