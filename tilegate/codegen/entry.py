@@ -8,6 +8,7 @@ from tilegate.codegen.syntax import Scope, comment, dtype
 from tilegate.errors import Rejected
 from tilegate.ir import Constant, Expr, Function, Module, Op, Region, Size, Value
 from tilegate.ir.sizes import maximum, minimum, names_in, product
+from tilegate.ops.attributes import Const, GraphLoop, Loop, cores_of, graph_loops_in
 from tilegate.ops.layout import tensor_bytes
 from tilegate.simulator.functional.interpreter import MAX_LOOP_TRIPS
 
@@ -17,7 +18,7 @@ def size_names(module: Module) -> dict[str, str]:
     groups = {
         "dim": [dim.name for dim in module.dims],
         "at": [name for name, _ in module.derived],
-        "step": [op.attrs["var"] for op in module.main.ops if op.kind == "loop"],
+        "step": [loop.var for loop in graph_loops_in(module.main)],
     }
     return {name: f"{stem}{number}" for stem, names in groups.items() for number, name in enumerate(names)}
 
@@ -74,7 +75,7 @@ class EntryWriter:
 
     def _ends(self) -> list[Size]:
         """Where tensors end. One whose address moves with a loop is a row of a stack, which is counted whole."""
-        steps = {op.attrs["var"] for op in self.main.ops if op.kind == "loop"}
+        steps = {loop.var for loop in graph_loops_in(self.main)}
         placed = [each for each in self.main.types.values() if each.address is not None]
         ends = dict.fromkeys(each.start + tensor_bytes(each) for each in placed)
         fixed = maximum(0, *(end for end in ends if isinstance(end, int)))
@@ -84,7 +85,7 @@ class EntryWriter:
         for op in region.ops:
             match op.kind:
                 case "const":
-                    self._declare(op.result, "WEIGHT", self.weights[op.attrs["value"]])
+                    self._declare(op.result, "WEIGHT", self.weights[Const(op).value])
                 case "reshape":
                     source, name = self.scope.values[op.operands[0]], self._name(op.result, "v")
                     self.out.call(f"const tg_tile *{name} = RESHAPE", source, self.scope.shape(op.result.type.shape))
@@ -135,13 +136,16 @@ class EntryWriter:
         self._place(*op.results)
 
     def _loop(self, op: Op) -> None:
-        scope, body = self.scope, op.regions[0]
-        step = scope.sizes[op.attrs["var"]]
+        scope, loop = self.scope, GraphLoop(op)
+        body, step = loop.body, scope.sizes[loop.var]
         self._place(*body.params)
-        tests = [f"{step} < {scope.size(op.attrs['trips'])}"] if "trips" in op.attrs else []
-        tests += [f"tg_test(host, {scope.values[body.params[0].name]})"] if op.attrs.get("conditional") else []
+        tests = []
+        if loop.trips is not None:
+            tests.append(f"{step} < {scope.size(loop.trips)}")
+        if loop.conditional:
+            tests.append(f"tg_test(host, {scope.values[body.params[0].name]})")
         with self.out.block(f"for (tg_size {step} = 0; {' && '.join(tests)}; {step}++)"):
-            if op.attrs.get("conditional"):
+            if loop.conditional:
                 self.out.add(f'if ({step} == {MAX_LOOP_TRIPS}) tg_fault("a loop has not ended within its limit");')
             self._region(body)
         self._place(*op.results)
@@ -149,6 +153,6 @@ class EntryWriter:
 
 def _active_cores(kernel: Function) -> Size:
     """A core that would get no trip is not started."""
-    spread = [product(op.attrs["trips"]) for op in kernel.body.ops if op.attrs.get("spread")]
-    cores: int = kernel.attrs.get("cores", 1)
+    spread = [product(Loop(op).trips) for op in kernel.body.ops if Loop(op).spread]
+    cores = cores_of(kernel)
     return maximum(1, minimum(cores, maximum(*spread))) if spread else cores

@@ -8,6 +8,7 @@ from tilegate.errors import Rejected
 from tilegate.ir import Function, Op, Region, Size, Type, Value
 from tilegate.ir.sizes import names_in, product
 from tilegate.ops import Trait, has
+from tilegate.ops.attributes import Copy, Fill, Flag, Indexed, Iota, Loop, Matmul, Reduce, Scan, loops_in, named_pipe
 from tilegate.ops.tiles import clamped, unread_temporaries
 from tilegate.ops.units import pipe_of
 from tilegate.targets import Target
@@ -19,8 +20,7 @@ def free_sizes(kernel: Function) -> list[str]:
     """The sizes that a kernel takes from its caller: dynamic dimensions, and the trips of loops around the call."""
     types = [(each.shape, each.valid, each.address) for each in kernel.types.values()]
     used = names_in((*types, *(tuple(op.attrs.values()) for op in kernel.ops)))
-    loops = [op.attrs for op in kernel.ops if op.kind == "for"]
-    return sorted(used - {name for attrs in loops for name in (*attrs["vars"], attrs.get("counter"))})
+    return sorted(used - {name for loop in loops_in(kernel) for name in (*loop.vars, loop.counter)})
 
 
 def purpose(kernel: Function) -> str:
@@ -46,7 +46,7 @@ class KernelWriter:
             for index, tensor in enumerate([*params, *kernel.body.yields]):
                 scope.values[tensor] = scope.fresh("in" if index < len(params) else "out")
                 out.add(f"const tg_tile *{scope.values[tensor]} = &tensors[{index}];  {comment(self._about(tensor))}")
-            for counter in dict.fromkeys(op.attrs["counter"] for op in kernel.ops if op.attrs.get("counter")):
+            for counter in dict.fromkeys(loop.counter for loop in loops_in(kernel) if loop.counter):
                 scope.sizes[counter] = scope.fresh("trips")
                 out.add(f"tg_size {scope.sizes[counter]} = 0;")
             self._region(kernel.body)
@@ -61,7 +61,7 @@ class KernelWriter:
                 self._loop(op)
             elif has(op, Trait.SYNC):
                 self._synchronise(op)
-            elif op.kind in ("view", "reshape"):
+            elif has(op, Trait.ALIAS):
                 self._alias(op)
             elif op.kind == "buffer":
                 self._tile(op.result, clamped(op))
@@ -70,13 +70,15 @@ class KernelWriter:
 
     def _loop(self, op: Op) -> None:
         """A loop moves nothing, so what it carries is the tile that it started from."""
-        body, scope = op.regions[0], self.scope
+        loop, scope = Loop(op), self.scope
+        body = loop.body
         for start, param, result in zip(op.operands, body.params, op.results, strict=True):
             scope.values[param.name] = scope.values[result.name] = scope.values[start]
-        names, trips = op.attrs["vars"], op.attrs["trips"]
+        names, trips = loop.vars, loop.trips
         index = scope.fresh("i" if len(names) == 1 else "n")
-        first, step = ("core->index", f"{index} += core->count") if op.attrs.get("spread") else ("0", f"{index}++")
-        step += f", {scope.sizes[op.attrs['counter']]}++" if op.attrs.get("counter") else ""
+        first, step = ("core->index", f"{index} += core->count") if loop.spread else ("0", f"{index}++")
+        if loop.counter:
+            step += f", {scope.sizes[loop.counter]}++"
         with self.out.block(f"for (tg_size {index} = {first}; {index} < {scope.size(product(trips))}; {step})"):
             if len(names) == 1:
                 scope.sizes[names[0]] = index
@@ -97,11 +99,12 @@ class KernelWriter:
         if op.kind == "fence":
             self.out.call("tg_fence", "core")
             return
-        pipes = self._pipe(op.attrs["source"]), self._pipe(op.attrs["destination"])
-        self.out.call("tg_set" if op.kind == "set" else "tg_wait", "core", *pipes, self.scope.size(op.attrs["id"]))
+        flag = Flag(op)
+        pipes = map(self._pipe, flag.pipes)
+        self.out.call("tg_set" if op.kind == "set" else "tg_wait", "core", *pipes, self.scope.size(flag.id))
 
     def _alias(self, op: Op) -> None:
-        if "fill" in op.attrs:
+        if Copy(op).fill is not None:
             raise Rejected(f"{self.kernel.name} has a view that pads. Only a copy can do that on the machine.")
         source = self.scope.values[op.operands[0]]
         how = [self._box(op), self.scope.shape(clamped(op))] if op.kind == "view" else [self.scope.shape(clamped(op))]
@@ -112,39 +115,37 @@ class KernelWriter:
         operands = [self.scope.values[name] for name in op.operands]
         result = self.scope.values[op.result.name] if has(op, Trait.STORES) else self._tile(op.result)
         intrinsic, *arguments = self._intrinsic(op, result, operands)
-        pipe = op.attrs.get("pipe") or pipe_of(op, self.kernel.types, self.target)
+        pipe = named_pipe(op) or pipe_of(op, self.kernel.types, self.target)
         self.out.call(intrinsic, "core", self._pipe(pipe), *arguments)
 
     def _intrinsic(self, op: Op, result: str, operands: list[str]) -> list[str]:
-        attrs, scope, of = op.attrs, self.scope, op.result.type.dtype
+        scope, of = self.scope, op.result.type.dtype
         match op.kind:
-            case "copy" if "offset" not in attrs:
+            case "copy" if not Copy(op).has_box:
                 return ["tg_copy", result, *operands]
             case "copy" | "copy_in":
-                fill = scope.scalar(attrs["fill"], of) if "fill" in attrs else "NO_FILL"
+                value = Copy(op).fill
+                fill = "NO_FILL" if value is None else scope.scalar(value, of)
                 return ["tg_load", result, *operands, self._box(op), fill]
             case "copy_out":
                 return ["tg_store", result, self._box(op), *operands]
             case "gather_in":
-                return ["tg_gather", result, operands[0], self._box(op), integer(attrs["axis"]), operands[1]]
+                return ["tg_gather", result, operands[0], self._box(op), integer(Indexed(op).axis), operands[1]]
             case "scatter_out":
-                place = [self._box(op), integer(attrs["axis"]), operands[1]]
-                return ["tg_scatter", _COMBINERS[attrs["combine"]], result, *place, operands[0]]
+                place = [self._box(op), integer(Indexed(op).axis), operands[1]]
+                return ["tg_scatter", _COMBINERS[Indexed(op).combine], result, *place, operands[0]]
             case "matmul":
-                return [
-                    "tg_matmul",
-                    result,
-                    *[*operands, "NULL"][:3],
-                    *map(integer, (attrs["batch"], attrs["contract"])),
-                ]
+                left, right, addend = [*operands, "NULL"][:3]
+                matmul = Matmul(op)
+                return ["tg_matmul", result, left, right, addend, integer(matmul.batch), integer(matmul.contract)]
             case "reduce":
-                return ["tg_reduce", _COMBINERS[attrs["combine"]], result, *operands]
+                return ["tg_reduce", _COMBINERS[Reduce(op).combine], result, *operands]
             case "scan":
-                return ["tg_scan", _COMBINERS[attrs["combine"]], result, *operands, integer(attrs["axis"])]
+                return ["tg_scan", _COMBINERS[Scan(op).combine], result, *operands, integer(Scan(op).axis)]
             case "fill":
-                return ["tg_fill", result, scope.scalar(attrs["value"], of)]
+                return ["tg_fill", result, scope.scalar(Fill(op).value, of)]
             case "iota":
-                return ["tg_iota", result, integer(attrs["axis"]), scope.size(attrs.get("start", 0))]
+                return ["tg_iota", result, integer(Iota(op).axis), scope.size(Iota(op).start)]
             case "cast" | "select":
                 return [f"tg_{op.kind}", result, *operands]
             case "identity" | "bitcast":
@@ -165,7 +166,8 @@ class KernelWriter:
         return name
 
     def _box(self, op: Op) -> str:
-        fields = {key: op.attrs[key] for key in ("offset", "axes", "steps")}
+        copy = Copy(op)
+        fields = {"offset": copy.offset, "axes": copy.axes, "steps": copy.steps}
         listed = [f".{key} = {{{self.scope.listed(sizes)}}}" for key, sizes in fields.items() if sizes]
         return f"BOX({', '.join(listed) or '.offset = {0}'})"
 

@@ -15,6 +15,7 @@ from tilegate.codegen.tensors import packed, write_tensors
 from tilegate.errors import Rejected
 from tilegate.ir import Constant, Module
 from tilegate.ir.dtypes import DTYPES
+from tilegate.ops.attributes import Const, Host
 from tilegate.ops.layout import dense_bytes
 from tilegate.simulator import bind
 from tilegate.simulator.functional.memory import scratch_bytes
@@ -58,7 +59,7 @@ def _require_machine_program(module: Module) -> None:
     for op in module.main.ops:
         if op.kind == "host":
             nodes = ", ".join(map(str, op.origin)) or module.main.label(op)
-            raise Rejected(f"{nodes} runs on the host ({op.attrs['reason'].rstrip('.')}), so the graph has no C form.")
+            raise Rejected(f"{nodes} runs on the host ({Host(op).reason.rstrip('.')}), so the graph has no C form.")
     for name, type_ in module.main.types.items():
         if type_.dtype not in DTYPES:
             raise Rejected(f"{name} is of type {type_.dtype}, which only the host holds, so the graph has no C form.")
@@ -68,7 +69,7 @@ def _lay_out(module: Module, target: Target) -> tuple[dict[Constant, int], int]:
     """Each distinct weight's place in `weights.bin`, and the size of that file."""
     offsets: dict[Constant, int] = {}
     end = 0
-    for constant in dict.fromkeys(op.attrs["value"] for op in module.main.ops if op.kind == "const"):
+    for constant in dict.fromkeys(Const(op).value for op in module.main.ops if op.kind == "const"):
         offsets[constant] = end + -end % target.tiers[DDR].alignment
         end = offsets[constant] + dense_bytes(constant.dtype, constant.array.shape)
     return offsets, end

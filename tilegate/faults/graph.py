@@ -9,6 +9,7 @@ from tilegate.ir import Constant, Expr, Op, Value
 from tilegate.ir.dtypes import holds, is_float, is_integer
 from tilegate.ir.rewrite import Names, replace_uses, with_attrs
 from tilegate.ops import Trait, has
+from tilegate.ops.attributes import Cast, Const, Fill, Pad, Reduce, Transpose
 from tilegate.ops.typing import plain
 
 _LOOKALIKES = {"add": "sub", "sub": "add", "mul": "add", "div": "mul", "max": "min", "min": "max", "erf": "tanh"}
@@ -34,15 +35,16 @@ def swapped_operands(site: Site) -> Damage:
 def wrong_constant(site: Site) -> Damage:
     """A scalar constant is off."""
     op = site.op
-    if op.kind == "fill" and is_float(op.attrs["dtype"]) and not isinstance(op.attrs["value"], Expr):
-        return with_attrs(op, value=op.attrs["value"] * 2 + 1.0) if abs(op.attrs["value"]) < 1e4 else None
-    return None
+    if op.kind != "fill" or not is_float(Fill(op).dtype):
+        return None
+    value = Fill(op).value
+    return with_attrs(op, value=value * 2 + 1.0) if not isinstance(value, Expr) and abs(value) < 1e4 else None
 
 
 @fault("import", "fold-constants", "dce")
 def wrong_weight_layout(site: Site) -> Damage:
     """A weight is read in column-major order."""
-    array = site.op.attrs["value"].array if site.op.kind == "const" else None
+    array = Const(site.op).value.array if site.op.kind == "const" else None
     if array is not None and sum(size > 1 for size in array.shape) > 1:
         return with_attrs(site.op, value=Constant(array.T.reshape(array.shape)))
     return None
@@ -68,8 +70,8 @@ def wrong_pad_value(site: Site) -> Damage:
 def padding_shifted(site: Site) -> Damage:
     """Padding goes on the wrong side."""
     op = site.op
-    if op.kind == "pad" and any(amount != 0 for amount in op.attrs["low"]):
-        both = tuple(a + b for a, b in zip(op.attrs["low"], op.attrs["high"], strict=True))
+    if op.kind == "pad" and any(amount != 0 for amount in Pad(op).low):
+        both = tuple(a + b for a, b in zip(Pad(op).low, Pad(op).high, strict=True))
         return with_attrs(op, low=(0,) * len(both), high=both)
     return None
 
@@ -80,7 +82,7 @@ def permutation_ignored(site: Site) -> Damage:
     if site.op.kind != "transpose":
         return None
     shape = site.op.result.type.shape
-    moved = [axis for axis, size in zip(site.op.attrs["perm"], shape, strict=True) if size != 1]
+    moved = [axis for axis, size in zip(Transpose(site.op).perm, shape, strict=True) if size != 1]
     return replace(site.op, kind="reshape", attrs={"shape": shape}) if moved != sorted(moved) else None
 
 
@@ -88,7 +90,7 @@ def permutation_ignored(site: Site) -> Damage:
 def wrong_reduction(site: Site) -> Damage:
     """A reduction loses its `combine` attribute to another's: a maximum for a sum, a minimum for a maximum."""
     if site.op.kind == "reduce":
-        return with_attrs(site.op, combine="min" if site.op.attrs["combine"] == "max" else "max")
+        return with_attrs(site.op, combine="min" if Reduce(site.op).combine == "max" else "max")
     return None
 
 
@@ -125,11 +127,14 @@ def accumulator_narrowed(site: Site) -> Damage:
 def integers_through_floats(site: Site) -> Damage:
     """Integers are folded through floats, and lose their low bits."""
     op = site.op
-    if op.kind in ("const", "fill") and is_integer(op.result.type.dtype) and not isinstance(op.attrs["value"], Expr):
-        exact = np.asarray(op.attrs["value"].array if op.kind == "const" else op.attrs["value"])
-        if (exact.astype(np.float32).astype(object) != exact.astype(object)).any():
-            return _round_trip(site, "float32")
-    return None
+    if op.kind not in ("const", "fill") or not is_integer(op.result.type.dtype):
+        return None
+    value = Const(op).value.array if op.kind == "const" else Fill(op).value
+    if isinstance(value, Expr):
+        return None
+    exact = np.asarray(value)
+    loses_bits = (exact.astype(np.float32).astype(object) != exact.astype(object)).any()
+    return _round_trip(site, "float32") if loses_bits else None
 
 
 def _round_trip(site: Site, dtype: str) -> list[Op]:
@@ -150,7 +155,7 @@ def lossy_cast_dropped(site: Site) -> Damage:
     """Two casts are merged, though the first one rounds."""
     op = site.op
     for first in (each for each in site.earlier if op.kind == each.kind == "cast" and each.result.name in op.operands):
-        if not holds(first.attrs["dtype"], site.types[first.operands[0]].dtype):
+        if not holds(Cast(first).dtype, site.types[first.operands[0]].dtype):
             same = site.types[first.operands[0]] == op.result.type
             return _bypassed(site, first.operands[0]) if same else replace(op, operands=first.operands)
     return None

@@ -7,12 +7,13 @@ from tilegate.ir import Op, Region
 from tilegate.ir.rewrite import map_ops, map_types, with_attrs, with_body
 from tilegate.ir.sizes import bounds
 from tilegate.ops import Trait, has
+from tilegate.ops.attributes import Flag, Loop, named_pipe
 
 
 @fault("split-cores")
 def loop_not_shared(site: Site) -> Damage:
     """Every core runs all the trips of a loop."""
-    return with_attrs(site.op, spread=None) if site.op.attrs.get("spread") else None
+    return with_attrs(site.op, spread=None) if Loop(site.op).spread else None
 
 
 @fault("split-cores")
@@ -24,17 +25,17 @@ def reduction_shared(site: Site) -> Damage:
 @fault("split-cores")
 def too_many_cores(site: Site) -> Damage:
     """A kernel is launched on one core more than there is."""
-    return replace(site.function, attrs={"cores": site.target.cores + 1}) if site.op.attrs.get("spread") else None
+    return replace(site.function, attrs={"cores": site.target.cores + 1}) if Loop(site.op).spread else None
 
 
 @fault("double-buffer")
 def counter_lost(site: Site) -> Damage:
     """A loop with rotating buffers does not count its trips."""
-    return with_attrs(site.op, counter=None) if "counter" in site.op.attrs else None
+    return with_attrs(site.op, counter=None) if Loop(site.op).counter else None
 
 
 def _is_placed_tile(site: Site) -> bool:
-    instruction = site.function.primitive and "pipe" in site.op.attrs
+    instruction = site.function.primitive and named_pipe(site.op) is not None
     return instruction and site.op.result.type.address is not None and site.op.result.name not in site.region.yields
 
 
@@ -78,7 +79,7 @@ def past_capacity(site: Site) -> Damage:
 @fault("allocate")
 def accumulator_moved(site: Site) -> Damage:
     """A loop writes its next value somewhere other than where it will read it."""
-    if "pipe" in site.op.attrs and site.op.result.name in site.region.yields and not has(site.op, Trait.STORES):
+    if named_pipe(site.op) and site.op.result.name in site.region.yields and not has(site.op, Trait.STORES):
         type_ = site.op.result.type
         return site.retyped(address=type_.start + site.target.tiers[str(type_.tier)].alignment)
     return None
@@ -100,19 +101,15 @@ def tensor_freed_early(site: Site) -> Damage:
     return with_body(site.function, body)
 
 
-def _flag(op: Op) -> tuple[str, str]:
-    return op.attrs["source"], op.attrs["destination"]
-
-
 @fault("insert-sync")
 def flag_dropped(site: Site) -> Damage:
     """Reusing a buffer drops a flag: its sets and its waits alike."""
     if site.op.kind != "wait":
         return None
-    low, high = bounds(site.op.attrs["id"])
+    low, high = bounds(Flag(site.op).id)
 
     def others(op: Op) -> list[Op]:
-        mine = op.kind in ("set", "wait") and _flag(op) == _flag(site.op) and low <= bounds(op.attrs["id"])[0] <= high
+        mine = has(op, Trait.FLAG) and Flag(op).pipes == Flag(site.op).pipes and low <= bounds(Flag(op).id)[0] <= high
         return [] if mine else [op]
 
     return with_body(site.function, map_ops(site.function.body, others))
@@ -150,7 +147,7 @@ def primed_twice(site: Site) -> Damage:
 def load_ahead_of_wait(site: Site) -> Damage:
     """Pipelining moves a copy ahead of the wait that frees its buffer."""
     op, later = site.op, site.later
-    if op.kind == "wait" and later and has(later[0], Trait.COPY) and later[0].attrs["pipe"] == op.attrs["destination"]:
+    if op.kind == "wait" and later and has(later[0], Trait.COPY) and named_pipe(later[0]) == Flag(op).destination:
         return site.with_region([*site.earlier, later[0], op, *later[1:]])
     return None
 

@@ -7,6 +7,7 @@ from tilegate.ir import Op, Type
 from tilegate.ir.dtypes import FUNCTION
 from tilegate.ir.rewrite import with_attrs
 from tilegate.ops import PRIMITIVES, Trait, has
+from tilegate.ops.attributes import Reduce
 
 
 def _first_reader(site: Site) -> Op | None:
@@ -66,7 +67,7 @@ def kept_dimension_lost(site: Site) -> Damage:
     if site.op.kind != "reduce":
         return None
     sizes = enumerate(site.op.result.type.shape)
-    return site.retyped(shape=tuple(size for axis, size in sizes if axis not in site.op.attrs["axes"]))
+    return site.retyped(shape=tuple(size for axis, size in sizes if axis not in Reduce(site.op).axes))
 
 
 @fault("fuse", "dce")

@@ -7,6 +7,7 @@ from tilegate.ir import Expr, Op, Size, Value, symbol
 from tilegate.ir.rewrite import map_ops, replace_uses, with_attrs
 from tilegate.ir.sizes import bounds, maximum, names_in, substitute
 from tilegate.ops import Trait, has
+from tilegate.ops.attributes import Copy, Loop, Matmul, Shaped, named_pipe
 from tilegate.ops.tiles import clamped
 from tilegate.targets import DDR
 
@@ -31,7 +32,7 @@ def empty_tile(site: Site) -> Damage:
 @fault("plan-tiles")
 def step_past_panel(site: Site) -> Damage:
     """A matmul's step is deeper than the panel that it is taken from."""
-    if site.op.kind != "matmul" or not site.op.attrs["contract"]:
+    if site.op.kind != "matmul" or not Matmul(site.op).contract:
         return None
     tiles, _, panel, inner = site.function.attrs["plan"][0]
     return replace(site.function, attrs={"plan": ((tiles, tuple(size + 1 for size in panel), panel, inner),)})
@@ -40,53 +41,51 @@ def step_past_panel(site: Site) -> Damage:
 @fault("tile", "assign-memory", "generate-moves", "infer-dyn-shape", "allocate")
 def offset_off_by_one(site: Site) -> Damage:
     """A view or copy starts one element late."""
-    attrs = site.op.attrs
-    walked = (
-        [axis for axis, step in zip(attrs["axes"], attrs["steps"], strict=True) if step != 0]
-        if "offset" in attrs
-        else []
-    )
+    copy = Copy(site.op)
+    if not copy.has_box:
+        return None
+    walked = [axis for axis, step in zip(copy.axes, copy.steps, strict=True) if step != 0]
     if not walked:
         return None
     axis = site.random.choice(walked)
-    return with_attrs(site.op, offset=_with(attrs["offset"], axis, attrs["offset"][axis] + 1))
+    return with_attrs(site.op, offset=_with(copy.offset, axis, copy.offset[axis] + 1))
 
 
 @fault("tile", "generate-moves")
 def stride_lost(site: Site) -> Damage:
     """A copy repeats its first row or column, where it should step on."""
-    attrs = site.op.attrs
-    walking = [k for k, step in enumerate(attrs["steps"]) if step != 0] if "steps" in attrs and "shape" in attrs else []
-    return with_attrs(site.op, steps=_with(attrs["steps"], site.random.choice(walking), 0)) if walking else None
+    copy = Copy(site.op)
+    if not copy.has_box or has(site.op, Trait.STORES):
+        return None
+    walking = [k for k, step in enumerate(copy.steps) if step != 0]
+    return with_attrs(site.op, steps=_with(copy.steps, site.random.choice(walking), 0)) if walking else None
 
 
 @fault("tile", "generate-moves", "split-cores")
 def trip_lost(site: Site) -> Damage:
     """A trip count is one too low, so the last tiles are lost."""
-    trips = site.op.attrs["trips"] if site.op.kind == "for" else ()
+    trips = Loop(site.op).trips if site.op.kind == "for" else ()
     return with_attrs(site.op, trips=_with(trips, len(trips) - 1, maximum(trips[-1] - 1, 0))) if trips else None
 
 
 @fault("tile", "double-buffer")
 def trip_added(site: Site) -> Damage:
     """A trip count is one too high."""
-    trips = site.op.attrs["trips"] if site.op.kind == "for" and site.op.attrs.get("parallel") else ()
+    trips = Loop(site.op).trips if site.op.kind == "for" and Loop(site.op).parallel else ()
     return with_attrs(site.op, trips=_with(trips, 0, trips[0] + 1)) if trips else None
 
 
 @fault("tile", "assign-memory")
 def middle_tiles_lost(site: Site) -> Damage:
     """Every second trip of a loop reads the tiles of the trip before."""
-    if site.op.kind != "for" or not site.op.attrs["vars"] or bounds(site.op.attrs["trips"][-1])[0] < 2:
+    if site.op.kind != "for" or not Loop(site.op).vars or bounds(Loop(site.op).trips[-1])[0] < 2:
         return None
-    name = site.op.attrs["vars"][-1]
+    name = Loop(site.op).vars[-1]
 
     def even(op: Op) -> list[Op]:
         if op.kind != "view":
             return [op]
-        return [
-            with_attrs(op, offset=tuple(substitute(at, {name: symbol(name) // 2 * 2}) for at in op.attrs["offset"]))
-        ]
+        return [with_attrs(op, offset=tuple(substitute(at, {name: symbol(name) // 2 * 2}) for at in Copy(op).offset))]
 
     return replace(site.op, regions=(map_ops(site.op.regions[0], even),))
 
@@ -94,7 +93,7 @@ def middle_tiles_lost(site: Site) -> Damage:
 @fault("tile", "generate-moves")
 def tail_unmasked(site: Site) -> Damage:
     """A tail tile is read whole."""
-    return with_attrs(site.op, extent=None) if "offset" in site.op.attrs and "extent" in site.op.attrs else None
+    return with_attrs(site.op, extent=None) if Copy(site.op).has_box and Shaped(site.op).extent is not None else None
 
 
 @fault("tile", "assign-memory")
@@ -120,9 +119,7 @@ def hoisted_too_far(site: Site) -> Damage:
     if site.op.kind != "for":
         return None
     body = site.op.regions[0]
-    for op in (
-        op for op in body.ops if op.kind == "view" and names_in(op.attrs["offset"]) & set(site.op.attrs["vars"])
-    ):
+    for op in (op for op in body.ops if op.kind == "view" and names_in(Copy(op).offset) & set(Loop(site.op).vars)):
         return [op, replace(site.op, regions=(replace(body, ops=tuple(each for each in body.ops if each is not op)),))]
     return None
 
@@ -184,15 +181,15 @@ def path_missing(site: Site) -> Damage:
     if site.op.kind != "copy_in":
         return None
     between = site.fresh("between", site.op.result.type)  # no target copies within one tier
-    onward = Op("copy", (between.name,), site.op.results, {"pipe": site.op.attrs["pipe"]}, origin=site.op.origin)
+    onward = Op("copy", (between.name,), site.op.results, {"pipe": named_pipe(site.op)}, origin=site.op.origin)
     return [replace(site.op, results=(between,)), onward]
 
 
 @fault("generate-moves", "insert-sync")
 def wrong_pipe(site: Site) -> Damage:
     """An instruction is issued on another pipe."""
-    others = [pipe for pipe in site.target.pipes if pipe != site.op.attrs.get("pipe")]
-    return with_attrs(site.op, pipe=site.random.choice(others)) if "pipe" in site.op.attrs and others else None
+    others = [pipe for pipe in site.target.pipes if pipe != named_pipe(site.op)]
+    return with_attrs(site.op, pipe=site.random.choice(others)) if named_pipe(site.op) and others else None
 
 
 @fault("generate-moves", "allocate", "insert-sync")
@@ -220,12 +217,11 @@ def valid_shape_too_large(site: Site) -> Damage:
 def valid_shape_too_small(site: Site) -> Damage:
     """A copy-in is told to move one row too few."""
     op = site.op
-    long = (
-        [k for k, size in enumerate(op.attrs["valid"]) if isinstance(size, Expr) or size > 1]
-        if op.kind == "copy_in"
-        else []
-    )
+    if op.kind != "copy_in":
+        return None
+    whole = clamped(op)
+    long = [k for k, size in enumerate(whole) if isinstance(size, Expr) or size > 1]
     if not long:
         return None
-    valid = _with(op.attrs["valid"], long[0], op.attrs["valid"][long[0]] - 1)
+    valid = _with(whole, long[0], whole[long[0]] - 1)
     return replace(with_attrs(op, valid=valid), results=(Value(op.result.name, replace(op.result.type, valid=valid)),))

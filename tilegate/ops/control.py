@@ -3,18 +3,19 @@
 from tilegate.ops.primitive import BOOL, MANY, NAME, NAMES, SIZE, SIZES, TENSOR, TEXT, Trait, define
 
 _ANY = (0, MANY)
+_IN_A_GRAPH = Trait.GRAPH | Trait.CONTROL | Trait.SEQUENCED
 
 # Another name for its operand, or for the function `callee`.
-define("let", Trait.GRAPH, (0, 1), attrs={"callee": TEXT.optional()})
+define("let", _IN_A_GRAPH | Trait.RENAMES, (0, 1), attrs={"callee": TEXT.optional()})
 # Calls `callee`, or without one its first operand.
-define("call", Trait.GRAPH, _ANY, attrs={"callee": TEXT.optional()}, results=_ANY)
+define("call", _IN_A_GRAPH, _ANY, attrs={"callee": TEXT.optional()}, results=_ANY)
 # The results of its first region if its operand is true, else of its second.
-define("if", Trait.GRAPH, 1, results=_ANY, regions=2)
+define("if", _IN_A_GRAPH, 1, results=_ANY, regions=2)
 # Carries its operands through `trips` trips, which the size `var` counts. What the body yields beyond those is
 # stacked. If `conditional`, it also stops once the first carried value is false.
 define(
     "loop",
-    Trait.GRAPH,
+    _IN_A_GRAPH,
     _ANY,
     attrs={"var": NAME, "trips": SIZE.optional(), "conditional": BOOL.optional()},
     results=_ANY,
@@ -25,7 +26,7 @@ define(
 # finished since the kernel began.
 define(
     "for",
-    Trait.TILE,
+    Trait.TILE | Trait.CONTROL,
     _ANY,
     attrs={
         "vars": NAMES,
@@ -38,4 +39,4 @@ define(
     regions=1,
 )
 # Runs a serialised ONNX `model` on the host.
-define("host", Trait.GRAPH, _ANY, attrs={"model": TENSOR, "reason": TEXT}, results=(1, MANY))
+define("host", Trait.GRAPH | Trait.SEQUENCED, _ANY, attrs={"model": TENSOR, "reason": TEXT}, results=(1, MANY))

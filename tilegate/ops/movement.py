@@ -53,7 +53,7 @@ def _infer_reshape(op: Op, x: Type) -> Type:
 
 define(
     "reshape",
-    MOVEMENT | Trait.TILE,
+    MOVEMENT | Trait.TILE | Trait.ALIAS | Trait.RENAMES | Trait.PERMUTES | Trait.SEQUENCED,
     1,
     attrs={"shape": SIZES},
     infer=_infer_reshape,
@@ -69,7 +69,7 @@ def _infer_transpose(op: Op, x: Type) -> Type:
 
 define(
     "transpose",
-    MOVEMENT,
+    MOVEMENT | Trait.PERMUTES,
     1,
     attrs={"perm": INTS},
     infer=_infer_transpose,
@@ -171,7 +171,7 @@ def _infer_concat(op: Op, first: Type, *others: Type) -> Type:
 
 define(
     "concat",
-    Trait.GRAPH,
+    Trait.GRAPH | Trait.ENDS_KERNEL,
     (1, MANY),
     attrs={"axis": INT},
     infer=_infer_concat,
@@ -204,7 +204,7 @@ def _gather(attrs: Attrs, x: Array, indices: Array) -> Array:
     return np.take_along_axis(x, in_range(indices, x.shape[axis]), axis)
 
 
-define("gather", Trait.GRAPH, 2, attrs={"axis": INT}, infer=_infer_gather, evaluate=_gather)
+define("gather", Trait.GRAPH | Trait.INDEXED, 2, attrs={"axis": INT}, infer=_infer_gather, evaluate=_gather)
 
 
 def _infer_scatter(op: Op, x: Type, indices: Type, updates: Type) -> Type:
@@ -237,12 +237,17 @@ def _scatter(attrs: Attrs, x: Array, indices: Array, updates: Array) -> Array:
 
 SCATTER_COMBINE = one_of("set", *COMBINERS)
 define(
-    "scatter", Trait.GRAPH, 3, attrs={"axis": INT, "combine": SCATTER_COMBINE}, infer=_infer_scatter, evaluate=_scatter
+    "scatter",
+    Trait.GRAPH | Trait.INDEXED | Trait.ENDS_KERNEL,
+    3,
+    attrs={"axis": INT, "combine": SCATTER_COMBINE},
+    infer=_infer_scatter,
+    evaluate=_scatter,
 )
 
 define(
     "const",
-    Trait.GRAPH,
+    Trait.GRAPH | Trait.SEQUENCED,
     0,
     attrs={"value": TENSOR},
     infer=lambda op: Type(op.attrs["value"].dtype, op.attrs["value"].array.shape),

@@ -21,7 +21,17 @@ class Trait(Flag):
     BOXED = auto()  # carries a descriptor: `offset`, `axes` and `steps`
     COPY = auto()  # runs on a path between two tiers
     STORES = auto()  # its result names one of the kernel's outputs, and it writes part of that
-    SYNC = auto()
+    SYNC = auto()  # orders pipes or cores, and has no result
+    FLAG = auto()  # sets a flag, or waits for one
+    ALIAS = auto()  # in a kernel, its result is its operand's bytes, and needs no buffer
+    RENAMES = auto()  # in a graph, its result is its operand under another name
+    PERMUTES = auto()  # its result has each element of its operand exactly once
+    INDEXED = auto()  # takes the positions along its `axis` from an operand
+    CONTROL = auto()  # binds, calls, branches or repeats
+    SEQUENCED = auto()  # needs no unit, so it may stand outside kernels
+    ACCUMULATES = auto()  # gathers many elements into each one, so a kernel is built around it
+    ENDS_KERNEL = auto()  # decides how its kernel stores, so nothing is fused after it
+    NEEDS_LOWERING = auto()  # a move that `generate-moves` turns into instructions
 
     __hash__ = object.__hash__  # each is a singleton, and an enum's own hash is slow
 

@@ -58,8 +58,22 @@ def _scan(attrs: Attrs, x: Array) -> Any:
 
 _COMBINE = one_of(*COMBINERS)
 # A reduced axis stays, with size 1. A scan is inclusive.
-define("reduce", _ANYWHERE, 1, attrs={"axes": INTS, "combine": _COMBINE}, infer=_infer_reduce, evaluate=_reduce)
-define("scan", _ANYWHERE, 1, attrs={"axis": INT, "combine": _COMBINE}, infer=_infer_scan, evaluate=_scan)
+define(
+    "reduce",
+    _ANYWHERE | Trait.ACCUMULATES,
+    1,
+    attrs={"axes": INTS, "combine": _COMBINE},
+    infer=_infer_reduce,
+    evaluate=_reduce,
+)
+define(
+    "scan",
+    _ANYWHERE | Trait.ENDS_KERNEL,
+    1,
+    attrs={"axis": INT, "combine": _COMBINE},
+    infer=_infer_scan,
+    evaluate=_scan,
+)
 
 
 def matmul_groups(attrs: Attrs, a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[tuple[Any, ...], ...]:
@@ -104,4 +118,11 @@ def _matmul(attrs: Attrs, a: Array, b: Array, *addend: Array) -> Any:
 
 
 # The result is in the operands' accumulator type. A third operand is added to it.
-define("matmul", _ANYWHERE, (2, 3), attrs={"batch": INT, "contract": INT}, infer=_infer_matmul, evaluate=_matmul)
+define(
+    "matmul",
+    _ANYWHERE | Trait.ACCUMULATES,
+    (2, 3),
+    attrs={"batch": INT, "contract": INT},
+    infer=_infer_matmul,
+    evaluate=_matmul,
+)

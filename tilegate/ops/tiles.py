@@ -3,6 +3,7 @@
 from tilegate.ir import Function, Op, Shape, Type
 from tilegate.ir.dtypes import is_integer
 from tilegate.ir.sizes import minimum
+from tilegate.ops.attributes import Copy, Shaped
 from tilegate.ops.movement import SCATTER_COMBINE, require_scalar
 from tilegate.ops.primitive import (
     DTYPE,
@@ -27,9 +28,10 @@ _FILLED_READ = {**_READ, "fill": SCALAR.optional()}
 
 def clamped(op: Op) -> Shape:
     """The part of its result that an op with a `shape` attribute fills."""
-    if "valid" in op.attrs:
-        return tuple(op.attrs["valid"])
-    return tuple(map(minimum, op.attrs["shape"], op.attrs.get("extent", op.attrs["shape"])))
+    if (valid := Copy(op).valid) is not None:
+        return tuple(valid)
+    made = Shaped(op)
+    return made.shape if made.extent is None else tuple(map(minimum, made.shape, made.extent))
 
 
 def unread_temporaries(kernel: Function) -> frozenset[str]:
@@ -86,20 +88,21 @@ def _infer_copy(op: Op, source: Type) -> Type:
 
 
 _BOXED = Trait.TILE | Trait.BOXED
-define("view", _BOXED, 1, attrs=_FILLED_READ, infer=_infer_read)
-define("assemble", _BOXED | Trait.STORES, 1, attrs=_BOX, infer=_infer_store)
-define("convert", Trait.TILE, 1, infer=_infer_same, evaluate=lambda attrs, x: x)  # to its result's tier
-define("duplicate", Trait.TILE, 1, infer=_infer_same, evaluate=lambda attrs, x: x)  # into a buffer of its own
+_MOVE = Trait.TILE | Trait.NEEDS_LOWERING
+define("view", _BOXED | Trait.ALIAS, 1, attrs=_FILLED_READ, infer=_infer_read)
+define("assemble", _BOXED | Trait.STORES | Trait.NEEDS_LOWERING, 1, attrs=_BOX, infer=_infer_store)
+define("convert", _MOVE, 1, infer=_infer_same, evaluate=lambda attrs, x: x)  # to its result's tier
+define("duplicate", _MOVE, 1, infer=_infer_same, evaluate=lambda attrs, x: x)  # into a buffer of its own
 
 define("copy_in", _BOXED | Trait.COPY, 1, attrs=_FILLED_READ, infer=_infer_read)
 define("copy_out", _BOXED | Trait.COPY | Trait.STORES, 1, attrs=_BOX, infer=_infer_store)
 # From one tile to another: all of it, or a box of it.
 define("copy", Trait.TILE | Trait.COPY, 1, attrs={k: v.optional() for k, v in _FILLED_READ.items()}, infer=_infer_copy)
 # Copies that take one axis of the tensor from a tile of indices, their second operand.
-define("gather_in", _BOXED | Trait.COPY, 2, attrs={**_READ, "axis": INT}, infer=_infer_read)
+define("gather_in", _BOXED | Trait.COPY | Trait.INDEXED, 2, attrs={**_READ, "axis": INT}, infer=_infer_read)
 define(
     "scatter_out",
-    _BOXED | Trait.COPY | Trait.STORES,
+    _BOXED | Trait.COPY | Trait.STORES | Trait.INDEXED,
     2,
     attrs={**_BOX, "axis": INT, "combine": SCATTER_COMBINE},
     infer=_infer_store,
@@ -115,7 +118,7 @@ define(
 
 # `wait` holds the destination pipe until the source pipe has finished all that came before the matching `set`.
 _FLAG = {"source": TEXT, "destination": TEXT, "id": SIZE}
-define("set", Trait.TILE | Trait.SYNC, 0, attrs=_FLAG, results=(0, 0))
-define("wait", Trait.TILE | Trait.SYNC, 0, attrs=_FLAG, results=(0, 0))
+define("set", Trait.TILE | Trait.SYNC | Trait.FLAG, 0, attrs=_FLAG, results=(0, 0))
+define("wait", Trait.TILE | Trait.SYNC | Trait.FLAG, 0, attrs=_FLAG, results=(0, 0))
 define("fence", Trait.TILE | Trait.SYNC, 0, results=(0, 0))  # all the pipes of one core meet
-define("barrier", Trait.GRAPH | Trait.SYNC, 0, results=(0, 0))  # all cores meet, between two kernel calls
+define("barrier", Trait.GRAPH | Trait.SYNC | Trait.SEQUENCED, 0, results=(0, 0))  # all cores meet, between two calls

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from tilegate.ir import UNTYPED, Function, Module, Op, Region, Type
 from tilegate.ir.dtypes import DTYPES, FUNCTION
 from tilegate.ir.sizes import product
+from tilegate.ops.attributes import GraphLoop, Loop
 from tilegate.ops.primitive import PRIMITIVES, IllTyped, require
 
 
@@ -89,12 +90,16 @@ def _loop(op: Op, carried: list[Type], types: Mapping[str, Type]) -> list[Type]:
     require(same, f"it starts with {carried}, and its body takes {params} and yields {yields}")
     stacked = yields[len(carried) :]
     if op.kind == "for":
-        require(len(op.attrs["vars"]) == len(op.attrs["trips"]), "`vars` and `trips` differ in length")
+        nest = Loop(op)
+        require(len(nest.vars) == len(nest.trips), "`vars` and `trips` differ in length")
         require(not stacked, "it yields more than it carries")
-        require(not (carried and op.attrs.get("parallel")), "a parallel loop cannot carry values")
-    elif op.attrs.get("conditional"):
+        require(not (carried and nest.parallel), "a parallel loop cannot carry values")
+        return carried
+    loop = GraphLoop(op)
+    if loop.conditional:
         require(bool(carried) and not stacked, "a conditional loop carries its condition, and stacks nothing")
         _require_condition(carried[0])
-    else:
-        require("trips" in op.attrs, "it has neither `trips` nor a condition")
-    return carried + [Type(each.dtype, (op.attrs["trips"], *each.shape)) for each in stacked]
+        return carried
+    if (trips := loop.trips) is None:
+        raise IllTyped("it has neither `trips` nor a condition")
+    return carried + [Type(each.dtype, (trips, *each.shape)) for each in stacked]

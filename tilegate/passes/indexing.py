@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tilegate.ir import Op, Shape, Size
 from tilegate.ir.sizes import product
+from tilegate.ops.attributes import Pad, Slice, Transpose, Window
 
 Walk = tuple[int, Size]  # a source axis, and the step along it
 STILL: Walk = (0, 0)
@@ -31,21 +32,22 @@ class Index:
 
 def _axis_map(op: Op, source: Shape) -> tuple[Shape, list[Walk]]:
     """Where the result's first element lies in the source, and how each of its axes walks from there."""
-    origin, rank, attrs = (0,) * len(source), op.result.type.rank, op.attrs
+    origin, rank = (0,) * len(source), op.result.type.rank
     match op.kind:
         case "transpose":
-            return origin, [(axis, 1) for axis in attrs["perm"]]
+            return origin, [(axis, 1) for axis in Transpose(op).perm]
         case "broadcast":
             return origin, [
                 (k, 1) if k >= 0 and source[k] != 1 else STILL for k in range(len(source) - rank, len(source))
             ]
         case "slice":
-            return attrs["start"], list(enumerate(attrs["step"]))
+            return Slice(op).start, list(enumerate(Slice(op).step))
         case "pad":
-            return tuple(-amount for amount in attrs["low"]), [(axis, 1) for axis in range(rank)]
+            return tuple(-amount for amount in Pad(op).low), [(axis, 1) for axis in range(rank)]
         case "window":
-            kept = len(source) - len(attrs["sizes"])
-            sliding = [*enumerate(attrs["strides"], kept), *enumerate(attrs["dilations"], kept)]
+            window = Window(op)
+            kept = len(source) - len(window.sizes)
+            sliding: list[Walk] = [*enumerate(window.strides, kept), *enumerate(window.dilations, kept)]
             return origin, [*((axis, 1) for axis in range(kept)), *sliding]
     walks = split_axes(source, op.result.type.shape)
     if walks is None:

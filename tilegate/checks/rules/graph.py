@@ -7,8 +7,7 @@ from tilegate.ir import Op
 from tilegate.ir.dtypes import DTYPES
 from tilegate.ir.sizes import names_in
 from tilegate.ops import Trait, has
-
-_SEQUENCED = ("const", "reshape", "let", "call", "if", "loop", "host", "barrier")  # they need no unit
+from tilegate.ops.attributes import Fill
 
 
 @rule("constants-folded", "OP_NOT_FOLDED", on="graph", after="fold-constants")
@@ -17,7 +16,8 @@ def constants_folded(subject: Subject) -> Iterator[Violation]:
 
     Replace it by a `fill` of its value.
     """
-    scalars = {op.result.name for op in subject.ops("fill", "const") if not names_in(op.attrs["value"])}
+    scalars = {op.result.name for op in subject.ops("const")}
+    scalars |= {op.result.name for op in subject.ops("fill") if not names_in(Fill(op).value)}
     for op in subject.function.ops:
         if has(op, Trait.ELEMENTWISE) and not op.result.type.rank and scalars.issuperset(op.operands):
             yield Violation(op, "has only constant operands")
@@ -55,7 +55,7 @@ def compute_in_kernels(subject: Subject) -> Iterator[Violation]:
     Move the op into a function marked primitive, and call that.
     """
     for op in subject.function.ops:
-        if op.kind not in _SEQUENCED:
+        if not has(op, Trait.SEQUENCED):
             yield Violation(op, "is in no kernel")
 
 
@@ -69,7 +69,7 @@ def kernel_is_flat(subject: Subject) -> Iterator[Violation]:
     if len(body.yields) != 1 or body.yields[0] not in subject.uses.definitions:
         yield Violation(None, "does not return exactly one value that it computes")
     for op in body.ops:
-        if op.kind in _SEQUENCED and op.kind != "reshape":
+        if has(op, Trait.SEQUENCED) and not has(op, Trait.TILE):
             yield Violation(op, "cannot stand in a kernel")
 
 

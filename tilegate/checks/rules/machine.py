@@ -9,7 +9,8 @@ from tilegate.checks.rules.moves import tiles
 from tilegate.ir import Function, Op, Region, Type
 from tilegate.ir.dtypes import DTYPES
 from tilegate.ir.sizes import bounds, terms_of
-from tilegate.ops import Trait, has
+from tilegate.ops import Trait, has, kinds
+from tilegate.ops.attributes import Flag, Loop, cores_of
 from tilegate.ops.layout import tile_bytes
 from tilegate.pipeline import analysis
 from tilegate.targets import Target
@@ -21,13 +22,13 @@ def work_is_shared_soundly(subject: Subject) -> Iterator[Violation]:
 
     Every core runs what is outside those loops, so on several cores all stores must be inside them.
     """
-    kernel, cores = subject.function, subject.function.attrs.get("cores", 1)
+    kernel, cores = subject.function, cores_of(subject.function)
     if not 1 <= cores <= subject.target.cores:
         yield Violation(None, f'asks for {cores} cores, and target "{subject.target.name}" has {subject.target.cores}')
     for op in subject.ops("for"):
-        if op.attrs.get("spread") and not (op.attrs.get("parallel") and op in kernel.body.ops):
+        if Loop(op).spread and not (Loop(op).parallel and op in kernel.body.ops):
             yield Violation(op, "is spread among cores, but is not an outermost parallel loop")
-    for op in (op for op in kernel.body.ops if cores > 1 and not op.attrs.get("spread")):
+    for op in (op for op in kernel.body.ops if cores > 1 and not Loop(op).spread):
         for store in (inner for inner in Region((), (op,)).walk() if has(inner, Trait.STORES)):
             yield Violation(store, f"is run by all {cores} cores")
 
@@ -41,7 +42,7 @@ def rotation_has_counter(subject: Subject) -> Iterator[Violation]:
     for owner in (None, *subject.ops("for")):
         for op in (owner.regions[0] if owner else subject.function.body).ops:
             begins = op.results and op.kind != "for" and not _is_carried(op, owner)
-            if begins and op.result.type.slots > 1 and not (owner and "counter" in owner.attrs):
+            if begins and op.result.type.slots > 1 and not (owner and Loop(owner).counter):
                 yield Violation(op, f"rotates %{op.result.name} outside any loop with a counter")
     for loop in subject.ops("for"):
         for names in _carried(loop):
@@ -130,7 +131,7 @@ class Life:
 def liveness(kernel: Function) -> list[Life]:
     """When each tile is written and last read, by op number. A carried tile counts as the one that it started as."""
     numbers = {op: number for number, op in enumerate(kernel.ops)}
-    same = {op.result.name: op.operands[0] for op in kernel.ops if op.kind in ("view", "reshape")}
+    same = {op.result.name: op.operands[0] for op in kernel.ops if has(op, Trait.ALIAS)}
     for loop in (op for op in kernel.ops if op.kind == "for"):
         for result, yielded, start, param in _carried(loop):
             same |= {name: start for name in (result, param) if name != start}
@@ -173,9 +174,11 @@ def flag_exists(subject: Subject) -> Iterator[Violation]:
     Merge flags, or use a `fence`, when a pair of pipes runs out of ids.
     """
     target = subject.target
-    for op in subject.ops("set", "wait"):
-        source, destination, (low, high) = op.attrs["source"], op.attrs["destination"], bounds(op.attrs["id"])
+    for op in subject.ops(*kinds(Trait.FLAG)):
+        flag = Flag(op)
+        source, destination = flag.pipes
+        low, high = bounds(flag.id)
         if source == destination or not {source, destination} <= set(target.pipes):
             yield Violation(op, f"joins {source} to {destination}, which are not two of the target's pipes")
         elif low < 0 or high >= target.flag_ids:
-            yield Violation(op, f'uses id {op.attrs["id"]}, and target "{target.name}" has {target.flag_ids}')
+            yield Violation(op, f'uses id {flag.id}, and target "{target.name}" has {target.flag_ids}')

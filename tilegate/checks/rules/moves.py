@@ -8,7 +8,8 @@ from tilegate.checks.registry import CONSEQUENCES, TYPES, Subject, Violation, ru
 from tilegate.checks.rules.types import values
 from tilegate.ir import Op, Value
 from tilegate.ir.sizes import names_in
-from tilegate.ops import Trait, has
+from tilegate.ops import Trait, has, kinds
+from tilegate.ops.attributes import Matmul, named_pipe
 from tilegate.ops.units import operand_tiers, pipe_of, result_tier
 from tilegate.targets import DDR
 
@@ -18,7 +19,7 @@ _BEFORE_MOVES: dict[str, Any] = {"on": "kernel", "since": "assigned", "until": "
 def tiles(subject: Subject) -> Iterator[tuple[Op, Value]]:
     """The values of a kernel that need a buffer of their own, or share one through a loop."""
     for op, value in values(subject.function):
-        if op is not None and op.kind not in ("view", "reshape") and not has(op, Trait.STORES):
+        if op is not None and not has(op, Trait.ALIAS | Trait.STORES):
             yield op, value
 
 
@@ -29,10 +30,8 @@ def plan_is_possible(subject: Subject) -> Iterator[Violation]:
     Each schedule is four lists: the tile, the depth of a step, the depth of a panel, and the inner axes.
     """
     kernel = subject.function
-    rank, contracted = (
-        kernel.types[kernel.body.yields[0]].rank,
-        sum(op.attrs["contract"] for op in subject.ops("matmul")),
-    )
+    rank = kernel.types[kernel.body.yields[0]].rank
+    contracted = sum(Matmul(op).contract for op in subject.ops("matmul"))
     most = max(size for tier, size in subject.target.capacities().items() if tier != DDR)
     for schedule in kernel.attrs.get("plan", ()):
         if [len(part) for part in schedule[:3]] != [rank, contracted, contracted] or len(schedule) != 4:
@@ -149,7 +148,7 @@ def no_convert_left(subject: Subject) -> Iterator[Violation]:
 
     Replace it by copies along the target's paths.
     """
-    for op in subject.ops("convert", "duplicate", "assemble"):
+    for op in subject.ops(*kinds(Trait.NEEDS_LOWERING)):
         yield Violation(op, "was not turned into a copy")
 
 
@@ -205,5 +204,5 @@ def instruction_on_its_pipe(subject: Subject) -> Iterator[Violation]:
     Flags order pipes, so an instruction on the wrong one is ordered against the wrong things.
     """
     for op in subject.function.ops:
-        if (pipe := pipe_of(op, subject.types, subject.target)) != op.attrs.get("pipe"):
-            yield Violation(op, f"is on {op.attrs.get('pipe', 'no pipe')}, but runs on {pipe}")
+        if (pipe := pipe_of(op, subject.types, subject.target)) != named_pipe(op):
+            yield Violation(op, f"is on {named_pipe(op) or 'no pipe'}, but runs on {pipe}")

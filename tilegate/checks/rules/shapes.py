@@ -9,6 +9,7 @@ from tilegate.checks.rules.types import values
 from tilegate.ir import Expr, Size
 from tilegate.ir.sizes import Interval, Ranges, bounds, evaluate, names_in
 from tilegate.ops import Trait, has
+from tilegate.ops.attributes import Copy, Shaped, loops_in
 
 MAX_CORNERS = 256
 
@@ -19,11 +20,11 @@ def copy_has_valid_shape(subject: Subject) -> Iterator[Violation]:
 
     The copy engine is told how much to move by that attribute, so the two must agree.
     """
-    for op in (op for op in subject.function.ops if has(op, Trait.COPY) and "shape" in op.attrs):
-        if "valid" not in op.attrs:
+    for op in (op for op in subject.function.ops if has(op, Trait.COPY) and Shaped(op).has_shape):
+        if (valid := Copy(op).valid) is None:
             yield Violation(op, "has no valid shape for its destination")
-        elif op.result.type.valid not in (None, op.attrs["valid"]):
-            yield Violation(op, f"copies {list(op.attrs['valid'])} into a tile that has {op.result.type}")
+        elif op.result.type.valid not in (None, valid):
+            yield Violation(op, f"copies {list(valid)} into a tile that has {op.result.type}")
 
 
 @rule("result-has-valid-shape", "TENSOR_INVALID_VALID_SHAPE", on="kernel", since="shaped")
@@ -60,18 +61,23 @@ def _ranges(subject: Subject) -> tuple[Ranges, set[str]]:
     """The range of each loop variable and guarded dimension, and which of them surely reach both its ends."""
     ranges: dict[str, Interval] = {}
     for guard in subject.module.guards:
-        for name, limit, side in ((guard.left, guard.right, 1), (guard.right, guard.left, 0)):
-            if isinstance(name, Expr) and name.text.isidentifier() and isinstance(limit, int):
-                low, high = ranges.get(name.text, (0, math.inf))
-                fixed = guard.relation == "=="
-                ranges[name.text] = limit if fixed or not side else low, limit if fixed or side else high
+        for size, limit, is_upper in ((guard.left, guard.right, True), (guard.right, guard.left, False)):
+            if isinstance(size, Expr) and size.text.isidentifier() and isinstance(limit, int):
+                low, high = ranges.get(size.text, (0, math.inf))
+                if guard.relation == "==":
+                    ranges[size.text] = limit, limit
+                else:
+                    ranges[size.text] = (low, limit) if is_upper else (limit, high)
     exact = {name for name, (low, high) in ranges.items() if low == high}
-    for loop in subject.ops("for"):
-        for name, trips in zip(loop.attrs["vars"], loop.attrs["trips"], strict=True):
+    for loop in loops_in(subject.function):
+        for name, trips in zip(loop.vars, loop.trips, strict=True):
             fewest, most = bounds(trips, ranges)
             repeated = name in ranges  # two loops may use one name
             ranges[name] = 0, max(most - 1, ranges.get(name, (0, 0))[1])
-            (exact.add if fewest == most > 0 and not repeated else exact.discard)(name)
+            if fewest == most > 0 and not repeated:
+                exact.add(name)
+            else:
+                exact.discard(name)
     return ranges, exact
 
 

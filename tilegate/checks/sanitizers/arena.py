@@ -5,6 +5,7 @@ from tilegate.checks.sanitizers.shadow import MISALIGNED_ADDRESS, OVERWRITTEN_WH
 from tilegate.checks.sanitizers.violations import HOST, Faults, Site, common_bytes
 from tilegate.ir import Module
 from tilegate.ir.sizes import names_in
+from tilegate.ops.attributes import graph_loops_in
 from tilegate.simulator.stream.arena import Arena, Read, Write
 from tilegate.targets import DDR, Target
 
@@ -19,7 +20,7 @@ RESULT_READ_BEFORE_BARRIER = reported(
 def check_arena(arena: Arena, module: Module, target: Target, faults: Faults) -> None:
     """Report each tensor that is misaligned, read where it was not written, or overwritten while it is live."""
     alignment = target.tiers[DDR].alignment
-    loop_vars = {op.attrs["var"] for op in module.main.ops if op.kind == "loop"}
+    loop_vars = {loop.var for loop in graph_loops_in(module.main)}
     for access in arena.history:
         if isinstance(access, Read):
             _check_read(access, faults)

@@ -12,6 +12,8 @@ from tilegate.checks.sanitizers.shadow import READ_OF_UNWRITTEN
 from tilegate.checks.sanitizers.violations import RACES, Faults, Site, verb
 from tilegate.ir import Op
 from tilegate.ir.dtypes import Array
+from tilegate.ops import Trait, has
+from tilegate.ops.attributes import named_pipe
 from tilegate.targets import DDR
 
 NOBODY = -1
@@ -49,7 +51,7 @@ def survey_output(tensor: Tensor, store: Op, faults: Faults) -> list[tuple[int, 
             conflicts += [(earlier, index) for earlier in _touches_in(last[cells])]
         if touch.writes:
             writer[cells] = index
-            if instruction.op.kind != "scatter_out":  # whose indices could miss any element
+            if not has(instruction.op, Trait.INDEXED):  # whose indices could miss any element
                 written[cells] = True
         else:
             readers[touch.core, instruction.pipe][cells] = index
@@ -74,7 +76,7 @@ def _report_gap(tensor: Tensor, store: Op, grid: Grid, written: Array, faults: F
         f"leaves {int(missing):,} of the {math.prod(tensor.shape):,} elements of its output unwritten, "
         f"starting with {tensor.describe(gap)}"
     )
-    idle = Site(store, store.attrs.get("pipe", ""), 0, DDR)
+    idle = Site(store, named_pipe(store) or "", 0, DDR)
     faults.add(NOT_FULLY_WRITTEN, message, tensor.site(len(tensor.touches) - 1) if tensor.touches else idle)
 
 

@@ -8,7 +8,9 @@ from tilegate.checks.registry import reported
 from tilegate.checks.sanitizers.races import Dependence
 from tilegate.checks.sanitizers.violations import Faults, Site, site_at
 from tilegate.ir import Function, Op
-from tilegate.simulator.stream.decoding import ALIASES, Flag
+from tilegate.ops import Trait, has
+from tilegate.ops.attributes import Flag
+from tilegate.simulator.stream.decoding import FlagId
 from tilegate.simulator.stream.happens_before import Order
 from tilegate.targets import Target
 
@@ -64,7 +66,7 @@ def check_flags(order: Order, target: Target, faults: Faults) -> None:
             faults.add(FLAG_NEVER_CONSUMED, message, site_at(stream, sets[-1]))
 
 
-def _counts(order: Order, flag: Flag) -> str:
+def _counts(order: Order, flag: FlagId) -> str:
     return f"(sets: {len(order.sets.get(flag, ())):,}, waits: {len(order.waits.get(flag, ())):,})"
 
 
@@ -118,22 +120,18 @@ def tried_waits(kernel: Function, order: Order) -> dict[Op, Site]:
     One that met only the sets before a loop, in it or after it, may be needed as soon as there are more trips.
     """
     instructions, ran = order.stream.instructions, {instruction.op for instruction in order.stream.counts}
-    if any(op not in ran for op in kernel.ops if op.kind not in ("for", *ALIASES)):
+    if any(op not in ran for op in kernel.ops if not has(op, Trait.CONTROL | Trait.ALIAS)):
         return {}
     loop_of = {op: loop for loop in kernel.ops for region in loop.regions for op in region.ops}
 
     def could_meet_another(wait: Op, set_: Op) -> bool:
         between = kernel.ops[kernel.ops.index(set_) : kernel.ops.index(wait)]
-        rivals = (op for op in between if op.kind == "set" and _pipes(op) == _pipes(wait))
+        rivals = (op for op in between if op.kind == "set" and Flag(op).pipes == Flag(wait).pipes)
         return any(loop_of.get(op) is not loop_of.get(wait) for op in (set_, *rivals))
 
     pairs = {(instructions[wait].op, instructions[set_].op): wait for wait, set_ in order.set_of.items()}
     met = {wait: at for (wait, set_), at in pairs.items() if not could_meet_another(wait, set_)}
     return {wait: site_at(order.stream, at) for wait, at in met.items()}
-
-
-def _pipes(flag: Op) -> tuple[str, str]:
-    return flag.attrs["source"], flag.attrs["destination"]
 
 
 class _Tracer:

@@ -9,6 +9,8 @@ import numpy as np
 from tilegate.checks.sanitizers.violations import Site
 from tilegate.ir.dtypes import DTYPES
 from tilegate.ir.sizes import evaluate
+from tilegate.ops import Trait, has
+from tilegate.ops.attributes import Indexed
 from tilegate.simulator.stream.unrolling import Touch, Trace
 from tilegate.targets import DDR
 
@@ -32,7 +34,9 @@ class Tensor:
         if box := touch.box:
             if min(box.extent, default=1) <= 0:
                 return None
-            indexed, walks = self.trace.instruction(touch).op.attrs.get("axis"), _walks(*box[1:], len(runs))
+            op = self.trace.instruction(touch).op
+            indexed = Indexed(op).axis if has(op, Trait.INDEXED) else None
+            walks = _walks(box.axes, box.steps, box.extent, len(runs))
             for axis, size in enumerate(self.shape):
                 if axis != indexed:
                     runs[axis] = _runs(box.offset[axis], walks[axis], size)

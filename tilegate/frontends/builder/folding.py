@@ -9,8 +9,9 @@ import numpy as np
 from tilegate.frontends.builder.assumptions import Assumptions
 from tilegate.ir import Expr, Op, Size, Type
 from tilegate.ir.dtypes import STRING, Array, is_integer, numpy_dtype
-from tilegate.ir.sizes import at_most, differ, maximum, minimum, names_in, product
+from tilegate.ir.sizes import at_most, differ, evaluate, maximum, minimum, names_in, product
 from tilegate.ops import PRIMITIVES, Trap
+from tilegate.ops.attributes import Fill, Reduce
 
 MAX_ELEMENTS = 256
 MAX_SYMBOLIC_ELEMENTS = 32  # each costs an op if it is ever needed as data
@@ -46,12 +47,13 @@ def fold(op: Op, result: Type, operands: Sequence[Array], assumptions: Assumptio
     compute = PRIMITIVES[op.kind].evaluate
     if compute is None or not is_shape_like(result):
         return None
-    symbolic = names_in(op.attrs.get("value")) or any(operand.dtype == object for operand in operands)
+    fills_with_a_size = op.kind == "fill" and isinstance(Fill(op).value, Expr)
+    symbolic = fills_with_a_size or any(operand.dtype == object for operand in operands)
     if symbolic and not at_most(product(result.shape), MAX_SYMBOLIC_ELEMENTS):
         return None
     try:
-        if op.kind == "fill" and symbolic:
-            return sizes_array(np.full(op.attrs["shape"], op.attrs["value"], object), result.dtype)
+        if fills_with_a_size:
+            return sizes_array(np.full(evaluate(Fill(op).shape, {}), Fill(op).value, object), result.dtype)
         if any(map(names_in, op.attrs.values())):
             return None
         with np.errstate(all="ignore"):
@@ -95,8 +97,8 @@ def _symbolic(op: Op, result: Type, operands: Sequence[Array], assumptions: Assu
     if op.kind == "cast" and result.dtype == "bool":
         return np.frompyfunc(lambda a: not eq(a, 0), 1, 1)(objects[0])
     if op.kind == "reduce" and objects[0].size:
-        for axis in op.attrs["axes"]:
-            objects[0] = np.frompyfunc(_COMBINING[op.attrs["combine"]], 2, 1).reduce(objects[0], axis, keepdims=True)
+        for axis in Reduce(op).axes:
+            objects[0] = np.frompyfunc(_COMBINING[Reduce(op).combine], 2, 1).reduce(objects[0], axis, keepdims=True)
         return objects[0]
     control = {"gather": 1, "scatter": 1, "select": 0}.get(op.kind)
     if compute is None or op.kind not in _REARRANGING or (control is not None and operands[control].dtype == object):

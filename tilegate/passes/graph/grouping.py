@@ -15,14 +15,13 @@ from dataclasses import dataclass, field
 from tilegate.ir import Op, Region, Shape, Type
 from tilegate.ir.dtypes import DTYPES
 from tilegate.ops import Trait, has
+from tilegate.ops.attributes import Reduce
 from tilegate.passes.indexing import split_axes
 
 # Bounds on one kernel, so that its smallest tiles fit any sensible target.
 MAX_OPS = 48
 MAX_OPERANDS = 10
 MAX_CHAIN = 12
-
-ROOT_ONLY = ("concat", "scan", "scatter")
 
 
 @dataclass(eq=False)
@@ -40,13 +39,13 @@ class Group:
         self.operands.update(name for name in op.operands if types[name].rank)
         if self.core is None and op.kind != "transpose":
             self.core = op
-        if op.kind in ("matmul", "reduce"):
+        if has(op, Trait.ACCUMULATES):
             self.anchor = op
         self.computed += not has(op, Trait.MOVEMENT | Trait.GENERATOR)
 
 
 def runs_in_a_kernel(op: Op) -> bool:
-    lowered = has(op, Trait.COMPUTE | Trait.MOVEMENT) or op.kind in (*ROOT_ONLY, "gather")
+    lowered = has(op, Trait.COMPUTE | Trait.MOVEMENT | Trait.INDEXED | Trait.ENDS_KERNEL)
     return lowered and op.result.type.dtype in DTYPES
 
 
@@ -109,25 +108,22 @@ def _folds_into_a_copy(reshape: Op, types: Mapping[str, Type], definitions: Mapp
 def _computes_inside(op: Op, readers: list[Op], home: Group, types: Mapping[str, Type]) -> bool:
     core, anchor = home.core, home.anchor
     if core is None:
-        return op.kind not in ROOT_ONLY
-    if op.kind in ROOT_ONLY or any(has(reader, Trait.MOVEMENT) or reader.kind == "matmul" for reader in readers):
+        return not has(op, Trait.ENDS_KERNEL)
+    if has(op, Trait.ENDS_KERNEL) or any(has(reader, Trait.MOVEMENT) or reader.kind == "matmul" for reader in readers):
         return False
     operands = {name for name in (*home.operands, *op.operands) if types[name].rank} - {op.result.name}
     if home.computed >= MAX_OPS or len(operands) > max(MAX_OPERANDS, len(home.operands)):
         return False
-    if op.kind not in ("matmul", "reduce"):
+    if not has(op, Trait.ACCUMULATES):
         return True
-    if core.kind in ROOT_ONLY:
+    if has(core, Trait.ENDS_KERNEL):
         return False
     if op.kind == "matmul":
         return anchor is None and op.result.type.shape == core.result.type.shape
-    space = types[op.operands[0]].shape
+    space, axes = types[op.operands[0]].shape, Reduce(op).axes
     if anchor is not None:
-        return anchor.kind == "reduce" and (anchor.attrs["axes"], types[anchor.operands[0]].shape) == (
-            op.attrs["axes"],
-            space,
-        )
-    return _spans(core.result.type.shape, space, op.attrs["axes"])
+        return anchor.kind == "reduce" and Reduce(anchor).axes == axes and types[anchor.operands[0]].shape == space
+    return _spans(core.result.type.shape, space, axes)
 
 
 def _spans(result: Shape, space: Shape, reduced: tuple[int, ...]) -> bool:

@@ -7,6 +7,7 @@ from tilegate.ir import Function, Module, Op, Region, Type, Value
 from tilegate.ir.dtypes import holds, is_float
 from tilegate.ir.rewrite import Names, map_graphs, map_regions, prune, replace_uses, with_attrs, with_body, with_ops
 from tilegate.ops import Trait, has
+from tilegate.ops.attributes import Cast, Fill, Transpose
 from tilegate.ops.primitive import broadcast_shapes
 from tilegate.pipeline import Context, Pass
 
@@ -73,7 +74,7 @@ def _twice(op: Op, graph: Graph) -> Rewritten:
     if op.kind in ("neg", "not"):
         return inner.operands[0]
     if op.kind == "transpose":
-        perm = tuple(inner.attrs["perm"][axis] for axis in op.attrs["perm"])
+        perm = tuple(Transpose(inner).perm[axis] for axis in Transpose(op).perm)
         return [replace(with_attrs(op, perm=perm), operands=inner.operands)]
     if op.kind == "reshape" or (op.kind == "cast" and _is_lossless(inner, graph)):
         return [replace(op, operands=inner.operands)]
@@ -81,14 +82,14 @@ def _twice(op: Op, graph: Graph) -> Rewritten:
 
 
 def _is_lossless(cast: Op, graph: Graph) -> bool:
-    return holds(cast.attrs["dtype"], graph.types[cast.operands[0]].dtype)
+    return holds(Cast(cast).dtype, graph.types[cast.operands[0]].dtype)
 
 
 def _transpose_of_unit_axes(op: Op, graph: Graph) -> Rewritten:
     """It moves no element, and a reshape is free."""
     if op.kind != "transpose":
         return None
-    moved = [axis for axis, size in zip(op.attrs["perm"], op.result.type.shape, strict=True) if size != 1]
+    moved = [axis for axis, size in zip(Transpose(op).perm, op.result.type.shape, strict=True) if size != 1]
     return [replace(op, kind="reshape", attrs={"shape": op.result.type.shape})] if moved == sorted(moved) else None
 
 
@@ -104,7 +105,7 @@ def _neutral_operand(op: Op, graph: Graph) -> Rewritten:
         return None
     for index in (0, 1) if has(op, Trait.COMMUTATIVE) else (1,):
         fill, other = graph.source(op, index), op.operands[1 - index]
-        if fill.kind == "fill" and fill.attrs["value"] == (op.kind != "add") and graph.types[other] == op.result.type:
+        if fill.kind == "fill" and Fill(fill).value == (op.kind != "add") and graph.types[other] == op.result.type:
             return other
     return None
 
@@ -129,7 +130,7 @@ def _sink_movement(op: Op, graph: Graph) -> Rewritten:
         return None
     moves = {name: graph.definitions.get(name, NOTHING) for name in op.operands if graph.types[name].rank}
     first = next(iter(moves.values()), NOTHING)
-    if first.kind not in ("reshape", "transpose"):
+    if not has(first, Trait.PERMUTES):
         return None
     shape = graph.types[first.operands[0]].shape
     for move in moves.values():
@@ -145,7 +146,7 @@ def _sink_movement(op: Op, graph: Graph) -> Rewritten:
 
 
 def _follows_compute(move: Op, graph: Graph) -> bool:
-    while move.kind in ("reshape", "transpose"):
+    while has(move, Trait.PERMUTES):
         move = graph.source(move)
     return has(move, Trait.COMPUTE) and not has(move, Trait.GENERATOR)
 

@@ -1,10 +1,11 @@
 from dataclasses import replace
 
 from tilegate.errors import Rejected
-from tilegate.ir import Function, Module, Size, Type, Value, symbol
+from tilegate.ir import Function, Module, Size, Type, Value
 from tilegate.ir.rewrite import fill_slots, map_kernels, map_types, with_body
 from tilegate.passes.machine.arena import lay_out_arena
 from tilegate.passes.machine.buffers import Placed, overflow, place
+from tilegate.passes.machine.loops import trip_count
 from tilegate.passes.tile.planning import hints_of
 from tilegate.pipeline import Context, Pass
 from tilegate.targets import Target
@@ -41,7 +42,7 @@ def _allocate(kernel: Function, module: Module, target: Target, reuse: bool) -> 
 def _address(placed: Placed) -> Size:
     if placed.slots == 1:
         return placed.address
-    return placed.address + placed.size * (symbol(placed.buffer.loops[-1].attrs["counter"]) % placed.slots)
+    return placed.address + placed.size * (trip_count(placed.buffer.loops[-1]) % placed.slots)
 
 
 def _too_large(kernel: Function, module: Module, target: Target, placed: list[Placed], worst: Placed) -> str:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from tilegate.ir import Module, Op, Region, Type
 from tilegate.ir.rewrite import map_regions, with_body, with_ops
 from tilegate.ir.sizes import at_most
+from tilegate.ops.attributes import cores_of
 from tilegate.ops.layout import tensor_bytes
 
 
@@ -14,7 +15,7 @@ def with_barriers(module: Module, minimal: bool) -> Module:
     def clash(earlier: Op, later: Op) -> bool:
         if not minimal or later.kind != "call":
             return True  # the host, or a branch or a loop, may read anything
-        if all(module.functions[str(op.callee)].attrs.get("cores", 1) == 1 for op in (earlier, later)):
+        if all(cores_of(module.functions[str(op.callee)]) == 1 for op in (earlier, later)):
             return False
         written = [[value.name for value in op.results] for op in (earlier, later)]
         pairs = [(a, b) for a in written[0] for b in (*later.operands, *written[1])]

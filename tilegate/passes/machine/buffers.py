@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tilegate.ir import Function, Op
 from tilegate.ops import Trait, has
 from tilegate.ops.layout import tile_bytes
-from tilegate.passes.machine.lifetimes import ALIASING, Buffer, Lifetimes, first_fit, lifetimes
+from tilegate.passes.machine.lifetimes import Buffer, Lifetimes, first_fit, lifetimes
 from tilegate.targets import Target
 
 
@@ -26,7 +26,7 @@ class Placed:
 
 def tile_lifetimes(kernel: Function) -> Lifetimes:
     def is_tile(op: Op) -> bool:
-        return op.kind not in ALIASING and not has(op, Trait.STORES)
+        return not has(op, Trait.ALIAS | Trait.STORES)
 
     return lifetimes(kernel, is_tile)
 

@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 
 from tilegate.ir import Function, Op, Size
 from tilegate.ir.sizes import bounds, names_in
+from tilegate.ops import Trait, has
+from tilegate.ops.attributes import Loop, named_pipe
 from tilegate.ops.layout import tile_bytes
-from tilegate.passes.machine.lifetimes import ALIASING
 from tilegate.passes.machine.loops import always_runs, most_trips
 from tilegate.targets import Target
 
@@ -36,7 +37,7 @@ class Access:
 
 
 @dataclass(eq=False)
-class Flag:
+class PlannedFlag:
     loop: Op | None  # whose body it is in
     source: str
     destination: str
@@ -49,17 +50,17 @@ class Flag:
 class Dependences:
     def __init__(self, kernel: Function, target: Target, minimal: bool) -> None:
         self.kernel, self.target, self.minimal = kernel, target, minimal
-        self.storage = {op.result.name: op.operands[0] for op in kernel.ops if op.kind in ALIASING}
+        self.storage = {op.result.name: op.operands[0] for op in kernel.ops if has(op, Trait.ALIAS)}
 
-    def flags(self, ops: Sequence[Op]) -> list[Flag]:
+    def flags(self, ops: Sequence[Op]) -> list[PlannedFlag]:
         """For a stretch of the kernel's top level, and the loops in it."""
-        self.found: list[Flag] = []
+        self.found: list[PlannedFlag] = []
         self._region(ops, ())
         return self.found
 
     def _region(self, ops: Sequence[Op], loops: tuple[Op, ...]) -> set[Access]:
         nodes = [self._region(op.regions[0].ops, (*loops, op)) if op.regions else self._accesses(op) for op in ops]
-        flags: list[Flag] = []
+        flags: list[PlannedFlag] = []
         needed = sorted(self._needed(nodes, loops), key=lambda each: _order(each[0], len(nodes), each[1]))
         for flag, behind in needed:
             reached = _reach(flags, flag.source, flag.after, len(nodes))
@@ -86,17 +87,20 @@ class Dependences:
             for a in node
         }
 
-    def _needed(self, nodes: list[set[Access]], loops: tuple[Op, ...]) -> Iterator[tuple[Flag, frozenset[str]]]:
+    def _needed(self, nodes: list[set[Access]], loops: tuple[Op, ...]) -> Iterator[tuple[PlannedFlag, frozenset[str]]]:
         loop, trips = loops[-1] if loops else None, most_trips(self.kernel, loops)
-        counter = loop.attrs.get("counter") if loop else None
+        counter = Loop(loop).counter if loop else None
         for late, later in enumerate(nodes):
             for early, earlier in enumerate(nodes[:late]):
                 for a, b in ((a, b) for a in earlier for b in later if a.conflicts(b)):
                     lag = a.slots if a.address == b.address and counter in names_in(a.address) else 1
                     # In a loop, a flag's next set is kept behind its wait by this same order, which must not lapse.
-                    yield Flag(loop, a.pipe, b.pipe, early, late, 0, lag), b.surely_behind if trips > 1 else b.behind
+                    yield (
+                        PlannedFlag(loop, a.pipe, b.pipe, early, late, 0, lag),
+                        b.surely_behind if trips > 1 else b.behind,
+                    )
                     if trips > lag:
-                        yield Flag(loop, b.pipe, a.pipe, late, early, lag, lag), a.surely_behind
+                        yield PlannedFlag(loop, b.pipe, a.pipe, late, early, lag, lag), a.surely_behind
 
     def _accesses(self, op: Op) -> set[Access]:
         accesses = set()
@@ -104,23 +108,24 @@ class Dependences:
             while name in self.storage:
                 name = self.storage[name]
             type_ = self.kernel.types[name]
-            if "pipe" in op.attrs and type_.address is not None:
-                pipe, tier, (start, last) = op.attrs["pipe"], str(type_.tier), bounds(type_.address)
+            if (pipe := named_pipe(op)) and type_.address is not None:
+                tier = str(type_.tier)
+                start, last = bounds(type_.address)
                 end, own = last + tile_bytes(type_, self.target.row_alignment(tier)), frozenset([pipe])
                 accesses.add(Access(pipe, tier, start, end, writes, type_.address, type_.slots, own, own))
         return accesses
 
 
-def _place(flag: Flag) -> tuple[str, str, int, int, int]:
+def _place(flag: PlannedFlag) -> tuple[str, str, int, int, int]:
     return flag.source, flag.destination, flag.after, flag.before, flag.distance
 
 
-def _order(flag: Flag, period: int, behind: frozenset[str]) -> tuple[object, ...]:
+def _order(flag: PlannedFlag, period: int, behind: frozenset[str]) -> tuple[object, ...]:
     """Shortest first, since a flag can only be implied by shorter ones. The rest is to be deterministic."""
     return flag.before + flag.distance * period - flag.after, _place(flag), -flag.ids, sorted(behind)
 
 
-def _reach(flags: Sequence[Flag], pipe: str, node: int, period: int) -> dict[str, float]:
+def _reach(flags: Sequence[PlannedFlag], pipe: str, node: int, period: int) -> dict[str, float]:
     """For each pipe, the first node from which it is ordered after `node` on `pipe`. Trip k adds k × period."""
     reached: dict[str, float] = {pipe: node}
     for _ in flags:

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 from tilegate.ir import Function, Module, Op, Type, Value
 from tilegate.ir.rewrite import Names, map_kernels, map_ops, map_types, with_attrs, with_body
+from tilegate.ops.attributes import Loop, loops_in, named_pipe
 from tilegate.passes.machine.buffers import lay_out, overflow, tile_lifetimes
 from tilegate.passes.machine.lifetimes import Buffer
 from tilegate.passes.machine.loops import most_trips
@@ -31,12 +32,12 @@ def _double(kernel: Function, target: Target) -> Function:
     rotating = _worth_rotating(kernel, target)
     if not rotating:
         return kernel
-    names = Names([*sizes_named(kernel), *(name for op in kernel.ops for name in op.attrs.get("vars", ()))])
-    counted = {buffer.loops[-1].attrs["vars"] for buffer in rotating}
+    names = Names([*sizes_named(kernel), *(name for loop in loops_in(kernel) for name in loop.vars)])
+    counted = {Loop(buffer.loops[-1]).vars for buffer in rotating}
     doubled = {name for buffer in rotating for name in buffer.names}
 
     def count(op: Op) -> list[Op]:
-        uncounted = op.attrs.get("vars") in counted and "counter" not in op.attrs
+        uncounted = op.kind == "for" and Loop(op).vars in counted and Loop(op).counter is None
         return [with_attrs(op, counter=names.fresh("trip")) if uncounted else op]
 
     def slots(value: Value) -> Type:
@@ -48,10 +49,12 @@ def _double(kernel: Function, target: Target) -> Function:
 def _worth_rotating(kernel: Function, target: Target) -> list[Buffer]:
     found = tile_lifetimes(kernel)
     pipes: defaultdict[Buffer, set[str]] = defaultdict(set)
-    for op in (op for op in kernel.ops if "pipe" in op.attrs):
+    for op in kernel.ops:
+        if (pipe := named_pipe(op)) is None:
+            continue
         for name in (*op.operands, op.result.name):
             if name in found.of:
-                pipes[found.of[name]].add(op.attrs["pipe"])
+                pipes[found.of[name]].add(pipe)
     rotating = [buffer for buffer in found.buffers if len(pipes[buffer]) > 1 and most_trips(kernel, buffer.loops) > 1]
     while worst := overflow(placed := lay_out(found, target, True, rotating), target):
         crowding = [each for each in placed if each.tier == worst.tier and each.slots > 1]

@@ -3,11 +3,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 
-from tilegate.ir import Function, Module, Op, Region, Size, symbol
+from tilegate.ir import Function, Module, Op, Region, Size
 from tilegate.ir.rewrite import map_kernels, with_body, with_ops
 from tilegate.ops import Trait, has
 from tilegate.passes.machine.barriers import with_barriers
-from tilegate.passes.machine.dependences import Dependences, Flag
+from tilegate.passes.machine.dependences import Dependences, PlannedFlag
+from tilegate.passes.machine.loops import trip_count
 from tilegate.pipeline import Context, Pass
 from tilegate.targets import Target
 
@@ -45,7 +46,7 @@ def _nests(ops: Sequence[Op]) -> Iterator[Sequence[Op]]:
             start = end
 
 
-def _fit(flags: list[Flag], ids: int) -> list[Flag]:
+def _fit(flags: list[PlannedFlag], ids: int) -> list[PlannedFlag]:
     """Merge flags until each pair of pipes has ids enough. Return those that have to become fences instead."""
     fences = []
     for pair in dict.fromkeys((flag.source, flag.destination) for flag in flags):
@@ -62,17 +63,17 @@ def _fit(flags: list[Flag], ids: int) -> list[Flag]:
     return fences
 
 
-def _can_merge(a: Flag, b: Flag) -> bool:
+def _can_merge(a: PlannedFlag, b: PlannedFlag) -> bool:
     in_order = a.distance > 0 or max(a.after, b.after) < min(a.before, b.before)
     return a.loop is b.loop and a.distance == b.distance and in_order
 
 
 class _Writer:
-    def __init__(self, flags: list[Flag], fences: list[Flag]) -> None:
+    def __init__(self, flags: list[PlannedFlag], fences: list[PlannedFlag]) -> None:
         self.flags, self.fences = flags, {(fence.loop, fence.before) for fence in fences}
-        self.first_id: dict[Flag, int] = {}
-        self.sets: defaultdict[object, list[Flag]] = defaultdict(list)
-        self.waits: defaultdict[object, list[Flag]] = defaultdict(list)
+        self.first_id: dict[PlannedFlag, int] = {}
+        self.sets: defaultdict[object, list[PlannedFlag]] = defaultdict(list)
+        self.waits: defaultdict[object, list[PlannedFlag]] = defaultdict(list)
         used: Counter[tuple[str, str]] = Counter()
         for flag in flags:
             self.first_id[flag] = used[flag.source, flag.destination]
@@ -95,10 +96,10 @@ class _Writer:
             yield replace(op, regions=bodies) if bodies else op
             yield from (self._op("set", flag, _slot(flag), op) for flag in self.sets[loop, index])
 
-    def _op(self, kind: str, flag: Flag, slot: Size, near: Op) -> Op:
+    def _op(self, kind: str, flag: PlannedFlag, slot: Size, near: Op) -> Op:
         attrs = {"source": flag.source, "destination": flag.destination, "id": self.first_id[flag] + slot}
         return Op(kind, attrs=attrs, origin=near.origin)
 
 
-def _slot(flag: Flag) -> Size:
-    return symbol(flag.loop.attrs["counter"]) % flag.ids if flag.loop and flag.ids > 1 else 0
+def _slot(flag: PlannedFlag) -> Size:
+    return trip_count(flag.loop) % flag.ids if flag.loop and flag.ids > 1 else 0

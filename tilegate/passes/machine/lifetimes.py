@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from tilegate.ir import Function, Op, Region, Value
-
-ALIASING = ("reshape", "view")
+from tilegate.ops import Trait, has
+from tilegate.ops.attributes import GraphLoop
 
 
 @dataclass(eq=False)
@@ -45,7 +45,7 @@ class _Walker:
             start = end = next(self.clock)
             if op.regions:
                 end = self._nested(op, around, start)
-            elif op.kind in ALIASING and op.operands[0] in self.of:
+            elif has(op, Trait.ALIAS) and op.operands[0] in self.of:
                 self.of[op.result.name] = self.of[op.operands[0]]
                 if op.kind == "reshape":
                     self.of[op.result.name].names.append(op.result.name)
@@ -74,7 +74,9 @@ class _Walker:
             elif yields:
                 self.of[result.name] = Buffer(result, op, around, start, end, [result.name])
             for name in yields:
-                self._join(name, result.name, op.attrs["var"] if op.kind == "loop" and index >= len(carried) else None)
+                self._join(
+                    name, result.name, GraphLoop(op).var if op.kind == "loop" and index >= len(carried) else None
+                )
         self._use(tuple(value.name for value in op.results), end)
         return end
 

@@ -3,6 +3,7 @@ from dataclasses import replace
 from tilegate.ir import Function, Module, Op, Region
 from tilegate.ir.rewrite import map_kernels, with_attrs, with_ops
 from tilegate.ops import Trait, has
+from tilegate.ops.attributes import Loop
 from tilegate.pipeline import Context, Pass
 
 
@@ -30,4 +31,4 @@ def _split(kernel: Function, cores: int) -> Function:
 
 
 def _is_parallel(op: Op) -> bool:
-    return op.kind == "for" and bool(op.attrs.get("parallel"))
+    return op.kind == "for" and Loop(op).parallel

@@ -4,6 +4,7 @@ from dataclasses import replace
 from tilegate.ir import Function, Module, Op, Region, Value
 from tilegate.ir.rewrite import Names, map_kernels, map_types, with_body
 from tilegate.ops import Trait, has
+from tilegate.ops.attributes import Fill
 from tilegate.ops.units import on_cube, operand_tiers, result_tier
 from tilegate.pipeline import Context, Pass, use_def
 from tilegate.targets import DDR, Target
@@ -49,11 +50,11 @@ class _Homes:
             return DDR if name in self.tensors else vector
         if has(op, Trait.STORES):
             return DDR
-        if op.kind in ("view", "reshape"):
+        if has(op, Trait.ALIAS):
             if seen:
                 return vector
             return self._staging(name) if self._is_panel(op.operands[0]) else self.of(op.operands[0])
-        if op.kind == "fill" and op.attrs["value"] == 0 and [user.kind for user in self.uses.users[name]] == ["for"]:
+        if op.kind == "fill" and Fill(op).value == 0 and [user.kind for user in self.uses.users[name]] == ["for"]:
             loop = self.uses.users[name][0]
             return self.of(loop.results[loop.operands.index(name)].name)
         return op.result.type.tier or result_tier(op, self.types, self.target)
@@ -136,7 +137,7 @@ class _Converter:
         writer = self.uses.definitions.get(name)
         if name == param.name:
             return True
-        if writer not in body.ops or body.yields.count(name) > 1 or writer.kind in ("view", "reshape"):
+        if writer not in body.ops or body.yields.count(name) > 1 or has(writer, Trait.ALIAS):
             return False
         later = [read for op in body.ops[body.ops.index(writer) + 1 :] for read in op.reads]
         return param.name not in (*later, *body.yields)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from tilegate.errors import Rejected
 from tilegate.ir import Function, Op, Region
+from tilegate.ops import Trait, has
 from tilegate.pipeline import use_def
 
 
@@ -66,6 +67,6 @@ class _Carries:
         return name in map(self._storage, reads)
 
     def _storage(self, name: str) -> str:
-        while (op := self.definitions.get(name)) and op.kind in ("view", "reshape"):
+        while (op := self.definitions.get(name)) and has(op, Trait.ALIAS):
             name = op.operands[0]
         return name

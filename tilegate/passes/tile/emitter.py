@@ -13,6 +13,7 @@ from tilegate.ir import Function, Op, Region, Shape, Size, Type, Value, symbol
 from tilegate.ir.rewrite import Names
 from tilegate.ir.sizes import ceil_div, minimum
 from tilegate.ops import PRIMITIVES, Trait, has
+from tilegate.ops.attributes import Indexed, Iota, Pad, Reduce, Scan
 from tilegate.ops.reductions import neutral
 from tilegate.passes.indexing import STILL, Index
 from tilegate.passes.tile.nests import Nest, Schedule, groups_of
@@ -128,10 +129,10 @@ class Emitter:
         if op is None or has(op, Trait.MOVEMENT):
             return self._load(name, cursors, scope)
         if has(op, Trait.GENERATOR):
-            start = {"start": op.attrs.get("start", 0) + cursors[op.attrs["axis"]].offset} if op.kind == "iota" else {}
+            start = {"start": Iota(op).start + cursors[Iota(op).axis].offset} if op.kind == "iota" else {}
             return self._emit(scope, op, op.kind, **{**op.attrs, **_shape(cursors), **start})
         if op.kind == "gather":
-            (table, indices), axis = op.operands, op.attrs["axis"]
+            (table, indices), axis = op.operands, Indexed(op).axis
             fixed = [self.unit if k == axis else at for k, at in enumerate(self._along(table, cursors))]
             attrs = {**_index(fixed).attrs(), **_shape(cursors), "axis": axis}
             return self._emit(scope, op, "gather_in", table, self._produce(indices, cursors), **attrs)
@@ -150,7 +151,7 @@ class Emitter:
         while (op := self.definitions.get(source)) is not None:
             source = op.operands[0]
             index = index.through(op, self.types[source].shape)
-            fill = {"fill": op.attrs["value"]} if op.kind == "pad" else fill
+            fill = {"fill": Pad(op).value} if op.kind == "pad" else fill
         like = Op("", results=(Value(name),), origin=origin)
         tile = self._emit(scope, like, "view", source, **index.attrs(), **_shape(cursors), **fill)
         scope.ops.insert(scope.loads_end, scope.ops.pop())
@@ -158,7 +159,7 @@ class Emitter:
         return tile
 
     def _reduce(self, op: Op, cursors: list[Cursor], scope: Scope) -> str:
-        axes, combine = op.attrs["axes"], op.attrs["combine"]
+        axes, combine = Reduce(op).axes, Reduce(op).combine
         looped = [axis for axis in axes if self.space[axis] != self.schedule.tiles[axis]]
 
         def step(inside: Scope, at: list[Cursor], total: str) -> str:
@@ -210,7 +211,7 @@ class Emitter:
     # Stores.
 
     def _scan(self, nest: Nest, op: Op, scope: Scope, cursors: list[Cursor], looped: list[int]) -> str:
-        axis, combine = op.attrs["axis"], op.attrs["combine"]
+        axis, combine = Scan(op).axis, Scan(op).combine
 
         def step(inside: Scope, at: list[Cursor], before: str) -> str:
             tile = self._produce(nest.root, at)
@@ -234,14 +235,14 @@ class Emitter:
             nest.finish if nest.finish and nest.finish.kind == "scatter" else None,
         )
         if scatter:
-            cursors[scatter.attrs["axis"]] = self.unit
+            cursors[Indexed(scatter).axis] = self.unit
         offset = tuple(start + cursors[nest.places.index(axis)].offset for axis, start in enumerate(nest.offset))
         walks = tuple(
             STILL if cursor.tile == 1 else (axis, 1) for axis, cursor in zip(nest.places, cursors, strict=True)
         )
         op = Op("assemble", (tile,), (self.output,), Index(offset, walks).attrs(), origin=origin)
         if scatter:
-            attrs = {**op.attrs, **scatter.attrs, "axis": nest.places[scatter.attrs["axis"]]}
+            attrs = {**op.attrs, **scatter.attrs, "axis": nest.places[Indexed(scatter).axis]}
             op = replace(
                 op, kind="scatter_out", operands=(tile, self._produce(scatter.operands[1], around)), attrs=attrs
             )

@@ -3,6 +3,7 @@ from dataclasses import replace
 from tilegate.ir import Function, Module, Op, Region, Shape
 from tilegate.ir.rewrite import map_kernels, map_ops, map_types, with_attrs, with_body
 from tilegate.ops import Trait, has
+from tilegate.ops.attributes import Matmul, Reduce, Shaped
 from tilegate.ops.tiles import clamped
 from tilegate.pipeline import Context, Pass
 
@@ -32,7 +33,7 @@ def _infer(kernel: Function) -> Function:
                 valid[op.result.name] = _valid_shape(op, kernel, [valid[name] for name in op.operands])
 
     def state(op: Op) -> list[Op]:
-        reads_a_box = has(op, Trait.COPY) and "shape" in op.attrs
+        reads_a_box = has(op, Trait.COPY) and Shaped(op).has_shape
         return [with_attrs(op, valid=valid[op.result.name], extent=None) if reads_a_box else op]
 
     visit(kernel.body)
@@ -42,14 +43,15 @@ def _infer(kernel: Function) -> Function:
 def _valid_shape(op: Op, kernel: Function, operands: list[Shape]) -> Shape:
     if has(op, Trait.STORES) or op.kind == "reshape":
         return op.result.type.shape
-    if "shape" in op.attrs:
+    if Shaped(op).has_shape:
         return clamped(op)
     if op.kind == "reduce":
-        return tuple(1 if axis in op.attrs["axes"] else size for axis, size in enumerate(operands[0]))
+        return tuple(1 if axis in Reduce(op).axes else size for axis, size in enumerate(operands[0]))
     static = [kernel.types[name].shape for name in op.operands]
     if op.kind != "matmul":
         return _broadcast(static, operands)
-    (a, b, *_), batch, contract = operands, op.attrs["batch"], op.attrs["contract"]
+    a, b = operands[:2]
+    batch, contract = Matmul(op).batch, Matmul(op).contract
     batches = _broadcast([shape[:batch] for shape in static[:2]], [a[:batch], b[:batch]])
     return batches + a[batch : len(a) - contract] + b[batch + contract :]
 

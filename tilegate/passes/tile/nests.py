@@ -5,6 +5,7 @@ from typing import Any
 
 from tilegate.ir import Function, Op, Shape, Size
 from tilegate.ops import Trait, has
+from tilegate.ops.attributes import Concat, Reduce, Scan, Transpose
 from tilegate.ops.reductions import matmul_groups
 
 
@@ -29,8 +30,8 @@ class Nest:
     def swept(self) -> tuple[int, ...]:
         """The axes that are reduced or scanned, whose tiles are therefore not independent."""
         if self.finish is not None and self.finish.kind == "scan":
-            return (self.finish.attrs["axis"],)
-        return next((op.attrs["axes"] for op in self.ops if op.kind == "reduce"), ())
+            return (Scan(self.finish).axis,)
+        return next((Reduce(op).axes for op in self.ops if op.kind == "reduce"), ())
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def nests_of(kernel: Function) -> list[Nest]:
     root = kernel.body.yields[0]
     places = tuple(range(types[root].rank))
     while (op := definitions.get(root)) and op.kind == "transpose":
-        places = tuple(places[op.attrs["perm"].index(axis)] for axis in range(len(places)))
+        places = tuple(places[Transpose(op).perm.index(axis)] for axis in range(len(places)))
         root = op.operands[0]
     origin: Shape = (0,) * len(places)
 
@@ -68,13 +69,13 @@ def nests_of(kernel: Function) -> list[Nest]:
         reduced = next((each.operands[0] for each in ops if each.kind == "reduce"), name)
         return Nest(name, types[reduced].shape, places, offset, ops, loads, finish, parallel)
 
-    if op is None or op.kind not in ("concat", "scan", "scatter"):
+    if op is None or not has(op, Trait.ENDS_KERNEL):
         return [nest(root)]
     if op.kind == "scan":
         return [nest(op.operands[0], finish=op)]
     if op.kind == "scatter":  # one core, in order: indices may repeat
         return [nest(op.operands[0], parallel=False), nest(op.operands[2], finish=op, parallel=False)]
-    nests, axis = [], op.attrs["axis"]
+    nests, axis = [], Concat(op).axis
     start: Size = 0
     for name in op.operands:
         nests.append(nest(name, tuple(start if k == axis else 0 for k in places)))

@@ -185,7 +185,7 @@ class Kernel:
             address, valid, shape = place(frame.sizes)
             if address is not None and writes:
                 fits = tuple(map(min, tile.shape, shape, valid or shape))
-                self.memory.tile(type_, address, fits)[...] = tile[(*map(slice, fits), ...)]
+                self.memory.tile(type_, address, fits)[...] = np.asarray(tile[tuple(map(slice, fits))])
             frame.values[name] = tile
 
         return keep_unread if name in self.unread else keep

@@ -7,6 +7,7 @@ from tilegate.ir import Function, Op, Shape, Type
 from tilegate.ir.dtypes import DTYPES
 from tilegate.ir.sizes import Bindings, evaluate, minimum
 from tilegate.ops import Trait, has
+from tilegate.ops.attributes import Copy, Flag, Shaped, named_pipe
 from tilegate.ops.boxes import Box
 from tilegate.ops.layout import tile_layout
 from tilegate.ops.tiles import clamped, unread_temporaries
@@ -14,7 +15,6 @@ from tilegate.ops.units import pipe_of
 from tilegate.simulator.stream.costs import Cost, cost_of
 from tilegate.targets import Target
 
-ALIASES = ("view", "reshape")
 NO_PIPE = -1
 
 
@@ -27,7 +27,7 @@ class Span(NamedTuple):
     tile: str
 
 
-class Flag(NamedTuple):
+class FlagId(NamedTuple):
     source: str
     destination: str
     id: int
@@ -47,7 +47,7 @@ class Instruction:
     reads: tuple[Span, ...] = ()
     write: Span | None = None
     cost: Cost = field(default_factory=Cost)
-    flag: Flag = Flag("", "", 0)  # noqa: RUF009
+    flag: FlagId = FlagId("", "", 0)  # noqa: RUF009
     carries: tuple[tuple[str, str], ...] = ()  # each name, and the name whose contents it takes
 
 
@@ -58,12 +58,12 @@ class Decoder:
         self.tensors = {param.name for param in kernel.body.params}
         self.tensors |= {op.result.name for op in kernel.ops if has(op, Trait.STORES)}
         self.unread = unread_temporaries(kernel)
-        named = (op.attrs[key] for op in kernel.ops for key in ("pipe", "source", "destination") if key in op.attrs)
+        named = (pipe for op in kernel.ops for pipe in _pipes_named(op))
         self.pipes: tuple[str, ...] = tuple(dict.fromkeys([*target.pipes, *named]))
 
     def storage(self, name: str) -> str:
         """The tile or tensor that a name is an alias of."""
-        while (op := self.definitions.get(name)) and op.kind in ALIASES:
+        while (op := self.definitions.get(name)) and has(op, Trait.ALIAS):
             name = op.operands[0]
         return name
 
@@ -71,20 +71,21 @@ class Decoder:
         type_, op = self.types[name], self.definitions.get(name)
         valid = type_.valid
         if valid is None:
-            valid = clamped(op) if op and "shape" in op.attrs else type_.shape
+            valid = clamped(op) if op and Shaped(op).has_shape else type_.shape
         return tuple(map(minimum, valid, type_.shape)) if name in self.unread else valid
 
     def descriptor(self, op: Op) -> tuple[Shape, ...]:
         """The fields of the op's `Box`, before sizes are bound."""
         tile = op.operands[0] if has(op, Trait.STORES) else op.result.name
-        return op.attrs["offset"], op.attrs["axes"], op.attrs["steps"], self.valid(tile)
+        return *Copy(op).box, self.valid(tile)
 
     def inputs(self, op: Op) -> tuple[object, ...]:
         """Every size that `decode` reads, in nested tuples."""
         names = [*op.operands, *map(self.storage, op.operands), *(value.name for value in op.results)]
         parts = (self._part(op, index) for index in range(len(op.operands)))
         places = tuple((self.types[name].address, self.valid(name)) for name in names)
-        return op.attrs.get("id"), places, tuple(self.descriptor(part) for part in parts if part)
+        flag_id = Flag(op).id if has(op, Trait.FLAG) else None
+        return flag_id, places, tuple(self.descriptor(part) for part in parts if part)
 
     def decode(self, op: Op, sizes: Bindings) -> Instruction:
         match op.kind:
@@ -93,10 +94,10 @@ class Decoder:
             case "buffer":
                 return Instruction(op, "buffer", write=self._span(op.result.name, None, sizes))
             case "set" | "wait" as kind:
-                flag = Flag(op.attrs["source"], op.attrs["destination"], evaluate(op.attrs["id"], sizes))
+                flag = FlagId(*Flag(op).pipes, evaluate(Flag(op).id, sizes))
                 pipe = flag.source if kind == "set" else flag.destination
                 return Instruction(op, kind, self.pipes.index(pipe), flag=flag)
-        pipe = op.attrs.get("pipe") or pipe_of(op, self.types, self.target) or self.target.vector.pipe
+        pipe = named_pipe(op) or pipe_of(op, self.types, self.target) or self.target.vector.pipe
         reads = (self._span(self.storage(name), self._part(op, k), sizes) for k, name in enumerate(op.operands))
         *operands, result = (evaluate(self.valid(name), sizes) for name in (*op.operands, op.result.name))
         cost = cost_of(op, self.types, operands, result, self.target)
@@ -110,7 +111,7 @@ class Decoder:
         if storage in self.tensors:
             return None
         if name == storage:
-            return op if op.kind == "copy" and "offset" in op.attrs else None
+            return op if op.kind == "copy" and Copy(op).has_box else None
         alias = self.definitions[name]
         return alias if alias.kind == "view" and alias.operands[0] == storage else None
 
@@ -133,3 +134,10 @@ class Decoder:
     def _bit(self, type_: Type, index: list[int]) -> int:
         strides, _ = tile_layout(type_.dtype, type_.shape, self.target.row_alignment(str(type_.tier)))
         return sum(at * stride for at, stride in zip(index, strides, strict=True))
+
+
+def _pipes_named(op: Op) -> tuple[str, ...]:
+    if has(op, Trait.FLAG):
+        return Flag(op).pipes
+    pipe = named_pipe(op)
+    return () if pipe is None else (pipe,)

@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 
 from tilegate.ir import Module, Op, Region
 from tilegate.ir.sizes import Bindings, evaluate
+from tilegate.ops import Trait, has
+from tilegate.ops.attributes import GraphLoop
 from tilegate.simulator.functional.interpreter import MAX_LOOP_TRIPS
 from tilegate.simulator.stream.unrolling import Launch
 
@@ -57,7 +59,7 @@ class _Walker:
                 yield from self._branch(op, sizes, trips)
             elif op.kind == "loop":
                 yield from self._loop(op, sizes, trips)
-            elif op.kind in ("reshape", "let") and op.operands:
+            elif has(op, Trait.RENAMES) and op.operands:
                 yield Event("bind", op, sizes, op.operands, results)
             elif op.operands:
                 yield Event("host", op, sizes, op.operands)
@@ -82,16 +84,17 @@ class _Walker:
         yield Event("bind", op, sizes, taken.yields, [value.name for value in op.results])
 
     def _loop(self, op: Op, sizes: Bindings, trips: Bindings) -> Iterator[Event]:
-        body, var, limit = op.regions[0], op.attrs["var"], evaluate(op.attrs.get("trips"), sizes)
+        loop = GraphLoop(op)
+        body, var, limit = loop.body, loop.var, evaluate(loop.trips, sizes)
         params, results = ([value.name for value in values] for values in (body.params, op.results))
-        carried, conditional = len(params), op.attrs.get("conditional")
+        carried = len(params)
         yield Event("bind", op, sizes, op.operands, params)
         yield Event("bind", op, sizes, [""] * len(results[carried:]), results[carried:])  # the stacks start empty
         for trip in count():
             if trip == MAX_LOOP_TRIPS or (limit is not None and trip >= limit):
                 break
             inner = {**sizes, var: trip}
-            if conditional:
+            if loop.conditional:
                 yield Event("host", op, inner, params[:1])
                 if not self._next_is_in(body, trips) or self.launches[self.next][1].get(var, -1) < trip:
                     break

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from tilegate.ir import Function
 from tilegate.pipeline.analyses import analysis
-from tilegate.simulator.stream.decoding import NO_PIPE, Flag
+from tilegate.simulator.stream.decoding import NO_PIPE, FlagId
 from tilegate.simulator.stream.unrolling import Stream
 
 # For each other pipe, the last position in the stream that it has surely finished.
@@ -17,8 +17,8 @@ Clock: TypeAlias = tuple[int, ...]
 @dataclass(eq=False)
 class Order:
     stream: Stream
-    sets: dict[Flag, list[int]]
-    waits: dict[Flag, list[int]]
+    sets: dict[FlagId, list[int]]
+    waits: dict[FlagId, list[int]]
     set_of: dict[int, int]  # the k-th wait on a flag pairs with its k-th set
     schedule: Sequence[int]  # one order in which the instructions can run; after a deadlock, only those that do
     stuck: list[int]  # the waits that never end
@@ -32,8 +32,8 @@ class Order:
 
 @analysis("happens-before")
 def happens_before(kernel: Function, stream: Stream) -> Order:
-    sets: defaultdict[Flag, list[int]] = defaultdict(list)
-    waits: defaultdict[Flag, list[int]] = defaultdict(list)
+    sets: defaultdict[FlagId, list[int]] = defaultdict(list)
+    waits: defaultdict[FlagId, list[int]] = defaultdict(list)
     for position, instruction in enumerate(stream.instructions):
         if instruction.kind == "set":
             sets[instruction.flag].append(position)

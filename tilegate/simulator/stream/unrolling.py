@@ -10,12 +10,13 @@ from typing import NamedTuple, TypeAlias
 from tilegate.ir import Expr, Function, Module, Op, Region
 from tilegate.ir.sizes import Bindings, evaluator, names_in, symbolic
 from tilegate.ops import Trait, has
+from tilegate.ops.attributes import Copy, Loop
 from tilegate.ops.boxes import Box
 from tilegate.pipeline import Context
 from tilegate.pipeline.analyses import analysis
 from tilegate.simulator.errors import PROGRAM_ERRORS
 from tilegate.simulator.launch import active_cores, trips
-from tilegate.simulator.stream.decoding import ALIASES, Decoder, Instruction
+from tilegate.simulator.stream.decoding import Decoder, Instruction
 
 Launch: TypeAlias = tuple[Op, Bindings]  # a kernel call or a barrier, with the sizes in force
 
@@ -117,7 +118,8 @@ _Step: TypeAlias = Callable[[_Core], None]
 
 def _region(region: Region, decoder: Decoder) -> _Step:
     steps: list[_Step] = []
-    for are_loops, group in groupby((op for op in region.ops if op.kind not in ALIASES), lambda op: op.kind == "for"):
+    running = (op for op in region.ops if not has(op, Trait.ALIAS))
+    for are_loops, group in groupby(running, lambda op: op.kind == "for"):
         ops = list(group)
         steps += [_loop(op, decoder) for op in ops] if are_loops else [_Block(ops, decoder)]
 
@@ -130,7 +132,7 @@ def _region(region: Region, decoder: Decoder) -> _Step:
 
 def _loop(op: Op, decoder: Decoder) -> _Step:
     region = op.regions[0]
-    body, counts = _region(region, decoder), evaluator(op.attrs["trips"])
+    body, counts = _region(region, decoder), evaluator(Loop(op).trips)
     params, results = ([value.name for value in values] for values in (region.params, op.results))
     enter, again, leave = (
         [Instruction(op, "carry", carries=tuple(zip(new, map(decoder.storage, old), strict=True)))] if params else []
@@ -180,7 +182,7 @@ def _tensor_accesses(op: Op, decoder: Decoder) -> Iterator[tuple[str, bool, Call
     stores = has(op, Trait.STORES)
     for index, name in enumerate(op.operands):
         if (tensor := decoder.storage(name)) in decoder.tensors:
-            boxed = index == 0 and name == tensor and "offset" in op.attrs and not stores
+            boxed = index == 0 and name == tensor and Copy(op).has_box and not stores
             yield tensor, False, evaluator(decoder.descriptor(op)) if boxed else None
     if stores:
         yield op.result.name, True, evaluator(decoder.descriptor(op))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from tilegate.ir import Function, Module, Op
 from tilegate.ir.dtypes import DTYPES
 from tilegate.ir.sizes import Bindings, evaluate
+from tilegate.ops.attributes import Const
 from tilegate.ops.layout import dense_bytes, tensor_bytes, tile_bytes
 from tilegate.pipeline import Context
 from tilegate.pipeline.analyses import analysis
@@ -131,7 +132,7 @@ def _bound(calls: list[_Timed], busy: dict[str, int], target: Target) -> str:
 
 def _given_bytes(main: Function, sizes: Bindings) -> int:
     """Of the inputs and the weights. Equal weights are held once."""
-    weights = {op.attrs["value"] for op in main.ops if op.kind == "const"}
+    weights = {Const(op).value for op in main.ops if op.kind == "const"}
     held = sum(dense_bytes(weight.dtype, weight.array.shape) for weight in weights if weight.dtype in DTYPES)
     return held + sum(evaluate(tensor_bytes(param.type), sizes) for param in main.body.params)
 

@@ -12,13 +12,13 @@ from dataclasses import dataclass, field
 from tilegate.ir import Constant, Function, Module, Op, Region
 from tilegate.ir.dtypes import DTYPES
 from tilegate.ir.sizes import Bindings, evaluate, names_in
+from tilegate.ops import Trait, has
+from tilegate.ops.attributes import Const, GraphLoop, Window
 from tilegate.ops.layout import dense_bytes
 from tilegate.ops.typing import aliases, call_parts
 from tilegate.ops.units import macs
 from tilegate.simulator.stream.phases import Call
 from tilegate.targets import DDR, Target
-
-RENAMES = ("reshape", "let")
 
 
 @dataclass
@@ -53,7 +53,7 @@ def program_bound(module: Module, calls: Sequence[Call], sizes: Bindings, target
             if loaded:
                 size = math.prod(evaluate(param.type.shape, trace.sizes))
                 source = definitions.get(name := _renamed(name, definitions))
-                weight = source.attrs["value"] if source and source.kind == "const" else None
+                weight = Const(source).value if source and source.kind == "const" else None
                 demand.read(weight or name, min(size, 8 * loaded // DTYPES[param.type.dtype].bits))
     return _cycles(demand.macs, _source_bytes(main, demand) + _bytes(main, _made_on_device(main), sizes), target)
 
@@ -85,7 +85,7 @@ def _definitions(function: Function) -> dict[str, Op]:
 
 
 def _renamed(name: str, definitions: dict[str, Op]) -> str:
-    while (op := definitions.get(name)) and op.kind in RENAMES and op.operands:
+    while (op := definitions.get(name)) and has(op, Trait.RENAMES) and op.operands:
         name = op.operands[0]
     return name
 
@@ -127,7 +127,7 @@ class _Walker:
         demand = Demand()
         match op.kind:
             case "const":
-                demand.read(op.attrs["value"], wanted[0])
+                demand.read(Const(op).value, wanted[0])
             case "if":
                 a, b = (self.region(function, r, dict(zip(r.yields, wanted, strict=True))) for r in op.regions)
                 return Demand(a.macs & b.macs, a.elements & b.elements)
@@ -149,19 +149,20 @@ class _Walker:
         """How many elements of one operand, for this many of the result."""
         size = self.size(function, op.operands[index])
         unwanted = self.size(function, op.result.name) - wanted
-        if op.kind in (*RENAMES, "transpose", "slice") or (op.kind == "gather" and index == 0):
+        if has(op, Trait.RENAMES | Trait.PERMUTES) or op.kind == "slice" or (op.kind == "gather" and index == 0):
             return min(size, wanted)
         if op.kind in ("broadcast", "pad", "concat"):
             return max(0, size - unwanted)
         if op.kind == "window":
-            return 0 if unwanted else _covered(op, self.shape(function, op.result.name))
+            return 0 if unwanted else _covered(Window(op), self.shape(function, op.result.name))
         return size
 
     def _loop(self, function: Function, op: Op, wanted: list[int]) -> Demand:
-        body, trips = op.regions[0], op.attrs.get("trips", 0)
-        if op.attrs.get("conditional") or not names_in(trips) <= self.sizes.keys():
+        loop = GraphLoop(op)
+        body = loop.body
+        if loop.conditional or loop.trips is None or not names_in(loop.trips) <= self.sizes.keys():
             return Demand()
-        if (trips := evaluate(trips, self.sizes)) <= 0:
+        if (trips := evaluate(loop.trips, self.sizes)) <= 0:
             return Demand()
         # Only the last trip surely makes a carried result. An earlier one makes its rows, and what the next reads.
         yields = {name: self.size(function, name) for name, used in zip(body.yields, wanted, strict=True) if used}
@@ -189,10 +190,9 @@ class _Walker:
         return inner
 
 
-def _covered(window: Op, shape: tuple[int, ...]) -> int:
+def _covered(window: Window, shape: tuple[int, ...]) -> int:
     """At least how many elements lie under some position of a window."""
-    sizes, strides, dilations = (window.attrs[key] for key in ("sizes", "strides", "dilations"))
-    kept = len(shape) - 2 * len(sizes)
-    axes = zip(shape[kept:], sizes, strides, dilations, strict=False)
+    kept = len(shape) - 2 * len(window.sizes)
+    axes = zip(shape[kept:], window.sizes, window.strides, window.dilations, strict=False)
     along = (size + (count - 1) * (min(size, stride) if gap == 1 else 1) for count, size, stride, gap in axes)
     return math.prod(shape[:kept]) * math.prod(along)
