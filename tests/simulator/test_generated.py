@@ -15,9 +15,9 @@ from tilegate.frontends import read_graph
 from tilegate.ir import parse_text
 from tilegate.ir.rewrite import map_ops, with_body
 from tilegate.options import CheckOptions
-from tilegate.simulator.stream.events import replay
+from tilegate.simulator.stream.events import events_of
 from tilegate.simulator.stream.happens_before import happens_before
-from tilegate.simulator.stream.unrolling import trace_of
+from tilegate.simulator.stream.unrolling import unroll
 
 OWN = [EXAMPLES / f"{name}.onnx" for name in ("attention", "convnet", "mlp")]
 
@@ -80,7 +80,7 @@ func @main(%x: float32[300], %limit: float32[1]) {
 def test_branches_and_loops_are_followed_along_the_path_that_ran(limit):
     inputs = {"x": np.ones(300, np.float32), "limit": np.array([limit], np.float32)}
     run = compiled(parse_text(CONTROL_FLOW), inputs, "tiny")
-    events = list(replay(run.module, run.launches))
+    events = list(events_of(run.module, run.launches))
     assert [event.op for event in events if event.kind in ("call", "barrier")] == [op for op, _ in run.launches]
     assert events[-1].kind == "return"
     assert [finding.message for finding in run.findings if finding.severity == "error"] == []
@@ -93,11 +93,11 @@ def without(function, unwanted):
     return with_body(function, map_ops(function.body, lambda op: [] if unwanted(op) else [op]))
 
 
-def flags_of(trace, context):
+def flags_of(unrolled, context):
     """Each set with its wait. A flag that crosses trips also has sets before its loop and waits after it."""
     group = defaultdict(set)
-    for stream in trace.distinct:
-        for pair in context.analyse(happens_before, trace.kernel, stream).set_of.items():
+    for stream in unrolled.distinct:
+        for pair in context.analyse(happens_before, unrolled.kernel, stream).set_of.items():
             ops = {stream.instructions[position].op for position in pair}
             joined = ops.union(*(group[op] for op in ops))
             group.update(dict.fromkeys(joined, joined))
@@ -108,9 +108,9 @@ def removals(run):
     """For each flag of each kernel, the rules broken without it."""
     launches = {launch[0].callee: launch for launch in run.launches if launch[0].kind == "call"}
     for launch in launches.values():
-        trace = trace_of(run.module, launch, run.context)
-        for flag in flags_of(trace, run.context):
-            functions = {**run.module.functions, trace.kernel.name: without(trace.kernel, flag.__contains__)}
+        unrolled = unroll(run.module, launch, run.context)
+        for flag in flags_of(unrolled, run.context):
+            functions = {**run.module.functions, unrolled.kernel.name: without(unrolled.kernel, flag.__contains__)}
             yield {
                 finding.rule for finding in sanitize(replace(run.module, functions=functions), [launch], run.context)
             }

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from tilegate.codegen.kernels import free_sizes
 from tilegate.codegen.lines import Lines
-from tilegate.codegen.syntax import Scope, comment, dtype
+from tilegate.codegen.syntax import Identifiers, comment, dtype
 from tilegate.errors import Rejected
 from tilegate.ir import Constant, Expr, Function, Module, Op, Region, Size, Value
 from tilegate.ir.sizes import maximum, minimum, names_in, product
@@ -26,38 +26,38 @@ def size_names(module: Module) -> dict[str, str]:
 class EntryWriter:
     def __init__(self, module: Module, kernels: Mapping[str, str], weights: Mapping[Constant, int], out: Lines) -> None:
         self.module, self.kernels, self.weights, self.out = module, kernels, weights, out
-        self.main, self.scope = module.main, Scope(size_names(module))
+        self.main, self.identifiers = module.main, Identifiers(size_names(module))
 
     def write_plan(self) -> None:
-        module, scope, out = self.module, self.scope, self.out
+        module, identifiers, out = self.module, self.identifiers, self.out
         out.add("/* Checks the inputs, and gives the size of the arena that they need. */")
         with out.function("static tg_size plan", "const tg_tile *inputs"):
             self._bind()
             for index, param in enumerate(self.main.body.params):
-                out.call("tg_require_input", "inputs", index, dtype(param.type.dtype), scope.shape(param.type.shape))
-            for guard in module.guards:
-                condition = (
-                    f"{scope.size(guard.left)} {'==' if guard.relation == '==' else '<='} {scope.size(guard.right)}"
+                out.call(
+                    "tg_require_input", "inputs", index, dtype(param.type.dtype), identifiers.shape(param.type.shape)
                 )
+            for guard in module.guards:
+                condition = f"{identifiers.size(guard.left)} {'==' if guard.relation == '==' else '<='} {identifiers.size(guard.right)}"
                 out.add(comment(guard.reason or "The compiler assumed this."))
                 out.call("TG_REQUIRE", condition)
             fixed, *others = self._ends()
-            out.add(f"tg_size end = {scope.size(fixed)};")
+            out.add(f"tg_size end = {identifiers.size(fixed)};")
             for end in others:
-                out.add(f"end = tg_max(end, {scope.size(end)});")
+                out.add(f"end = tg_max(end, {identifiers.size(end)});")
             out.add("return end;")
 
     def write_run(self) -> None:
-        body, scope, out = self.main.body, self.scope, self.out
+        body, identifiers, out = self.main.body, self.identifiers, self.out
         with out.function("static void run", "tg_host *host", "const tg_tile *inputs", "tg_tile *outputs"):
             self._bind()
             for index, param in enumerate(body.params):
-                name = scope.values[param.name] = scope.fresh("x")
+                name = identifiers.values[param.name] = identifiers.fresh("x")
                 out.add(f"const tg_tile *{name} = &inputs[{index}];  {comment(param.name)}")
             self._region(body)
             out.add()
             for index, (value, name) in enumerate(zip(body.yields, self.module.output_names, strict=True)):
-                out.add(f"outputs[{index}] = *{scope.values[value]};  {comment(name)}")
+                out.add(f"outputs[{index}] = *{identifiers.values[value]};  {comment(name)}")
 
     def _bind(self) -> None:
         axes = [
@@ -69,9 +69,9 @@ class EntryWriter:
         for dim in self.module.dims:
             if (place := next((place for name, place in axes if name == dim.name), None)) is None:
                 raise Rejected(f"No input has the dimension {dim.label!r}, so nothing gives it a size.")
-            self.out.add(f"const tg_size {self.scope.sizes[dim.name]} = {place};  {comment(dim.label)}")
+            self.out.add(f"const tg_size {self.identifiers.sizes[dim.name]} = {place};  {comment(dim.label)}")
         for name, size in self.module.derived:
-            self.out.add(f"const tg_size {self.scope.sizes[name]} = {self.scope.size(size)};")
+            self.out.add(f"const tg_size {self.identifiers.sizes[name]} = {self.identifiers.size(size)};")
 
     def _ends(self) -> list[Size]:
         """Where tensors end. One whose address moves with a loop is a row of a stack, which is counted whole."""
@@ -87,8 +87,10 @@ class EntryWriter:
                 case "const":
                     self._declare(op.result, "WEIGHT", self.weights[Const(op).value])
                 case "reshape":
-                    source, name = self.scope.values[op.operands[0]], self._name(op.result, "v")
-                    self.out.call(f"const tg_tile *{name} = RESHAPE", source, self.scope.shape(op.result.type.shape))
+                    source, name = self.identifiers.values[op.operands[0]], self._name(op.result, "v")
+                    self.out.call(
+                        f"const tg_tile *{name} = RESHAPE", source, self.identifiers.shape(op.result.type.shape)
+                    )
                 case "barrier":
                     self.out.call("tg_barrier", "host")
                 case "call" if op.callee in self.kernels:
@@ -101,14 +103,17 @@ class EntryWriter:
                     raise Rejected(f"The entry function has a `{op.kind}`, which no machine program may have.")
 
     def _name(self, value: Value, stem: str) -> str:
-        name = self.scope.values[value.name] = self.scope.fresh(stem)
+        name = self.identifiers.values[value.name] = self.identifiers.fresh(stem)
         return name
 
     def _declare(self, value: Value, space: str, address: Size) -> None:
-        scope, type_ = self.scope, value.type
+        identifiers, type_ = self.identifiers, value.type
         name = self._name(value, "w" if space == "WEIGHT" else "v")
         self.out.call(
-            f"const tg_tile *{name} = {space}", scope.size(address), dtype(type_.dtype), scope.shape(type_.shape)
+            f"const tg_tile *{name} = {space}",
+            identifiers.size(address),
+            dtype(type_.dtype),
+            identifiers.shape(type_.shape),
         )
 
     def _place(self, *values: Value) -> None:
@@ -116,34 +121,34 @@ class EntryWriter:
             self._declare(value, "ARENA", value.type.start)
 
     def _launch(self, op: Op, kernel: Function) -> None:
-        scope, out = self.scope, self.out
+        identifiers, out = self.identifiers, self.out
         out.add()
         out.add(comment(f"{self.main.label(op)}, from {', '.join(map(str, op.origin)) or 'no node'}"))
         self._place(*op.results)
-        tensors = [f"*{scope.values[name]}" for name in (*op.operands, *(value.name for value in op.results))]
-        sizes = ", ".join(scope.sizes[name] for name in free_sizes(kernel))
-        counts = scope.size(_active_cores(kernel)), len(op.operands), len(op.results)
+        tensors = [f"*{identifiers.values[name]}" for name in (*op.operands, *(value.name for value in op.results))]
+        sizes = ", ".join(identifiers.sizes[name] for name in free_sizes(kernel))
+        counts = identifiers.size(_active_cores(kernel)), len(op.operands), len(op.results)
         arguments = f"TENSORS({', '.join(tensors)})", f"SIZES({sizes})" if sizes else "NULL"
         out.call("tg_launch", "host", self.kernels[kernel.name], *counts, *arguments)
 
     # Branches and loops move nothing: their results and parameters are whatever lies at their own addresses.
 
     def _branch(self, op: Op) -> None:
-        with self.out.block(f"if (tg_test(host, {self.scope.values[op.operands[0]]}))"):
+        with self.out.block(f"if (tg_test(host, {self.identifiers.values[op.operands[0]]}))"):
             self._region(op.regions[0])
         with self.out.block("else"):
             self._region(op.regions[1])
         self._place(*op.results)
 
     def _loop(self, op: Op) -> None:
-        scope, loop = self.scope, GraphLoop(op)
-        body, step = loop.body, scope.sizes[loop.var]
+        identifiers, loop = self.identifiers, GraphLoop(op)
+        body, step = loop.body, identifiers.sizes[loop.var]
         self._place(*body.params)
         tests = []
         if loop.trips is not None:
-            tests.append(f"{step} < {scope.size(loop.trips)}")
+            tests.append(f"{step} < {identifiers.size(loop.trips)}")
         if loop.conditional:
-            tests.append(f"tg_test(host, {scope.values[body.params[0].name]})")
+            tests.append(f"tg_test(host, {identifiers.values[body.params[0].name]})")
         with self.out.block(f"for (tg_size {step} = 0; {' && '.join(tests)}; {step}++)"):
             if loop.conditional:
                 self.out.add(f'if ({step} == {MAX_LOOP_TRIPS}) tg_fault("a loop has not ended within its limit");')

@@ -52,7 +52,9 @@ class Lines:
                     kept.append(line)
                     read.update(_words(line))
             idle = [f"(void){name}" for name in (_words(each)[-1] for each in parameters) if not read[name]]
-            self.lines[start:] = [f"{INDENT}{', '.join(idle)};"] * bool(idle) + kept[::-1]
+            if idle:
+                kept.append(f"{INDENT}{', '.join(idle)};")
+            self.lines[start:] = reversed(kept)
         self.add()
 
     def __str__(self) -> str:

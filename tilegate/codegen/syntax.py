@@ -23,7 +23,7 @@ MAX_COMMENT = 100
 _FUNCTIONS = {"min": "tg_min", "max": "tg_max", "//": "tg_div", "%": "tg_mod"}
 
 
-class Scope:
+class Identifiers:
     """The C identifiers of one function's values and sizes."""
 
     def __init__(self, sizes: Mapping[str, str]) -> None:

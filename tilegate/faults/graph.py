@@ -107,7 +107,9 @@ def live_op_removed(site: Site) -> Damage:
 def unequal_ops_merged(site: Site) -> Damage:
     """Two ops of one kind and type are merged, though their operands or attributes differ."""
     op = site.op
-    for other in reversed(site.earlier) if has(op, Trait.COMPUTE) and op.operands else ():
+    if not has(op, Trait.COMPUTE) or not op.operands:
+        return None
+    for other in reversed(site.earlier):
         alike = other.kind == op.kind and other.result.type == op.result.type
         if alike and (other.operands, other.attrs) != (op.operands, op.attrs):
             return _bypassed(site, other.result.name)
@@ -139,10 +141,8 @@ def integers_through_floats(site: Site) -> Damage:
 
 def _round_trip(site: Site, dtype: str) -> list[Op]:
     op, names = site.op, Names(site.types)
-    exact, narrow = (
-        Value(names.fresh("exact"), op.result.type),
-        Value(names.fresh("narrow"), replace(op.result.type, dtype=dtype)),
-    )
+    exact = Value(names.fresh("exact"), op.result.type)
+    narrow = Value(names.fresh("narrow"), replace(op.result.type, dtype=dtype))
     casts = [
         Op("cast", (source.name,), (result,), {"dtype": result.type.dtype}, origin=op.origin)
         for source, result in ((exact, narrow), (narrow, op.result))
@@ -197,7 +197,9 @@ def broadcast_lost(site: Site) -> Damage:
 def arguments_swapped(site: Site) -> Damage:
     """A call passes an argument of the right type from the wrong layer."""
     op = site.op
-    for index, name in enumerate(op.operands if op.kind == "call" else ()):
+    if op.kind != "call":
+        return None
+    for index, name in enumerate(op.operands):
         others = [
             v.name
             for each in site.earlier
@@ -222,9 +224,8 @@ def wrong_callee(site: Site) -> Damage:
     callee = site.op.callee
     if site.op.kind != "call" or callee is None:
         return None
+    digests = site.module.digests
     for other in site.module.kernels:
-        if site.module.digests[other.name] != site.module.digests[callee] and signature(other.name) == signature(
-            callee
-        ):
+        if digests[other.name] != digests[callee] and signature(other.name) == signature(callee):
             return with_attrs(site.op, callee=other.name)
     return None

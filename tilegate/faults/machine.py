@@ -55,7 +55,7 @@ def live_buffers_overlap(site: Site) -> Damage:
 def run_in_place(site: Site) -> Damage:
     """An op that cannot run in place writes over its own operand."""
     if _is_placed_tile(site) and site.op.kind in ("reduce", "matmul", "cast", "gather_in"):
-        operand = site.types[site.op.operands[site.op.kind == "gather_in"]]
+        operand = site.types[site.op.operands[1 if site.op.kind == "gather_in" else 0]]
         return site.retyped(address=operand.address) if operand.tier == site.op.result.type.tier else None
     return None
 
@@ -69,11 +69,9 @@ def misaligned(site: Site) -> Damage:
 @fault("allocate")
 def past_capacity(site: Site) -> Damage:
     """A tile is put past the end of its tier."""
-    return (
-        site.retyped(address=site.target.tiers[str(site.op.result.type.tier)].capacity)
-        if _is_placed_tile(site)
-        else None
-    )
+    if not _is_placed_tile(site):
+        return None
+    return site.retyped(address=site.target.tiers[str(site.op.result.type.tier)].capacity)
 
 
 @fault("allocate")
@@ -95,8 +93,9 @@ def tensor_freed_early(site: Site) -> Damage:
     if not live:
         return None
     moved = {site.op.result.name}
-    for op in (op for op in site.later if op.kind == "reshape"):
-        moved |= {op.result.name} if op.operands[0] in moved else set()
+    for op in site.later:
+        if op.kind == "reshape" and op.operands[0] in moved:
+            moved.add(op.result.name)
     body = map_types(site.function.body, lambda v: replace(v.type, address=live[-1]) if v.name in moved else v.type)
     return with_body(site.function, body)
 
@@ -137,9 +136,7 @@ def wait_in_skipped_loop(site: Site) -> Damage:
 @fault("insert-sync")
 def primed_twice(site: Site) -> Damage:
     """A double buffer's flag is primed once too often."""
-    priming = (
-        site.op.kind == "set" and site.region is site.function.body and all(op.kind == "set" for op in site.earlier)
-    )
+    priming = site.region is site.function.body and all(op.kind == "set" for op in (*site.earlier, site.op))
     return [site.op, replace(site.op)] if priming else None
 
 

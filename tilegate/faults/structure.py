@@ -26,9 +26,9 @@ def defined_too_late(site: Site) -> Damage:
     """An op is inserted after its first reader."""
     if (reader := _first_reader(site)) is None:
         return None
-    return site.with_region(
-        [*site.earlier, *(each for op in site.later for each in ((op, site.op) if op is reader else (op,)))]
-    )
+    later = list(site.later)
+    later.insert(later.index(reader) + 1, site.op)
+    return site.with_region([*site.earlier, *later])
 
 
 @fault("import", "simplify", "inline-functions", "tile")
@@ -54,11 +54,8 @@ def operand_lost(site: Site) -> Damage:
 @fault("import", "fold-constants", "tile")
 def stale_result_type(site: Site) -> Damage:
     """A result keeps a dtype that its op no longer gives."""
-    return (
-        site.retyped(dtype="float16")
-        if has(site.op, Trait.COMPUTE) and site.op.result.type.dtype == "float32"
-        else None
-    )
+    suits = has(site.op, Trait.COMPUTE) and site.op.result.type.dtype == "float32"
+    return site.retyped(dtype="float16") if suits else None
 
 
 @fault("import", "simplify")

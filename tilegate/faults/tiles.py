@@ -108,9 +108,8 @@ def accumulator_not_reset(site: Site) -> Damage:
 @fault("tile", "generate-moves", "infer-dyn-shape")
 def accumulator_overwritten(site: Site) -> Damage:
     """A matmul overwrites its accumulator, where it should add to it."""
-    return (
-        replace(site.op, operands=site.op.operands[:2]) if site.op.kind == "matmul" and site.op.operands[2:] else None
-    )
+    accumulates = site.op.kind == "matmul" and len(site.op.operands) == 3
+    return replace(site.op, operands=site.op.operands[:2]) if accumulates else None
 
 
 @fault("tile")
@@ -158,11 +157,9 @@ def convert_in_place(site: Site) -> Damage:
 @fault("assign-memory")
 def view_left_unread(site: Site) -> Damage:
     """A view stays after its reader was rewritten."""
-    return (
-        [replace(site.op, results=(site.fresh("unread", site.op.result.type),)), site.op]
-        if site.op.kind == "view"
-        else None
-    )
+    if site.op.kind != "view":
+        return None
+    return [replace(site.op, results=(site.fresh("unread", site.op.result.type),)), site.op]
 
 
 @fault("generate-moves")

@@ -21,19 +21,19 @@ SizeJson = TypeAliasType(
 )
 
 
-class Node(BaseModel):
+class StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class SizeAttr(Node):
+class SizeAttr(StrictModel):
     size: str
 
 
-class FloatAttr(Node):
+class FloatAttr(StrictModel):
     float: Literal["inf", "-inf", "nan"]
 
 
-class TensorAttr(Node):
+class TensorAttr(StrictModel):
     """A constant: its `values` in row-major order, its bytes in `base64`, or their `offset` in the sidecar."""
 
     dtype: str
@@ -49,7 +49,7 @@ AttrJson = TypeAliasType(
 )
 
 
-class ValueJson(Node):
+class ValueJson(StrictModel):
     name: str
     dtype: str
     shape: list[SizeJson] = []
@@ -59,7 +59,7 @@ class ValueJson(Node):
     address: SizeJson | None = None
 
 
-class OpJson(Node):
+class OpJson(StrictModel):
     op: str
     operands: list[str | None] = Field([], description="Names of values. Null is an operand that is missing.")
     results: list[ValueJson | str | None] = Field([], description="A bare name leaves the type to be inferred.")
@@ -68,7 +68,7 @@ class OpJson(Node):
     origin: list[str | int] = []
 
 
-class RegionJson(Node):
+class RegionJson(StrictModel):
     params: list[ValueJson] = []
     ops: list[OpJson] = []
     yields: list[str] = []
@@ -80,20 +80,20 @@ class FunctionJson(RegionJson):
     attrs: dict[Identifier, AttrJson | None] = {}
 
 
-class DimJson(Node):
+class DimJson(StrictModel):
     name: Identifier
     label: str | None = None
     hint: Annotated[int, Field(ge=0, le=2**40)] | None = None
 
 
-class GuardJson(Node):
+class GuardJson(StrictModel):
     left: SizeJson
     relation: Literal["==", "<="]
     right: SizeJson
     reason: str = ""
 
 
-class ModuleJson(Node):
+class ModuleJson(StrictModel):
     """A tilegate module, at the graph, tile or machine level."""
 
     model_config = ConfigDict(title="tilegate module")

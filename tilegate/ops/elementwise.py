@@ -20,7 +20,7 @@ ELEMENTWISE = Trait.GRAPH | Trait.TILE | Trait.COMPUTE | Trait.ELEMENTWISE
 
 
 def elementwise(
-    kind: str, arity: int, meaning: Callable[..., Any], dtypes: Set[str], traits: Trait = NOTHING, result: str = ""
+    kind: str, arity: int, semantics: Callable[..., Any], dtypes: Set[str], traits: Trait = NOTHING, result: str = ""
 ) -> None:
     def infer(op: Op, *operands: Type) -> Type:
         dtype = operands[0].dtype
@@ -29,7 +29,7 @@ def elementwise(
         return Type(result or dtype, broadcast_shapes(*(operand.shape for operand in operands)))
 
     def evaluate(attrs: Attrs, *operands: Array) -> Any:
-        return meaning(*operands)
+        return semantics(*operands)
 
     define(kind, ELEMENTWISE | traits, arity, infer=infer, evaluate=evaluate)
 

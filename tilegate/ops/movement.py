@@ -210,9 +210,8 @@ define("gather", Trait.GRAPH | Trait.INDEXED, 2, attrs={"axis": INT}, infer=_inf
 def _infer_scatter(op: Op, x: Type, indices: Type, updates: Type) -> Type:
     """The reverse of `gather`, on a copy of `x`. Of equal indices, the last along the axis wins."""
     picked = _infer_gather(op, x, indices)
-    others_match = all(
-        a == b for k, (a, b) in enumerate(zip(x.shape, picked.shape, strict=True)) if k != op.attrs["axis"]
-    )
+    axis = op.attrs["axis"]
+    others_match = all(a == b for k, (a, b) in enumerate(zip(x.shape, picked.shape, strict=True)) if k != axis)
     require(others_match and picked == Type(updates.dtype, updates.shape), f"{updates} does not fit {picked} in {x}")
     combine = op.attrs["combine"]
     require(combine == "set" or x.dtype in (ORDERED if combine in ("min", "max") else NUMBERS), f"no {combine} in {x}")

@@ -20,7 +20,8 @@ _ANYWHERE = Trait.GRAPH | Trait.TILE | Trait.COMPUTE
 def neutral(combine: str, dtype: str) -> bool | int | float:
     """The value that combining leaves others alone with."""
     if combine in ("add", "mul"):
-        return (float if is_float(dtype) else int)(combine == "mul")
+        value = 1 if combine == "mul" else 0
+        return float(value) if is_float(dtype) else value
     low, high = (-math.inf, math.inf) if is_float(dtype) else limits(dtype)
     return low if combine == "max" else high
 

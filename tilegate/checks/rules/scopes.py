@@ -25,10 +25,10 @@ def bad_uses(function: Function) -> list[tuple[Problem, Op | None, str]]:
     def use(names: Iterable[str], op: Op | None, around: list[set[str]]) -> None:
         for name in names:
             if name not in visible and name != MISSING and not (op is None and name in outputs):
-                later = any(name in defined for defined in around)
-                found.append(
-                    ("early" if later else "out of scope" if name in function.types else "undefined", op, name)
-                )
+                if any(name in defined for defined in around):
+                    found.append(("early", op, name))
+                else:
+                    found.append(("out of scope" if name in function.types else "undefined", op, name))
 
     def visit(region: Region, owner: Op | None, around: list[set[str]]) -> None:
         here = {value.name for op in region.ops if not has(op, Trait.STORES) for value in op.results}
@@ -38,7 +38,8 @@ def bad_uses(function: Function) -> list[tuple[Problem, Op | None, str]]:
             use(op.operands, op, [*around, here])
             for inner in op.regions:
                 visit(inner, op, [*around, here])
-            (outputs if has(op, Trait.STORES) else visible).update(value.name for value in op.results)
+            defined = outputs if has(op, Trait.STORES) else visible
+            defined.update(value.name for value in op.results)
         use(region.yields, owner, around)
         visible.difference_update(own)
 

@@ -1,8 +1,8 @@
 """Judges how a run uses DDR's arena: alignment, overwritten tensors, and reads that lack a barrier."""
 
 from tilegate.checks.registry import reported
+from tilegate.checks.sanitizers.defects import HOST, Defects, Location, common_bytes
 from tilegate.checks.sanitizers.shadow import MISALIGNED_ADDRESS, OVERWRITTEN_WHILE_LIVE, READ_OF_UNWRITTEN
-from tilegate.checks.sanitizers.violations import HOST, Faults, Site, common_bytes
 from tilegate.ir import Module
 from tilegate.ir.sizes import names_in
 from tilegate.ops.attributes import graph_loops_in
@@ -17,40 +17,42 @@ RESULT_READ_BEFORE_BARRIER = reported(
 )
 
 
-def check_arena(arena: Arena, module: Module, target: Target, faults: Faults) -> None:
+def check_arena(arena: Arena, module: Module, target: Target, defects: Defects) -> None:
     """Report each tensor that is misaligned, read where it was not written, or overwritten while it is live."""
     alignment = target.tiers[DDR].alignment
     loop_vars = {loop.var for loop in graph_loops_in(module.main)}
     for access in arena.history:
         if isinstance(access, Read):
-            _check_read(access, faults)
+            _check_read(access, defects)
         # The rows of a stack are dense, so only the stack itself can be aligned.
         elif access.start % alignment and not names_in(arena.types[access.name].address) & loop_vars:
             message = f"puts %{access.name} at byte {access.start:,} of {DDR}, which is no multiple of {alignment}"
-            faults.add(MISALIGNED_ADDRESS, message, _writer(access))
+            defects.add(MISALIGNED_ADDRESS, message, _writer(access))
 
 
-def check_barriers(arena: Arena, faults: Faults) -> None:
+def check_barriers(arena: Arena, defects: Defects) -> None:
     """Report each read outside a kernel of a result that cores may still be writing."""
     for read in arena.history:
         if isinstance(read, Read) and read.event.kind == "host":
             for part, _ in read.parts:
                 if part.time > read.last_barrier:
                     message = f"reads %{read.name} with no barrier since {{other}}, which may still be writing it"
-                    faults.add(RESULT_READ_BEFORE_BARRIER, message, _reader(read), _writer(part))
+                    defects.add(RESULT_READ_BEFORE_BARRIER, message, _reader(read), _writer(part))
 
 
-def _check_read(read: Read, faults: Faults) -> None:
+def _check_read(read: Read, defects: Defects) -> None:
     reader = _reader(read)
     if read.extent and not _fill_exactly([part for part, _ in read.parts], *read.extent):
         message = f"needs %{read.name} in {common_bytes(reader)}, which it was not all written to"
-        faults.add(READ_OF_UNWRITTEN, message, reader)
+        defects.add(READ_OF_UNWRITTEN, message, reader)
     for part, culprit in read.parts:
         if culprit:
             until = "the program returns it" if read.event.kind == "return" else "{other} reads it"
             shared = common_bytes(_writer(culprit), _writer(part))
             message = f"overwrites {shared}, where %{read.name} is live until {until}"
-            faults.add(OVERWRITTEN_WHILE_LIVE, message, _writer(culprit), reader._replace(bytes=(part.start, part.end)))
+            defects.add(
+                OVERWRITTEN_WHILE_LIVE, message, _writer(culprit), reader._replace(bytes=(part.start, part.end))
+            )
 
 
 def _fill_exactly(parts: list[Write], start: int, end: int) -> bool:
@@ -58,9 +60,9 @@ def _fill_exactly(parts: list[Write], start: int, end: int) -> bool:
     return [start, *(part.end for part in parts)] == [*(part.start for part in parts), end]
 
 
-def _writer(write: Write) -> Site:
-    return Site(write.call, HOST, 0, DDR, (write.start, write.end))
+def _writer(write: Write) -> Location:
+    return Location(write.call, HOST, 0, DDR, (write.start, write.end))
 
 
-def _reader(read: Read) -> Site:
-    return Site(read.event.op, HOST, 0, DDR, read.extent)
+def _reader(read: Read) -> Location:
+    return Location(read.event.op, HOST, 0, DDR, read.extent)

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from tilegate.checks.registry import reported
-from tilegate.checks.sanitizers.footprints import Grid, Tensor, selection
+from tilegate.checks.sanitizers.defects import RACES, Defects, Location, verb
+from tilegate.checks.sanitizers.footprints import AccessedTensor, Grid, selection
 from tilegate.checks.sanitizers.shadow import READ_OF_UNWRITTEN
-from tilegate.checks.sanitizers.violations import RACES, Faults, Site, verb
 from tilegate.ir import Op
 from tilegate.ir.dtypes import Array
 from tilegate.ops import Trait, has
@@ -32,7 +32,7 @@ CORE_RACE = reported(
 )
 
 
-def survey_output(tensor: Tensor, store: Op, faults: Faults) -> list[tuple[int, int]]:
+def survey_output(tensor: AccessedTensor, store: Op, defects: Defects) -> list[tuple[int, int]]:
     """Check that an output is written whole, and before it is read. Return the pairs of its touches that conflict.
 
     `store` takes the blame if nothing touches the output at all.
@@ -45,29 +45,29 @@ def survey_output(tensor: Tensor, store: Op, faults: Faults) -> list[tuple[int, 
     writer, written = blank(), np.zeros(grid.shape, bool)
     readers: defaultdict[tuple[int, int], Array] = defaultdict(blank)  # by core and pipe
     conflicts: list[tuple[int, int]] = []
-    for index, (touch, footprint) in enumerate(tensor.touches):
-        cells, instruction = grid.select(footprint), tensor.trace.instruction(touch)
-        for last in (writer, *readers.values()) if touch.writes else (writer,):
-            conflicts += [(earlier, index) for earlier in _touches_in(last[cells])]
-        if touch.writes:
+    for index, (access, footprint) in enumerate(tensor.accesses):
+        cells, instruction = grid.select(footprint), tensor.unrolled.instruction(access)
+        for last in (writer, *readers.values()) if access.writes else (writer,):
+            conflicts += [(earlier, index) for earlier in _accesses_in(last[cells])]
+        if access.writes:
             writer[cells] = index
             if not has(instruction.op, Trait.INDEXED):  # whose indices could miss any element
                 written[cells] = True
         else:
-            readers[touch.core, instruction.pipe][cells] = index
+            readers[access.core, instruction.pipe][cells] = index
             if not written[cells].all():
                 message = f"reads {tensor.describe(footprint)} before all of that is written"
-                faults.add(READ_OF_UNWRITTEN, message, tensor.site(index))
+                defects.add(READ_OF_UNWRITTEN, message, tensor.location(index))
     if not written.all():
-        _report_gap(tensor, store, grid, written, faults)
+        _report_gap(tensor, store, grid, written, defects)
     return conflicts
 
 
-def _touches_in(cells: Array) -> list[int]:
+def _accesses_in(cells: Array) -> list[int]:
     return [] if cells.max() == NOBODY else [index for index in np.unique(cells).tolist() if index != NOBODY]
 
 
-def _report_gap(tensor: Tensor, store: Op, grid: Grid, written: Array, faults: Faults) -> None:
+def _report_gap(tensor: AccessedTensor, store: Op, grid: Grid, written: Array, defects: Defects) -> None:
     missing = np.asarray(~written, np.int64)
     for cuts in reversed(grid.cuts):
         missing = missing @ np.diff(cuts)
@@ -76,32 +76,32 @@ def _report_gap(tensor: Tensor, store: Op, grid: Grid, written: Array, faults: F
         f"leaves {int(missing):,} of the {math.prod(tensor.shape):,} elements of its output unwritten, "
         f"starting with {tensor.describe(gap)}"
     )
-    idle = Site(store, named_pipe(store) or "", 0, DDR)
-    faults.add(NOT_FULLY_WRITTEN, message, tensor.site(len(tensor.touches) - 1) if tensor.touches else idle)
+    idle = Location(store, named_pipe(store) or "", 0, DDR)
+    defects.add(NOT_FULLY_WRITTEN, message, tensor.location(len(tensor.accesses) - 1) if tensor.accesses else idle)
 
 
-def report_core_race(first: Site, wrote: bool, second: Site, writes: bool, what: str, faults: Faults) -> None:
+def report_core_race(first: Location, wrote: bool, second: Location, writes: bool, what: str, defects: Defects) -> None:
     message = (
         f"{verb(writes)} {what} on core {second.core}, which {{other}} {verb(wrote)} on core {first.core} with no "
         f"barrier between them: a {RACES[wrote, writes]} race"
     )
-    faults.add(CORE_RACE, message, second, first)
+    defects.add(CORE_RACE, message, second, first)
 
 
-def meetings(written: Tensor, other: Tensor, distance: int) -> Iterator[tuple[int, int]]:
+def conflicts_across_calls(written: AccessedTensor, other: AccessedTensor, distance: int) -> Iterator[tuple[int, int]]:
     """Writes to one tensor, each with a touch of the same bytes from another core, through a tensor of another call.
 
     That starts `distance` bytes later and may have any shape and type, so the two are compared element by element.
     """
     grain = math.gcd(written.bits, other.bits, 8 * distance)
     source, target = (np.full((*each.shape, each.bits // grain), NOBODY, np.int32) for each in (written, other))
-    for index, (touch, footprint) in enumerate(written.touches):
-        if touch.writes:
+    for index, (access, footprint) in enumerate(written.accesses):
+        if access.writes:
             source[selection(footprint)] = index
     shift = 8 * distance // grain
     start, stop = max(0, shift), min(source.size, shift + target.size)
     target.reshape(-1)[start - shift : stop - shift] = source.reshape(-1)[start:stop]
-    for index, (touch, footprint) in enumerate(other.touches):
-        for write in _touches_in(target[selection(footprint)]):
-            if written.touches[write][0].core != touch.core:
+    for index, (access, footprint) in enumerate(other.accesses):
+        for write in _accesses_in(target[selection(footprint)]):
+            if written.accesses[write][0].core != access.core:
                 yield write, index

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from tilegate.checks.registry import reported
+from tilegate.checks.sanitizers.defects import Defects, Location, location_at
 from tilegate.checks.sanitizers.races import Dependence
-from tilegate.checks.sanitizers.violations import Faults, Site, site_at
 from tilegate.ir import Function, Op
 from tilegate.ops import Trait, has
 from tilegate.ops.attributes import Flag
@@ -46,65 +46,65 @@ FLAG_ORDERS_NOTHING = reported(
 )
 
 
-def check_flags(order: Order, target: Target, faults: Faults) -> None:
+def check_flags(order: Order, target: Target, defects: Defects) -> None:
     stream = order.stream
     for instruction in stream.counts:
         if instruction.kind in ("set", "wait") and not 0 <= instruction.flag.id < target.flag_ids:
             message = f'uses {instruction.flag}, but target "{target.name}" has {target.flag_ids} ids for each pair'
-            faults.add(FLAG_ID_PAST_LIMIT, message, site_at(stream, stream.instructions.index(instruction)))
+            defects.add(FLAG_ID_PAST_LIMIT, message, location_at(stream, stream.instructions.index(instruction)))
     if order.stuck:
-        _report_deadlock(order, faults)
+        _report_deadlock(order, defects)
         return
     for flag, sets in order.sets.items():
         waits = order.waits.get(flag, [])
         for index, (previous, again) in enumerate(pairwise(sets)):
             if index >= len(waits) or not order.before(waits[index], again):
                 message = f"sets {flag} while it may still be set by {{other}}"
-                faults.add(FLAG_SET_TWICE, message, site_at(stream, again), site_at(stream, previous))
+                defects.add(FLAG_SET_TWICE, message, location_at(stream, again), location_at(stream, previous))
         if len(sets) > len(waits):
             message = f"leaves {flag} set when the kernel ends {_counts(order, flag)}"
-            faults.add(FLAG_NEVER_CONSUMED, message, site_at(stream, sets[-1]))
+            defects.add(FLAG_NEVER_CONSUMED, message, location_at(stream, sets[-1]))
 
 
 def _counts(order: Order, flag: FlagId) -> str:
     return f"(sets: {len(order.sets.get(flag, ())):,}, waits: {len(order.waits.get(flag, ())):,})"
 
 
-def _report_deadlock(order: Order, faults: Faults) -> None:
+def _report_deadlock(order: Order, defects: Defects) -> None:
     """Only its causes: a pipe that merely waits behind a stuck one is left out."""
     stream = order.stream
     stuck_on = {stream.instructions[wait].pipe: wait for wait in order.stuck}
-    behind = {w: stuck_on.get(stream.instructions[order.set_of[w]].pipe) for w in order.stuck if w in order.set_of}
+    blocked_by = {w: stuck_on.get(stream.instructions[order.set_of[w]].pipe) for w in order.stuck if w in order.set_of}
     for wait in order.stuck:
         flag = stream.instructions[wait].flag
         message = f"waits for ever for {flag} {_counts(order, flag)}"
         if wait not in order.set_of:
-            faults.add(DEADLOCK, message, site_at(stream, wait))
-        elif behind[wait] is None or _leads_cycle(wait, behind):
+            defects.add(DEADLOCK, message, location_at(stream, wait))
+        elif blocked_by[wait] is None or _leads_cycle(wait, blocked_by):
             message += ", since {other} cannot set it until this wait has ended"
-            faults.add(DEADLOCK, message, site_at(stream, wait), site_at(stream, order.set_of[wait]))
+            defects.add(DEADLOCK, message, location_at(stream, wait), location_at(stream, order.set_of[wait]))
 
 
-def _leads_cycle(wait: int, behind: dict[int, int | None]) -> bool:
+def _leads_cycle(wait: int, blocked_by: dict[int, int | None]) -> bool:
     chain = [wait]
-    while (following := behind.get(chain[-1])) is not None and following not in chain:
+    while (following := blocked_by.get(chain[-1])) is not None and following not in chain:
         chain.append(following)
     return following == wait == min(chain)
 
 
-def report_spare_waits(kernel: Function, tried: dict[Op, Site], useful: set[Op], faults: Faults) -> None:
+def report_spare_waits(kernel: Function, tried: dict[Op, Location], useful: set[Op], defects: Defects) -> None:
     """Add one note on all of a kernel's waits that had their chance to order something, and did not."""
     if idle := [op for op in kernel.ops if op in tried and op not in useful]:
         others = f" (as with {', '.join(map(kernel.label, idle[1:]))})" if idle[1:] else ""
-        faults.add(FLAG_ORDERS_NOTHING, f"waits for a flag that orders nothing{others}", tried[idle[0]])
+        defects.add(FLAG_ORDERS_NOTHING, f"waits for a flag that orders nothing{others}", tried[idle[0]])
 
 
 def useful_waits(order: Order, needed: list[Dependence], doubted: set[Op]) -> set[Op]:
     """Those of the doubted waits that order a dependence, or that keep a flag which stays from being set twice."""
-    instructions, tracer, idle = order.stream.instructions, _Tracer(order), set(doubted)
+    instructions, follower, idle = order.stream.instructions, _OrderFollower(order), set(doubted)
     reuses = [pair for flag, waits in order.waits.items() for pair in zip(waits, order.sets[flag][1:], strict=False)]
     while True:
-        for wait in tracer.carriers(needed):
+        for wait in follower.carriers(needed):
             idle.discard(instructions[wait].op)
             if not idle:
                 return doubted
@@ -114,7 +114,7 @@ def useful_waits(order: Order, needed: list[Dependence], doubted: set[Op]) -> se
             return doubted - idle
 
 
-def tried_waits(kernel: Function, order: Order) -> dict[Op, Site]:
+def tried_waits(kernel: Function, order: Order) -> dict[Op, Location]:
     """The waits that had their chance to be of use: each met a set of its own region, on a core that ran every op.
 
     One that met only the sets before a loop, in it or after it, may be needed as soon as there are more trips.
@@ -131,10 +131,10 @@ def tried_waits(kernel: Function, order: Order) -> dict[Op, Site]:
 
     pairs = {(instructions[wait].op, instructions[set_].op): wait for wait, set_ in order.set_of.items()}
     met = {wait: at for (wait, set_), at in pairs.items() if not could_meet_another(wait, set_)}
-    return {wait: site_at(order.stream, at) for wait, at in met.items()}
+    return {wait: location_at(order.stream, at) for wait, at in met.items()}
 
 
-class _Tracer:
+class _OrderFollower:
     """Follows an ordering back, through the first wait that told each pipe of it."""
 
     def __init__(self, order: Order) -> None:

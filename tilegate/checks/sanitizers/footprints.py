@@ -6,35 +6,35 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tilegate.checks.sanitizers.violations import Site
+from tilegate.checks.sanitizers.defects import Location
 from tilegate.ir.dtypes import DTYPES
 from tilegate.ir.sizes import evaluate
 from tilegate.ops import Trait, has
 from tilegate.ops.attributes import Indexed
-from tilegate.simulator.stream.unrolling import Touch, Trace
+from tilegate.simulator.stream.unrolling import TensorAccess, UnrolledKernel
 from tilegate.targets import DDR
 
 Runs: TypeAlias = tuple[tuple[int, int], ...]  # the indices on one axis, as sorted half-open ranges
 Footprint: TypeAlias = tuple[Runs, ...]  # every combination of those, since each tile axis walks one tensor axis
 
 
-class Tensor:
+class AccessedTensor:
     """One of a kernel's tensors, in one trace."""
 
-    def __init__(self, trace: Trace, name: str) -> None:
-        self.trace, self.name, type_ = trace, name, trace.kernel.types[name]
-        self.shape: tuple[int, ...] = evaluate(type_.shape, trace.sizes)
+    def __init__(self, unrolled: UnrolledKernel, name: str) -> None:
+        self.unrolled, self.name, type_ = unrolled, name, unrolled.kernel.types[name]
+        self.shape: tuple[int, ...] = evaluate(type_.shape, unrolled.sizes)
         self.bits = DTYPES[type_.dtype].bits
-        footprints = ((touch, self._footprint(touch)) for touch in trace.touches.get(name, ()))
-        self.touches = [(touch, footprint) for touch, footprint in footprints if footprint is not None]
+        footprints = ((access, self._footprint(access)) for access in unrolled.accesses.get(name, ()))
+        self.accesses = [(access, footprint) for access, footprint in footprints if footprint is not None]
 
-    def _footprint(self, touch: Touch) -> Footprint | None:
+    def _footprint(self, access: TensorAccess) -> Footprint | None:
         """A gather or a scatter may touch any index on its axis."""
         runs: list[Runs] = [((0, size),) if size else () for size in self.shape]
-        if box := touch.box:
+        if box := access.box:
             if min(box.extent, default=1) <= 0:
                 return None
-            op = self.trace.instruction(touch).op
+            op = self.unrolled.instruction(access).op
             indexed = Indexed(op).axis if has(op, Trait.INDEXED) else None
             walks = _walks(box.axes, box.steps, box.extent, len(runs))
             for axis, size in enumerate(self.shape):
@@ -42,15 +42,17 @@ class Tensor:
                     runs[axis] = _runs(box.offset[axis], walks[axis], size)
         return tuple(runs) if all(runs) else None
 
-    def site(self, index: int, address: int = 0) -> Site:
+    def location(self, index: int, address: int = 0) -> Location:
         """Of one of `touches`. Its bytes count from `address`."""
-        touch, footprint = self.touches[index]
+        access, footprint = self.accesses[index]
         first = last = 0
         for size, runs in zip(self.shape, footprint, strict=True):
             first, last = first * size + runs[0][0], last * size + runs[-1][1] - 1
         span = address + first * self.bits // 8, address - (-(last + 1) * self.bits // 8)
-        instruction = self.trace.instruction(touch)
-        return Site(instruction.op, self.trace.streams[touch.core].pipes[instruction.pipe], touch.core, DDR, span)
+        instruction = self.unrolled.instruction(access)
+        return Location(
+            instruction.op, self.unrolled.streams[access.core].pipes[instruction.pipe], access.core, DDR, span
+        )
 
     def describe(self, footprint: Footprint) -> str:
         return f"%{self.name}[{', '.join(f'{runs[0][0]}:{runs[-1][1]}' for runs in footprint)}]"
@@ -95,11 +97,11 @@ def selection(footprint: Sequence[Runs]) -> tuple[Any, ...]:
 class Grid:
     """A tensor cut wherever a footprint starts or ends. A regular tiling has one cell for each tile."""
 
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(self, tensor: AccessedTensor) -> None:
         self.cuts: list[list[int]] = []
         self._cells: list[dict[Runs, Runs]] = []
         for axis, size in enumerate(tensor.shape):
-            seen = {footprint[axis] for _, footprint in tensor.touches}
+            seen = {footprint[axis] for _, footprint in tensor.accesses}
             self.cuts.append(sorted({0, size, *(edge for runs in seen for run in runs for edge in run)}))
             number = {cut: index for index, cut in enumerate(self.cuts[-1])}
             self._cells.append({runs: tuple((number[a], number[b]) for a, b in runs) for runs in seen})

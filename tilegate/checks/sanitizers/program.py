@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 from tilegate.checks.registry import reported
 from tilegate.checks.sanitizers.arena import check_arena, check_barriers
+from tilegate.checks.sanitizers.defects import Defects, Location
 from tilegate.checks.sanitizers.flags import report_spare_waits
-from tilegate.checks.sanitizers.inter_kernel import check_crossings
+from tilegate.checks.sanitizers.inter_kernel import check_inter_kernel_races
 from tilegate.checks.sanitizers.kernels import hazards, memory_safety
-from tilegate.checks.sanitizers.violations import Faults, Site
 from tilegate.ir import Function, Module, Op
 from tilegate.pipeline import Context
 from tilegate.report.model import Finding
 from tilegate.simulator.stream.arena import Arena
 from tilegate.simulator.stream.phases import Call, phases
-from tilegate.simulator.stream.unrolling import Launch, Trace
+from tilegate.simulator.stream.unrolling import Launch, UnrolledKernel
 
 CANNOT_BE_UNROLLED = reported(
     "kernel-cannot-be-unrolled",
@@ -29,42 +29,42 @@ def sanitize(module: Module, launches: Sequence[Launch], context: Context) -> li
         return []
     between_barriers = list(phases(module, launches, context))
     distinct = _distinct_calls(between_barriers)
-    problems = {call.trace.kernel: call.trace.problem for call in distinct if call.trace.problem}
+    problems = {call.unrolled.kernel: call.unrolled.problem for call in distinct if call.unrolled.problem}
     findings = [
         CANNOT_BE_UNROLLED.at(module, kernel, None, f"cannot be unrolled: {why}") for kernel, why in problems.items()
     ]
-    calls = [call for call in distinct if not call.trace.problem]
+    calls = [call for call in distinct if not call.unrolled.problem]
     arena = Arena(module, launches)
-    faults = Faults()
+    defects = Defects()
     for call in calls:
-        faults.include(context.analyse(memory_safety, call.trace.kernel, call.trace, context)[0], call.op)
-    check_arena(arena, module, context.target, faults)
+        defects.include(context.analyse(memory_safety, call.unrolled.kernel, call.unrolled, context)[0], call.op)
+    check_arena(arena, module, context.target, defects)
     if module.has("synchronized"):
         for call in calls:
-            faults.include(context.analyse(hazards, call.trace.kernel, call.trace, context).faults, call.op)
-        check_crossings(between_barriers, arena, faults)
-        check_barriers(arena, faults)
-        _check_spare_flags(calls, context, faults)
-    return findings + faults.findings(module)
+            defects.include(context.analyse(hazards, call.unrolled.kernel, call.unrolled, context).defects, call.op)
+        check_inter_kernel_races(between_barriers, arena, defects)
+        check_barriers(arena, defects)
+        _check_spare_flags(calls, context, defects)
+    return findings + defects.findings(module)
 
 
 def _distinct_calls(between_barriers: Sequence[Sequence[Call]]) -> list[Call]:
     """Keep the first of the calls that run the same kernel at the same sizes."""
-    first: dict[Trace, Call] = {}
+    first: dict[UnrolledKernel, Call] = {}
     for calls in between_barriers:
         for call in calls:
-            first.setdefault(call.trace, call)
+            first.setdefault(call.unrolled, call)
     return list(first.values())
 
 
-def _check_spare_flags(calls: Sequence[Call], context: Context, faults: Faults) -> None:
+def _check_spare_flags(calls: Sequence[Call], context: Context, defects: Defects) -> None:
     """Note, for each kernel, the waits that none of its calls had a use for."""
-    tried: dict[Function, dict[Op, Site]] = {}
+    tried: dict[Function, dict[Op, Location]] = {}
     useful: set[Op] = set()
     for call in reversed(calls):
-        found = context.analyse(hazards, call.trace.kernel, call.trace, context)
-        sites = {op: site._replace(call=call.op) for op, site in found.tried.items()}
-        tried.setdefault(call.trace.kernel, {}).update(sites)
+        found = context.analyse(hazards, call.unrolled.kernel, call.unrolled, context)
+        locations = {op: location._replace(call=call.op) for op, location in found.tried.items()}
+        tried.setdefault(call.unrolled.kernel, {}).update(locations)
         useful |= found.useful
-    for kernel, sites in reversed(tried.items()):
-        report_spare_waits(kernel, sites, useful, faults)
+    for kernel, locations in reversed(tried.items()):
+        report_spare_waits(kernel, locations, useful, defects)

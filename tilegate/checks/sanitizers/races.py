@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from tilegate.checks.registry import reported
-from tilegate.checks.sanitizers.intervals import cells_of
-from tilegate.checks.sanitizers.violations import RACES, Faults, Site, common_bytes, site_at, verb
+from tilegate.checks.sanitizers.defects import RACES, Defects, Location, common_bytes, location_at, verb
+from tilegate.checks.sanitizers.intervals import interval_partition
 from tilegate.simulator.stream.decoding import Instruction, Span
 from tilegate.simulator.stream.happens_before import Order
 from tilegate.simulator.stream.unrolling import Stream
@@ -22,9 +22,12 @@ PIPE_RACE = reported(
 
 def dependences(stream: Stream) -> list[Dependence]:
     """Of each access on the last write to its bytes, and of each write on the reads since. These imply the rest."""
-    cells, count = cells_of(stream)
+    intervals, count = interval_partition(stream)
     footprints = {
-        each: ([cell for span in each.reads for cell in cells[span]], cells[each.write] if each.write else ())
+        each: (
+            [interval for span in each.reads for interval in intervals[span]],
+            intervals[each.write] if each.write else (),
+        )
         for each in stream.counts
         if each.kind == "work"
     }
@@ -36,35 +39,35 @@ def dependences(stream: Stream) -> list[Dependence]:
         if instruction.kind != "work":
             continue
         (read, written), pipe, earlier = footprints[instruction], instruction.pipe, set()
-        for cell in read:
-            earlier.add(writer[cell])
-            readers[cell][pipe] = position
-        for cell in written:
-            earlier.add(writer[cell])
-            earlier.update(readers[cell].values())
-            writer[cell], readers[cell] = position, {}
+        for interval in read:
+            earlier.add(writer[interval])
+            readers[interval][pipe] = position
+        for interval in written:
+            earlier.add(writer[interval])
+            earlier.update(readers[interval].values())
+            writer[interval], readers[interval] = position, {}
         found += [(other, position) for other in earlier if other >= 0 and pipes[other] != pipe]
     return found
 
 
-def check_races(order: Order, needed: list[Dependence], faults: Faults) -> None:
+def check_races(order: Order, needed: list[Dependence], defects: Defects) -> None:
     stream = order.stream
     for earlier, later in needed:
         if order.before(earlier, later):
             continue
         first, second = stream.instructions[earlier], stream.instructions[later]
-        if not faults.has(PIPE_RACE, first.op, second.op):
+        if not defects.has(PIPE_RACE, first.op, second.op):
             (old, wrote), (new, writes) = next(_conflicts(first, second))
-            sites = site_at(stream, earlier, old), site_at(stream, later, new)
-            report_race(sites[0], wrote, sites[1], writes, common_bytes(*sites), faults)
+            locations = location_at(stream, earlier, old), location_at(stream, later, new)
+            report_race(locations[0], wrote, locations[1], writes, common_bytes(*locations), defects)
 
 
-def report_race(first: Site, wrote: bool, second: Site, writes: bool, what: str, faults: Faults) -> None:
+def report_race(first: Location, wrote: bool, second: Location, writes: bool, what: str, defects: Defects) -> None:
     message = (
         f"{verb(writes)} {what} on {second.pipe}, which {{other}} {verb(wrote)} on "
         f"{first.pipe} with no flag from {first.pipe} to {second.pipe} between them: a {RACES[wrote, writes]} race"
     )
-    faults.add(PIPE_RACE, message, second, first)
+    defects.add(PIPE_RACE, message, second, first)
 
 
 def _conflicts(first: Instruction, second: Instruction) -> Iterator[tuple[tuple[Span, bool], tuple[Span, bool]]]:

@@ -5,8 +5,8 @@ that address does not count, though the values may happen to be right.
 """
 
 from tilegate.checks.registry import reported
-from tilegate.checks.sanitizers.intervals import cells_of
-from tilegate.checks.sanitizers.violations import Faults, common_bytes, site_at
+from tilegate.checks.sanitizers.defects import Defects, common_bytes, location_at
+from tilegate.checks.sanitizers.intervals import interval_partition
 from tilegate.simulator.stream.decoding import Span
 from tilegate.simulator.stream.unrolling import Stream
 from tilegate.targets import Target
@@ -34,46 +34,46 @@ MISALIGNED_ADDRESS = reported(
 )
 
 
-def check_contents(stream: Stream, faults: Faults) -> None:
-    cells, count = cells_of(stream)
+def check_contents(stream: Stream, defects: Defects) -> None:
+    intervals, count = interval_partition(stream)
     writer = [NEVER] * count
     made: dict[str, int] = {}  # the position of the instruction whose result each name now stands for
     for position, instruction in enumerate(stream.instructions):
         if instruction.kind == "carry":
             made.update([(name, made.get(source, NEVER)) for name, source in instruction.carries])
         for span in instruction.reads:
-            maker, covered = made.get(span.tile, NEVER), cells[span]
+            maker, covered = made.get(span.tile, NEVER), intervals[span]
             writers = writer[covered.start : covered.stop]
             if maker == NEVER or writers.count(maker) != len(writers):
-                _explain(stream, position, span, maker, writers, faults)
+                _explain(stream, position, span, maker, writers, defects)
         if instruction.write:
             made[instruction.write.tile] = position
             if instruction.kind == "work":
-                for cell in cells[instruction.write]:
-                    writer[cell] = position
+                for interval in intervals[instruction.write]:
+                    writer[interval] = position
 
 
-def _explain(stream: Stream, position: int, span: Span, maker: int, writers: list[int], faults: Faults) -> None:
-    source, reader = stream.instructions[maker] if maker != NEVER else None, site_at(stream, position, span)
+def _explain(stream: Stream, position: int, span: Span, maker: int, writers: list[int], defects: Defects) -> None:
+    source, reader = stream.instructions[maker] if maker != NEVER else None, location_at(stream, position, span)
     if source and source.kind == "buffer" and min(writers) > maker:
         return  # a buffer holds whatever has been written into it since it began
     if source and source.kind == "work" and source.write and _within(span, source.write):
         culprit = max(writers)
-        site = site_at(stream, culprit, stream.instructions[culprit].write)
-        message = f"overwrites {common_bytes(site, reader)}, where %{span.tile} is live until {{other}} reads it"
-        faults.add(OVERWRITTEN_WHILE_LIVE, message, site, reader)
+        location = location_at(stream, culprit, stream.instructions[culprit].write)
+        message = f"overwrites {common_bytes(location, reader)}, where %{span.tile} is live until {{other}} reads it"
+        defects.add(OVERWRITTEN_WHILE_LIVE, message, location, reader)
     else:
         message = f"reads %{span.tile} from {common_bytes(reader)}, which it was not all written to"
-        faults.add(READ_OF_UNWRITTEN, message, reader)
+        defects.add(READ_OF_UNWRITTEN, message, reader)
 
 
 def _within(inner: Span, outer: Span) -> bool:
     return inner.tier == outer.tier and outer.start <= inner.start and inner.end <= outer.end
 
 
-def check_alignment(stream: Stream, target: Target, faults: Faults) -> None:
+def check_alignment(stream: Stream, target: Target, defects: Defects) -> None:
     for instruction in stream.counts:
         span = instruction.write
         if span and instruction.kind == "work" and span.start % (alignment := target.tiers[span.tier].alignment):
             message = f"puts %{span.tile} at byte {span.start:,} of {span.tier}, which is no multiple of {alignment}"
-            faults.add(MISALIGNED_ADDRESS, message, site_at(stream, stream.instructions.index(instruction), span))
+            defects.add(MISALIGNED_ADDRESS, message, location_at(stream, stream.instructions.index(instruction), span))

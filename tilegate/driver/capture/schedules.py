@@ -28,14 +28,14 @@ class Phase(NamedTuple):
 
     @property
     def instructions(self) -> int:
-        return sum(len(stream.instructions) for call in self.calls for stream in call.trace.distinct)
+        return sum(len(stream.instructions) for call in self.calls for stream in call.unrolled.distinct)
 
     def pieces(self, context: Context, kernels: set[str] | None = None) -> list[Piece]:
         """Of every call, or of the first call of each of these kernels."""
         wanted, pieces = kernels, []
-        recorded = time_phase([call.trace for call in self.calls], context, record=True)
+        recorded = time_phase([call.unrolled for call in self.calls], context, record=True)
         for call, time in zip(self.calls, recorded, strict=True):
-            kernel = call.trace.kernel
+            kernel = call.unrolled.kernel
             if wanted is None or kernel.name in wanted:
                 pieces += [Piece(kernel, self.start + each.start, self.start + each.end, each) for each in time.slices]
                 wanted = wanted and wanted - {kernel.name}
@@ -75,8 +75,8 @@ def _first_run(program: Program) -> tuple[int, Served] | None:
 def _phases(between_barriers: Iterator[list[Call]], context: Context) -> Iterator[Phase]:
     now = 0
     for calls in between_barriers:
-        if calls := [call for call in calls if call.trace.streams]:
-            times = time_phase([call.trace for call in calls], context)
+        if calls := [call for call in calls if call.unrolled.streams]:
+            times = time_phase([call.unrolled for call in calls], context)
             start, now = now, now + max(time.last_cycle for time in times)
             yield Phase(calls, times, start, now)
 
@@ -93,7 +93,7 @@ def _spans(run: Sequence[Phase]) -> Iterator[tuple[Call, CallTime, int, int]]:
 def _ranked(run: Sequence[Phase], bounds: dict[str, str]) -> list[Kernel]:
     kernels: dict[str, Kernel] = {}
     for call, time, start, end in _spans(run):
-        name, origin = call.trace.kernel.name, [node for node in call.op.origin if isinstance(node, str)]
+        name, origin = call.unrolled.kernel.name, [node for node in call.op.origin if isinstance(node, str)]
         old = kernels.get(name) or Kernel(name, 0, 0, 0, 0, bounds.get(name), origin, None)
         kernels[name] = old._replace(
             calls=old.calls + 1,
@@ -105,7 +105,7 @@ def _ranked(run: Sequence[Phase], bounds: dict[str, str]) -> list[Kernel]:
 
 
 def _with_schedules(kernels: list[Kernel], run: Sequence[Phase], context: Context, writer: Writer) -> Iterator[Kernel]:
-    first = {call.trace.kernel.name: phase for phase in reversed(run) for call in phase.calls}
+    first = {call.unrolled.kernel.name: phase for phase in reversed(run) for call in phase.calls}
     budget, paid = MAX_RECORDED, set()
     for rank, kernel in enumerate(kernels):
         phase, schedule = first[kernel.name], None
@@ -123,7 +123,7 @@ def _race(run: Sequence[Phase], errors: list[Finding], context: Context, writer:
     racing = [error for error in errors if error.rule.endswith("-race") and len(error.accesses) == 2]
     names = {access.function for error in racing[:1] for access in error.accesses}
     for phase in run if names else ():
-        called = [call.trace.kernel.name for call in phase.calls]
+        called = [call.unrolled.kernel.name for call in phase.calls]
         if names <= set(called):
             pieces = [piece for piece in phase.pieces(context) if piece.kernel.name in names]
             title = " and ".join(f"@{name}" for name in dict.fromkeys(called) if name in names)
@@ -135,7 +135,7 @@ def _race(run: Sequence[Phase], errors: list[Finding], context: Context, writer:
 
 def _calls(run: Sequence[Phase], kernels: list[Kernel]) -> list[tuple[int, int, int]]:
     ranks = {kernel.name: rank for rank, kernel in enumerate(kernels)}
-    calls = [(ranks[call.trace.kernel.name], start, end) for call, _, start, end in _spans(run)]
+    calls = [(ranks[call.unrolled.kernel.name], start, end) for call, _, start, end in _spans(run)]
     longest = sorted(calls, key=lambda call: call[1] - call[2])[:MAX_CALLS]
     return sorted(longest, key=lambda call: call[1])
 

@@ -106,7 +106,8 @@ class Assumptions:
         if self._now(a) == self._now(b):
             self._assume(a, "==", b)
             return True
-        self.at_most(a, b) and self.at_most(b, a)
+        if self.at_most(a, b):  # these are asked for their guards, which keep the two sizes apart
+            self.at_most(b, a)
         return False
 
     def same(self, a: Size, b: Size) -> Size:

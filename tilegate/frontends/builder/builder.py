@@ -121,7 +121,8 @@ class Builder:
 
     def elementwise(self, kind: str, *operands: Operand) -> Tensor:
         """Broadcasts as numpy does, settling symbolic sizes by assumption where it must."""
-        dtypes = [operand.dtype for operand in operands[kind == "select" :] if isinstance(operand, Tensor)]
+        values = operands[1:] if kind == "select" else operands
+        dtypes = [operand.dtype for operand in values if isinstance(operand, Tensor)]
         require(bool(dtypes), "one of its values must be a tensor, to give the dtype")
         tensors = [each if isinstance(each, Tensor) else self.full((), each, dtypes[0]) for each in operands]
         return self.emit(kind, *self.align(tensors))
@@ -185,8 +186,11 @@ class Builder:
             results = list(body(symbol(var), list(params)))
             return [*map(self._respelled, results, params), *results[len(params) :]]
 
-        attrs: dict[str, Any] = {"var": var} | ({} if trips is None else {"trips": trips})
-        attrs |= {"conditional": True} if conditional else {}
+        attrs: dict[str, Any] = {"var": var}
+        if trips is not None:
+            attrs["trips"] = trips
+        if conditional:
+            attrs["conditional"] = True
         with self.assumptions.counting(var, trips):
             region = self._region(params, build)
         return self._control(Op("loop", tuple(map(self.name_of, carried)), (), attrs, (region,)))

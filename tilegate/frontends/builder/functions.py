@@ -16,9 +16,8 @@ def outline_functions(body: Region, spans: Sequence[tuple[str, int, int]]) -> tu
         return pruned, {}
     position = {op.result.name: index for index, op in enumerate(body.ops)}
     at = {position[op.result.name]: op for op in pruned.ops}
-    last_read = {name: index for index, op in at.items() for name in op.reads} | dict.fromkeys(
-        body.yields, len(position)
-    )
+    last_read = {name: index for index, op in at.items() for name in op.reads}
+    last_read |= dict.fromkeys(body.yields, len(position))
     types = Function("", pruned).types
     pool, names = FunctionPool(["main"]), Names(types)
     placed: dict[int, list[Op]] = {index: [op] for index, op in at.items()}

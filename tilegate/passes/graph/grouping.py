@@ -41,7 +41,8 @@ class Group:
             self.core = op
         if has(op, Trait.ACCUMULATES):
             self.anchor = op
-        self.computed += not has(op, Trait.MOVEMENT | Trait.GENERATOR)
+        if not has(op, Trait.MOVEMENT | Trait.GENERATOR):
+            self.computed += 1
 
 
 def runs_in_a_kernel(op: Op) -> bool:
@@ -64,7 +65,8 @@ def group(region: Region, types: Mapping[str, Type], merge: bool) -> dict[Op, Gr
         homes = list(dict.fromkeys(home for _, home in uses))
         if name not in stored and _joins(op, uses, homes, types, definitions, merge):
             for reader, home in uses:
-                home.chain[op] = max(home.chain.get(op, 0), home.chain.get(reader, 0) + 1) * has(op, Trait.MOVEMENT)
+                if has(op, Trait.MOVEMENT):
+                    home.chain[op] = max(home.chain.get(op, 0), home.chain.get(reader, 0) + 1)
         elif op.kind == "reshape":  # a new name for a tensor in DDR
             staying[op] = None
             stored.update(op.reads)

@@ -60,9 +60,8 @@ def _simplify(function: Function) -> Function:
 
 
 def _no_change(op: Op, graph: Graph) -> Rewritten:
-    if op.kind in ("reshape", "broadcast", "cast", "bitcast", "identity") or (
-        op.kind == "concat" and not op.operands[1:]
-    ):
+    lone_concat = op.kind == "concat" and len(op.operands) == 1
+    if lone_concat or op.kind in ("reshape", "broadcast", "cast", "bitcast", "identity"):
         return op.operands[0] if graph.types[op.operands[0]] == op.result.type else None
     return None
 
@@ -103,9 +102,10 @@ def _neutral_operand(op: Op, graph: Graph) -> Rewritten:
     """`x + 0.0` is not among these: it turns -0.0 into 0.0."""
     if op.kind not in ("add", "mul", "div") or (op.kind == "add" and is_float(op.result.type.dtype)):
         return None
+    neutral = 0 if op.kind == "add" else 1
     for index in (0, 1) if has(op, Trait.COMMUTATIVE) else (1,):
         fill, other = graph.source(op, index), op.operands[1 - index]
-        if fill.kind == "fill" and Fill(fill).value == (op.kind != "add") and graph.types[other] == op.result.type:
+        if fill.kind == "fill" and Fill(fill).value == neutral and graph.types[other] == op.result.type:
             return other
     return None
 

@@ -22,9 +22,10 @@ def lay_out_arena(module: Module, target: Target, hints: Bindings, reuse: bool) 
     main = module.main
     buffers = lifetimes(main, lambda op: op.kind == "call").buffers
     sizes = {buffer: round_up(tensor_bytes(buffer.first.type), target.tiers[DDR].alignment) for buffer in buffers}
-    below = (
-        _pack(buffers, {buffer: evaluate(size, hints) for buffer, size in sizes.items()}) if reuse else _stack(buffers)
-    )
+    if reuse:
+        below = _pack(buffers, {buffer: evaluate(size, hints) for buffer, size in sizes.items()})
+    else:
+        below = _stack(buffers)
 
     names, named = Names(dim.name for dim in module.dims), {}
     starts: dict[Buffer, Size] = {}
@@ -78,7 +79,8 @@ def _pack(buffers: list[Buffer], sizes: dict[Buffer, int]) -> dict[Buffer, list[
     while not tries or (len(tries) < MAX_TRIES and height(tries[-1]) > peak * CLOSE_ENOUGH):
         tries.append(packed(sorted(buffers, key=lambda buffer: -urgency[buffer])))
         for buffer, address in tries[-1].items():
-            urgency[buffer] *= 2.1 if address + sizes[buffer] > peak else 1
+            if address + sizes[buffer] > peak:
+                urgency[buffer] *= 2.1
     at = min(tries, key=height)
     rank = {buffer: index for index, buffer in enumerate(sorted(buffers, key=lambda b: (at[b], sizes[b])))}
     return {buffer: [each for each in neighbours[buffer] if rank[each] < index] for buffer, index in rank.items()}

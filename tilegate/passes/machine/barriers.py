@@ -8,6 +8,8 @@ from tilegate.ir.sizes import at_most
 from tilegate.ops.attributes import cores_of
 from tilegate.ops.layout import tensor_bytes
 
+MAX_RUNNING = 16  # calls between two barriers: each is compared with all the others
+
 
 def with_barriers(module: Module, minimal: bool) -> Module:
     types = module.main.types
@@ -39,12 +41,8 @@ def with_barriers(module: Module, minimal: bool) -> Module:
             ops.append(Op("barrier", origin=running[-1].origin))
         return with_ops(region, ops)
 
-    return replace(
-        module, functions={**module.functions, module.entry: with_body(module.main, ordered(module.main.body))}
-    )
-
-
-MAX_RUNNING = 16  # calls between two barriers: each is compared with all the others
+    main = with_body(module.main, ordered(module.main.body))
+    return replace(module, functions={**module.functions, module.entry: main})
 
 
 def _may_overlap(a: Type, b: Type) -> bool:

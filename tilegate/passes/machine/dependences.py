@@ -18,7 +18,7 @@ from tilegate.targets import Target
 
 
 @dataclass(frozen=True)
-class Access:
+class TileAccess:
     pipe: str
     tier: str
     start: float
@@ -28,10 +28,10 @@ class Access:
     slots: int
     # Pipes that, once they reach the loop around it, are ordered before it by that loop's own flags: if the
     # access happens at all, and whether or not the loop takes a trip.
-    behind: frozenset[str]
-    surely_behind: frozenset[str]
+    happens_before: frozenset[str]
+    surely_happens_before: frozenset[str]
 
-    def conflicts(self, other: "Access") -> bool:
+    def conflicts(self, other: "TileAccess") -> bool:
         overlap = self.tier == other.tier and self.start < other.end and other.start < self.end
         return overlap and self.pipe != other.pipe and (self.writes or other.writes)
 
@@ -58,14 +58,14 @@ class Dependences:
         self._region(ops, ())
         return self.found
 
-    def _region(self, ops: Sequence[Op], loops: tuple[Op, ...]) -> set[Access]:
+    def _region(self, ops: Sequence[Op], loops: tuple[Op, ...]) -> set[TileAccess]:
         nodes = [self._region(op.regions[0].ops, (*loops, op)) if op.regions else self._accesses(op) for op in ops]
         flags: list[PlannedFlag] = []
         needed = sorted(self._needed(nodes, loops), key=lambda each: _order(each[0], len(nodes), each[1]))
-        for flag, behind in needed:
+        for flag, happens_before in needed:
             reached = _reach(flags, flag.source, flag.after, len(nodes))
             due = flag.before + flag.distance * len(nodes)
-            if self.minimal and any(reached.get(pipe, math.inf) <= due for pipe in behind):
+            if self.minimal and any(reached.get(pipe, math.inf) <= due for pipe in happens_before):
                 continue
             if not any(_place(flag) == _place(other) for other in flags):
                 flags.append(flag)
@@ -80,14 +80,16 @@ class Dependences:
         return {
             replace(
                 a,
-                behind=leading(a.behind, k),
-                surely_behind=leading(a.surely_behind, k) if sure else frozenset([a.pipe]),
+                happens_before=leading(a.happens_before, k),
+                surely_happens_before=leading(a.surely_happens_before, k) if sure else frozenset([a.pipe]),
             )
             for k, node in enumerate(nodes)
             for a in node
         }
 
-    def _needed(self, nodes: list[set[Access]], loops: tuple[Op, ...]) -> Iterator[tuple[PlannedFlag, frozenset[str]]]:
+    def _needed(
+        self, nodes: list[set[TileAccess]], loops: tuple[Op, ...]
+    ) -> Iterator[tuple[PlannedFlag, frozenset[str]]]:
         loop, trips = loops[-1] if loops else None, most_trips(self.kernel, loops)
         counter = Loop(loop).counter if loop else None
         for late, later in enumerate(nodes):
@@ -97,12 +99,12 @@ class Dependences:
                     # In a loop, a flag's next set is kept behind its wait by this same order, which must not lapse.
                     yield (
                         PlannedFlag(loop, a.pipe, b.pipe, early, late, 0, lag),
-                        b.surely_behind if trips > 1 else b.behind,
+                        b.surely_happens_before if trips > 1 else b.happens_before,
                     )
                     if trips > lag:
-                        yield PlannedFlag(loop, b.pipe, a.pipe, late, early, lag, lag), a.surely_behind
+                        yield PlannedFlag(loop, b.pipe, a.pipe, late, early, lag, lag), a.surely_happens_before
 
-    def _accesses(self, op: Op) -> set[Access]:
+    def _accesses(self, op: Op) -> set[TileAccess]:
         accesses = set()
         for name, writes in [*((name, False) for name in op.operands), *((value.name, True) for value in op.results)]:
             while name in self.storage:
@@ -112,7 +114,7 @@ class Dependences:
                 tier = str(type_.tier)
                 start, last = bounds(type_.address)
                 end, own = last + tile_bytes(type_, self.target.row_alignment(tier)), frozenset([pipe])
-                accesses.add(Access(pipe, tier, start, end, writes, type_.address, type_.slots, own, own))
+                accesses.add(TileAccess(pipe, tier, start, end, writes, type_.address, type_.slots, own, own))
         return accesses
 
 
@@ -120,9 +122,9 @@ def _place(flag: PlannedFlag) -> tuple[str, str, int, int, int]:
     return flag.source, flag.destination, flag.after, flag.before, flag.distance
 
 
-def _order(flag: PlannedFlag, period: int, behind: frozenset[str]) -> tuple[object, ...]:
+def _order(flag: PlannedFlag, period: int, happens_before: frozenset[str]) -> tuple[object, ...]:
     """Shortest first, since a flag can only be implied by shorter ones. The rest is to be deterministic."""
-    return flag.before + flag.distance * period - flag.after, _place(flag), -flag.ids, sorted(behind)
+    return flag.before + flag.distance * period - flag.after, _place(flag), -flag.ids, sorted(happens_before)
 
 
 def _reach(flags: Sequence[PlannedFlag], pipe: str, node: int, period: int) -> dict[str, float]:
@@ -131,9 +133,9 @@ def _reach(flags: Sequence[PlannedFlag], pipe: str, node: int, period: int) -> d
     for _ in flags:
         before = dict(reached)
         for flag in (flag for flag in flags if flag.source in reached):
-            behind = reached[flag.source] - flag.after
-            if behind <= 0 or period:
-                trips = max(0, math.ceil(behind / period)) if period else 0
+            late_by = reached[flag.source] - flag.after
+            if late_by <= 0 or period:
+                trips = max(0, math.ceil(late_by / period)) if period else 0
                 arrival = flag.before + (trips + flag.distance) * period
                 reached[flag.destination] = min(arrival, reached.get(flag.destination, math.inf))
         if reached == before:

@@ -69,7 +69,8 @@ class _Homes:
         for user in self.uses.users[part]:
             if on_cube(user, self.types, self.target):
                 wanted = (operand_tiers(user, self.types, self.target) or ())[user.operands.index(part)]
-                return (self.target.route(DDR, wanted) or (wanted,))[-2:][0]
+                route = self.target.route(DDR, wanted) or (wanted,)
+                return route[-2] if len(route) > 1 else route[0]
         return self.target.vector.tier
 
 
@@ -108,11 +109,9 @@ class _Converter:
             tile = self._in(self.target.vector.tier, names[0], op) if self.types[names[0]].tier == DDR else names[0]
             return (self._in(DDR, tile, op),)
         wanted = (op.result.type.tier,) if op.kind == "view" else operand_tiers(op, self.types, self.target)
-        return (
-            names
-            if wanted is None
-            else tuple(self._in(str(tier), name, op) for tier, name in zip(wanted, names, strict=True))
-        )
+        if wanted is None:
+            return names
+        return tuple(self._in(str(tier), name, op) for tier, name in zip(wanted, names, strict=True))
 
     def _in(self, tier: str, name: str, reader: Op) -> str:
         """A convert follows the definition, so that what was hoisted out of a loop stays out."""

@@ -20,7 +20,7 @@ from tilegate.passes.tile.nests import Nest, Schedule, groups_of
 
 
 @dataclass(eq=False)
-class Scope:
+class Block:
     depth: int
     ops: list[Op] = field(default_factory=list)
     loads_end: int = 0  # loads go together, ahead of the compute since the last loop, so that they overlap it
@@ -30,21 +30,21 @@ class Scope:
 class Cursor:
     """The current tile along one axis."""
 
-    scope: Scope
+    block: Block
     tile: int
     offset: Size
     left: Size  # how much of the axis is left from `offset` on
 
 
 Cursors = Sequence[Cursor]
-Body = Callable[[Scope, list[Cursor], str], str]  # (scope, cursors, the carried tile) -> the next carried tile
+Body = Callable[[Block, list[Cursor], str], str]  # (block, cursors, the carried tile) -> the next carried tile
 
 
 class Emitter:
     def __init__(self, kernel: Function, reserved: Sequence[str]) -> None:
         self.kernel, self.types = kernel, dict(kernel.types)
         self.definitions = {op.result.name: op for op in kernel.body.ops}
-        self.names, self.top = Names([*self.types, *reserved]), Scope(0)
+        self.names, self.top = Names([*self.types, *reserved]), Block(0)
         self.output = Value(self.names.fresh("out"), kernel.types[kernel.body.yields[0]])
         self.unit = Cursor(self.top, 1, 0, 1)
         self.made: dict[object, str] = {}
@@ -58,13 +58,13 @@ class Emitter:
         inner = [axis for axis in looped if axis in (*nest.swept, *schedule.inner)]
         origin = (nest.finish or self.definitions.get(nest.root) or self.kernel.body.ops[-1]).origin
 
-        def tiles(scope: Scope, cursors: list[Cursor], _: str) -> str:
+        def tiles(block: Block, cursors: list[Cursor], _: str) -> str:
             if nest.finish is not None and nest.finish.kind == "scan":
-                return self._scan(nest, nest.finish, scope, cursors, inner)
-            return self._sweep(scope, cursors, inner, origin, store, parallel=nest.parallel)
+                return self._scan(nest, nest.finish, block, cursors, inner)
+            return self._sweep(block, cursors, inner, origin, store, parallel=nest.parallel)
 
-        def store(scope: Scope, cursors: list[Cursor], _: str) -> str:
-            return self._store(nest, scope, cursors, self._produce(nest.root, cursors), origin)
+        def store(block: Block, cursors: list[Cursor], _: str) -> str:
+            return self._store(nest, block, cursors, self._produce(nest.root, cursors), origin)
 
         outer = [axis for axis in looped if axis not in inner]
         self._sweep(self.top, self.whole, outer, origin, tiles, parallel=nest.parallel)
@@ -73,7 +73,7 @@ class Emitter:
 
     def _loop(
         self,
-        scope: Scope,
+        block: Block,
         cursors: Cursors,
         cuts: Mapping[int, tuple[Size, int]],
         origin: tuple[str | int, ...],
@@ -83,28 +83,29 @@ class Emitter:
     ) -> str:
         """Run `body` for each tile of the axes in `cuts`, which gives their sizes and their tiles' sizes."""
         if not cuts:
-            return body(scope, list(cursors), carried)
-        inside, moved, names = Scope(scope.depth + 1), list(cursors), []
+            return body(block, list(cursors), carried)
+        inside, moved, names = Block(block.depth + 1), list(cursors), []
         for axis, (size, tile) in cuts.items():
             names.append(self.names.fresh("i"))
             offset = tile * symbol(names[-1])
             moved[axis] = Cursor(inside, tile, offset, tile if size % tile == 0 else size - offset)
         starts = (carried,) if carried else ()
         params = tuple(self._value("acc", self.types[start]) for start in starts)
-        last = body(inside, moved, "".join(param.name for param in params))
+        last = body(inside, moved, params[0].name if params else "")
         attrs: dict[str, Any] = {"vars": tuple(names), "trips": tuple(ceil_div(*cut) for cut in cuts.values())}
-        attrs |= {"parallel": True} if parallel else {}
+        if parallel:
+            attrs["parallel"] = True
         results = tuple(self._value("acc", self.types[start]) for start in starts)
         region = Region(params, tuple(inside.ops), (last,) if carried else ())
-        scope.ops.append(Op("for", starts, results, attrs, (region,), origin))
-        scope.loads_end = len(scope.ops)
+        block.ops.append(Op("for", starts, results, attrs, (region,), origin))
+        block.loads_end = len(block.ops)
         return results[0].name if carried else ""
 
     def _sweep(
-        self, scope: Scope, cursors: Cursors, axes: Sequence[int], origin: Any, body: Body, **options: Any
+        self, block: Block, cursors: Cursors, axes: Sequence[int], origin: Any, body: Body, **options: Any
     ) -> str:
         cuts = {axis: (self.space[axis], self.schedule.tiles[axis]) for axis in axes}
-        return self._loop(scope, cursors, cuts, origin, body, **options)
+        return self._loop(block, cursors, cuts, origin, body, **options)
 
     # Values.
 
@@ -112,7 +113,7 @@ class Emitter:
         """The tile of `name` that lines up with these cursors, as numpy would broadcast it."""
         cursors = self._along(name, around)
         if (name, *cursors) not in self.made:
-            self.made[name, *cursors] = self._make(name, cursors, self._scope_of(cursors))
+            self.made[name, *cursors] = self._make(name, cursors, self._block_of(cursors))
         return self.made[name, *cursors]
 
     def _along(self, name: str, around: Cursors) -> list[Cursor]:
@@ -121,119 +122,118 @@ class Emitter:
             self.unit if size == 1 else at for size, at in zip(shape, around[len(around) - len(shape) :], strict=True)
         ]
 
-    def _scope_of(self, cursors: Cursors) -> Scope:
-        return max((cursor.scope for cursor in cursors), key=lambda scope: scope.depth, default=self.top)
+    def _block_of(self, cursors: Cursors) -> Block:
+        return max((cursor.block for cursor in cursors), key=lambda block: block.depth, default=self.top)
 
-    def _make(self, name: str, cursors: list[Cursor], scope: Scope) -> str:
+    def _make(self, name: str, cursors: list[Cursor], block: Block) -> str:
         op = self.definitions.get(name)
         if op is None or has(op, Trait.MOVEMENT):
-            return self._load(name, cursors, scope)
+            return self._load(name, cursors, block)
         if has(op, Trait.GENERATOR):
             start = {"start": Iota(op).start + cursors[Iota(op).axis].offset} if op.kind == "iota" else {}
-            return self._emit(scope, op, op.kind, **{**op.attrs, **_shape(cursors), **start})
+            return self._emit(block, op, op.kind, **{**op.attrs, **_shape(cursors), **start})
         if op.kind == "gather":
             (table, indices), axis = op.operands, Indexed(op).axis
             fixed = [self.unit if k == axis else at for k, at in enumerate(self._along(table, cursors))]
             attrs = {**_index(fixed).attrs(), **_shape(cursors), "axis": axis}
-            return self._emit(scope, op, "gather_in", table, self._produce(indices, cursors), **attrs)
+            return self._emit(block, op, "gather_in", table, self._produce(indices, cursors), **attrs)
         if op.kind == "reduce":
-            return self._reduce(op, cursors, scope)
+            return self._reduce(op, cursors, block)
         if op.kind == "matmul":
-            product = self._matmul(op, cursors, scope)
+            product = self._matmul(op, cursors, block)
             addends = [self._produce(addend, cursors) for addend in op.operands[2:]]
-            return self._emit(scope, op, "add", product, *addends) if addends else product
-        return self._emit(scope, op, op.kind, *(self._produce(x, cursors) for x in op.operands), **op.attrs)
+            return self._emit(block, op, "add", product, *addends) if addends else product
+        return self._emit(block, op, op.kind, *(self._produce(x, cursors) for x in op.operands), **op.attrs)
 
-    def _load(self, name: str, cursors: Cursors, scope: Scope) -> str:
+    def _load(self, name: str, cursors: Cursors, block: Block) -> str:
         index, source = _index(cursors), name
         fill: dict[str, Any] = {}
         origin = (self.definitions.get(name) or next(op for op in self.kernel.body.ops if name in op.operands)).origin
         while (op := self.definitions.get(source)) is not None:
             source = op.operands[0]
             index = index.through(op, self.types[source].shape)
-            fill = {"fill": Pad(op).value} if op.kind == "pad" else fill
+            if op.kind == "pad":
+                fill = {"fill": Pad(op).value}
         like = Op("", results=(Value(name),), origin=origin)
-        tile = self._emit(scope, like, "view", source, **index.attrs(), **_shape(cursors), **fill)
-        scope.ops.insert(scope.loads_end, scope.ops.pop())
-        scope.loads_end += 1
+        tile = self._emit(block, like, "view", source, **index.attrs(), **_shape(cursors), **fill)
+        block.ops.insert(block.loads_end, block.ops.pop())
+        block.loads_end += 1
         return tile
 
-    def _reduce(self, op: Op, cursors: list[Cursor], scope: Scope) -> str:
+    def _reduce(self, op: Op, cursors: list[Cursor], block: Block) -> str:
         axes, combine = Reduce(op).axes, Reduce(op).combine
         looped = [axis for axis in axes if self.space[axis] != self.schedule.tiles[axis]]
 
-        def step(inside: Scope, at: list[Cursor], total: str) -> str:
+        def step(inside: Block, at: list[Cursor], total: str) -> str:
             part = self._emit(inside, op, "reduce", self._produce(op.operands[0], at), **op.attrs)
             return self._emit(inside, op, combine, total, part) if total else part
 
         around = [self.whole[axis] if axis in axes else cursor for axis, cursor in enumerate(cursors)]
-        start = self._start(op, combine, cursors, scope) if looped else ""
-        return self._sweep(scope, around, looped, op.origin, step, carried=start)
+        start = self._start(op, combine, cursors, block) if looped else ""
+        return self._sweep(block, around, looped, op.origin, step, carried=start)
 
-    def _matmul(self, op: Op, cursors: list[Cursor], scope: Scope) -> str:
+    def _matmul(self, op: Op, cursors: list[Cursor], block: Block) -> str:
         batches, rows, sizes, _ = groups_of(op, self.kernel)
         batch, columns = len(batches), len(batches) + len(rows)
         depth, panel = self.schedule.depth, self.schedule.panel
         panels = {k: (size, panel[k]) for k, size in enumerate(sizes) if size != panel[k]}
         steps = [k for k in range(len(sizes)) if depth[k] != panel[k]]
 
-        def one_panel(outer: Scope, at: list[Cursor], total: str) -> str:
+        def one_panel(outer: Block, at: list[Cursor], total: str) -> str:
             around = [*cursors[:columns], *at], [*cursors[:batch], *at, *cursors[columns:]]
             held = [self._produce(name, place) for name, place in zip(op.operands, around, strict=False)]
 
-            def one_step(inner: Scope, within: list[Cursor], total: str) -> str:
+            def one_step(inner: Block, within: list[Cursor], total: str) -> str:
                 tiles = held
                 if steps:
                     parts = zip(op.operands, held, around, (columns, batch), strict=False)
                     tiles = [
                         self._part(op, tile, self._along(x, place), k, within, inner) for x, tile, place, k in parts
                     ]
-                return self._emit(inner, op, "matmul", *tiles, *filter(None, [total]), **op.attrs)
+                operands = [*tiles, total] if total else tiles
+                return self._emit(inner, op, "matmul", *operands, **op.attrs)
 
             cuts = {k: (minimum(at[k].left, panel[k]), depth[k]) for k in steps}
             return self._loop(outer, [replace(cursor, offset=0) for cursor in at], cuts, op.origin, one_step, total)
 
-        start = self._start(op, "add", cursors, scope) if panels or steps else ""
+        start = self._start(op, "add", cursors, block) if panels or steps else ""
         return self._loop(
-            scope, [Cursor(self.top, size, 0, size) for size in panel], panels, op.origin, one_panel, start
+            block, [Cursor(self.top, size, 0, size) for size in panel], panels, op.origin, one_panel, start
         )
 
-    def _part(self, op: Op, panel: str, around: Cursors, first: int, depth: Cursors, scope: Scope) -> str:
+    def _part(self, op: Op, panel: str, around: Cursors, first: int, depth: Cursors, block: Block) -> str:
         """One step's share of a panel that is already on chip, whose contracted axes begin at `first`."""
         cursors = [replace(cursor, offset=0) for cursor in around]
         cursors[first : first + len(depth)] = depth
-        return self._emit(scope, op, "view", panel, **_index(cursors).attrs(), **_shape(cursors))
+        return self._emit(block, op, "view", panel, **_index(cursors).attrs(), **_shape(cursors))
 
-    def _start(self, op: Op, combine: str, cursors: Cursors, scope: Scope) -> str:
+    def _start(self, op: Op, combine: str, cursors: Cursors, block: Block) -> str:
         dtype = op.result.type.dtype
-        return self._emit(scope, op, "fill", dtype=dtype, value=neutral(combine, dtype), **_shape(cursors))
+        return self._emit(block, op, "fill", dtype=dtype, value=neutral(combine, dtype), **_shape(cursors))
 
     # Stores.
 
-    def _scan(self, nest: Nest, op: Op, scope: Scope, cursors: list[Cursor], looped: list[int]) -> str:
+    def _scan(self, nest: Nest, op: Op, block: Block, cursors: list[Cursor], looped: list[int]) -> str:
         axis, combine = Scan(op).axis, Scan(op).combine
 
-        def step(inside: Scope, at: list[Cursor], before: str) -> str:
+        def step(inside: Block, at: list[Cursor], before: str) -> str:
             tile = self._produce(nest.root, at)
             running = self._emit(inside, op, "scan", tile, **op.attrs)
-            self._store(
-                nest, inside, at, self._emit(inside, op, combine, before, running) if before else running, op.origin
-            )
+            if before:
+                running = self._emit(inside, op, combine, before, running)
+            self._store(nest, inside, at, running, op.origin)
             if not before:
                 return ""
-            return self._emit(
-                inside, op, combine, before, self._emit(inside, op, "reduce", tile, axes=(axis,), combine=combine)
-            )
+            total = self._emit(inside, op, "reduce", tile, axes=(axis,), combine=combine)
+            return self._emit(inside, op, combine, before, total)
 
         others = [self.unit if k == axis else at for k, at in enumerate(self._along(nest.root, cursors))]
-        start = self._start(op, combine, others, scope) if looped else ""
-        return self._sweep(scope, cursors, looped, op.origin, step, carried=start)
+        start = self._start(op, combine, others, block) if looped else ""
+        return self._sweep(block, cursors, looped, op.origin, step, carried=start)
 
-    def _store(self, nest: Nest, scope: Scope, around: Cursors, tile: str, origin: tuple[str | int, ...]) -> str:
-        cursors, scatter = (
-            self._along(nest.root, around),
-            nest.finish if nest.finish and nest.finish.kind == "scatter" else None,
-        )
+    def _store(self, nest: Nest, block: Block, around: Cursors, tile: str, origin: tuple[str | int, ...]) -> str:
+        cursors = self._along(nest.root, around)
+        scatter = nest.finish if nest.finish and nest.finish.kind == "scatter" else None
         if scatter:
             cursors[Indexed(scatter).axis] = self.unit
         offset = tuple(start + cursors[nest.places.index(axis)].offset for axis, start in enumerate(nest.offset))
@@ -246,15 +246,15 @@ class Emitter:
             op = replace(
                 op, kind="scatter_out", operands=(tile, self._produce(scatter.operands[1], around)), attrs=attrs
             )
-        scope.ops.append(op)
+        block.ops.append(op)
         return ""
 
-    def _emit(self, scope: Scope, like: Op, kind: str, /, *operands: str, **attrs: Any) -> str:
+    def _emit(self, block: Block, like: Op, kind: str, /, *operands: str, **attrs: Any) -> str:
         """A tile op that does part of the graph op `like`."""
         infer, op = PRIMITIVES[kind].infer, Op(kind, operands, attrs=attrs, origin=like.origin)
         assert infer is not None
         result = self._value(like.result.name, infer(op, *(self.types[name] for name in operands)))
-        scope.ops.append(replace(op, results=(result,)))
+        block.ops.append(replace(op, results=(result,)))
         return result.name
 
     def _value(self, stem: str, type_: Type) -> Value:

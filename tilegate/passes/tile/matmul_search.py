@@ -10,7 +10,7 @@ from tilegate.ir import Function, Op
 from tilegate.ir.sizes import Bindings
 from tilegate.ops.units import on_cube, vector_cycles
 from tilegate.passes.tile.nests import Nest, Schedule, groups_of
-from tilegate.passes.tile.tile_sizes import Sizes, carve, count, ladder
+from tilegate.passes.tile.tile_sizes import Sizes, budgets_up_to, count, tile_within
 from tilegate.passes.tile.vector_search import Candidate, VectorSearch, VectorWork
 from tilegate.targets import DDR, Target
 
@@ -56,7 +56,10 @@ class MatmulSearch(VectorSearch):
         narrowest = min(self.target.cube.block, math.isqrt(most) // 2)
 
         def cuts(sizes: Sizes, least: int) -> list[Sizes]:
-            tiles = {carve(sizes, budget, self.target.cube.block) for budget in ladder(min(math.prod(sizes), most))}
+            tiles = {
+                tile_within(sizes, budget, self.target.cube.block)
+                for budget in budgets_up_to(min(math.prod(sizes), most))
+            }
             return sorted(tile for tile in tiles if 2 * math.prod(tile) > min(least, math.prod(sizes)))
 
         for least in (narrowest, 0):  # slivers waste the cube, so they are tried only when nothing else fits
@@ -91,7 +94,9 @@ class MatmulSearch(VectorSearch):
         if not self._fits(face, ones, ones):
             return
         most = min(math.prod(self.depth), self.target.tiers[self.ends[0]].capacity // math.prod(face.batch + face.rows))
-        steps = (carve(self.depth, budget, self.target.cube.block) for budget in reversed(ladder(max(1, most))))
+        steps = (
+            tile_within(self.depth, budget, self.target.cube.block) for budget in reversed(budgets_up_to(max(1, most)))
+        )
         step = next(each for each in steps if self._fits(face, each, each))
         panels = [step]
         if self.copies > 1 and all(len(route) > 1 for route in self.routes):

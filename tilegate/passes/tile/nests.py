@@ -65,7 +65,7 @@ def nests_of(kernel: Function) -> list[Nest]:
     origin: Shape = (0,) * len(places)
 
     def nest(name: str, offset: Shape = origin, finish: Op | None = None, parallel: bool = True) -> Nest:
-        ops, loads = _cone([name, *(finish.operands[1:2] if finish else ())], kernel, definitions)
+        ops, loads = _backward_slice([name, *(finish.operands[1:2] if finish else ())], kernel, definitions)
         reduced = next((each.operands[0] for each in ops if each.kind == "reduce"), name)
         return Nest(name, types[reduced].shape, places, offset, ops, loads, finish, parallel)
 
@@ -83,7 +83,9 @@ def nests_of(kernel: Function) -> list[Nest]:
     return nests
 
 
-def _cone(roots: list[str], kernel: Function, definitions: dict[str, Op]) -> tuple[tuple[Op, ...], tuple[str, ...]]:
+def _backward_slice(
+    roots: list[str], kernel: Function, definitions: dict[str, Op]
+) -> tuple[tuple[Op, ...], tuple[str, ...]]:
     computed: set[Op] = set()
     loads: dict[str, None] = {}
     while roots:
@@ -92,5 +94,6 @@ def _cone(roots: list[str], kernel: Function, definitions: dict[str, Op]) -> tup
             loads[name] = None
         elif op not in computed:
             computed.add(op)
-            roots += op.operands[{"gather": 1, "matmul": 2}.get(op.kind, 0) :]
+            read_in_place = {"gather": 1, "matmul": 2}.get(op.kind, 0)  # a table, or two factors, are loaded apart
+            roots += op.operands[read_in_place:]
     return tuple(op for op in kernel.body.ops if op in computed), tuple(loads)

@@ -7,7 +7,7 @@ from functools import lru_cache
 Sizes = tuple[int, ...]
 
 
-def carve(sizes: Sequence[int], budget: int, granule: int = 8) -> Sizes:
+def tile_within(sizes: Sequence[int], budget: int, granule: int = 8) -> Sizes:
     """A tile of at most `budget` elements: whole in the last axes, and an even share of the next."""
     tiles: list[int] = []
     for size in reversed(sizes):
@@ -19,7 +19,7 @@ def carve(sizes: Sequence[int], budget: int, granule: int = 8) -> Sizes:
 
 
 @lru_cache(maxsize=1024)
-def ladder(most: int) -> Sizes:
+def budgets_up_to(most: int) -> Sizes:
     """1, 2, 3, 4, 6, 8, 12, … up to `most`."""
     return tuple(sorted({min(base << shift, most) for shift in range(most.bit_length()) for base in (1, 3)} | {most}))
 

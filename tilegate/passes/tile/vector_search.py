@@ -10,7 +10,7 @@ from tilegate.ir.sizes import Bindings, evaluate
 from tilegate.ops.layout import dense_bytes, tile_layout
 from tilegate.ops.units import vector_cycles
 from tilegate.passes.tile.nests import Nest, Schedule
-from tilegate.passes.tile.tile_sizes import Sizes, carve, count, ladder
+from tilegate.passes.tile.tile_sizes import Sizes, budgets_up_to, count, tile_within
 from tilegate.targets import DDR, Target
 
 
@@ -63,9 +63,9 @@ class VectorSearch:
         """Tiles that fill the last axes first, and tiles that fill the reduced axes first."""
         space, shapes = self.space, set()
         order = sorted(range(len(space)), key=lambda axis: axis in self.nest.swept)
-        for budget in ladder(min(math.prod(space), most)):
-            carved = dict(zip(order, carve([space[axis] for axis in order], budget), strict=True))
-            shapes |= {carve(space, budget), tuple(carved[axis] for axis in range(len(space)))}
+        for budget in budgets_up_to(min(math.prod(space), most)):
+            cut = dict(zip(order, tile_within([space[axis] for axis in order], budget), strict=True))
+            shapes |= {tile_within(space, budget), tuple(cut[axis] for axis in range(len(space)))}
         return sorted(shapes)
 
     def typical(self, shape: Shape) -> Sizes:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tilegate.ir import Module, Op
 from tilegate.ir.sizes import Bindings, evaluate
 from tilegate.ops.layout import tensor_bytes
-from tilegate.simulator.stream.events import Event, replay
+from tilegate.simulator.stream.events import Event, events_of
 from tilegate.simulator.stream.unrolling import Launch
 
 
@@ -49,7 +49,7 @@ class Arena:
         self._intact: list[Write] = []  # by address
         self._contents: dict[str, list[Write]] = {}  # what each name now stands for
         self._last_barrier = -1
-        for time, event in enumerate(replay(module, launches)):
+        for time, event in enumerate(events_of(module, launches)):
             self._follow(event, time)
 
     @property

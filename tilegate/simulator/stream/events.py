@@ -22,7 +22,7 @@ class Event(NamedTuple):
     names: Sequence[str] = ()
 
 
-def replay(module: Module, launches: Sequence[Launch]) -> Iterator[Event]:
+def events_of(module: Module, launches: Sequence[Launch]) -> Iterator[Event]:
     """If the run was cut short, so are the events."""
     body, own = module.main.body, set(module.main.ops)
     walker = _Walker(module, [launch for launch in launches if launch[0] in own])

@@ -6,20 +6,20 @@ from typing import NamedTuple
 from tilegate.ir import Module, Op
 from tilegate.ir.sizes import Bindings
 from tilegate.pipeline import Context
-from tilegate.simulator.stream.unrolling import Launch, Trace, trace_of
+from tilegate.simulator.stream.unrolling import Launch, UnrolledKernel, unroll
 
 
 class Call(NamedTuple):
     op: Op
     sizes: Bindings
-    trace: Trace
+    unrolled: UnrolledKernel
 
 
 def phases(module: Module, launches: Sequence[Launch], context: Context) -> Iterator[list[Call]]:
     calls: list[Call] = []
     for op, sizes in launches:
-        if trace := trace_of(module, (op, sizes), context):
-            calls.append(Call(op, sizes, trace))
+        if unrolled := unroll(module, (op, sizes), context):
+            calls.append(Call(op, sizes, unrolled))
         elif op.kind == "barrier" and calls:
             yield calls
             calls = []

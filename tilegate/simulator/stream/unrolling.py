@@ -34,7 +34,7 @@ class Stream:
         return Counter(self.instructions)
 
 
-class Touch(NamedTuple):
+class TensorAccess(NamedTuple):
     """An instruction's access to one of the kernel's tensors."""
 
     core: int
@@ -44,19 +44,19 @@ class Touch(NamedTuple):
 
 
 @dataclass(eq=False)
-class Trace:
+class UnrolledKernel:
     kernel: Function
     sizes: Bindings
     streams: list[Stream] = field(default_factory=list)  # by core
-    touches: dict[str, list[Touch]] = field(default_factory=dict)  # by tensor, one core after another
+    accesses: dict[str, list[TensorAccess]] = field(default_factory=dict)  # by tensor, one core after another
     problem: str | None = None  # why it could not be unrolled, in which case it is empty
 
     @property
     def distinct(self) -> list[Stream]:
         return list(dict.fromkeys(self.streams))
 
-    def instruction(self, touch: Touch) -> Instruction:
-        return self.streams[touch.core].instructions[touch.position]
+    def instruction(self, access: TensorAccess) -> Instruction:
+        return self.streams[access.core].instructions[access.position]
 
 
 def is_straight(module: Module) -> bool:
@@ -71,14 +71,14 @@ def launches_of(module: Module, sizes: Bindings) -> list[Launch]:
     return [(op, sizes) for op in module.main.body.ops if op.kind in ("call", "barrier")]
 
 
-def trace_of(module: Module, launch: Launch, context: Context) -> Trace | None:
+def unroll(module: Module, launch: Launch, context: Context) -> UnrolledKernel | None:
     """None for a barrier."""
     op, sizes = launch
     kernel = module.functions.get(op.callee or "")
     if kernel is None or not kernel.primitive:
         return None
     used = tuple((name, sizes[name]) for name in context.analyse(sizes_used, kernel) if name in sizes)
-    return context.analyse(unrolled, kernel, used, context)
+    return context.analyse(_unroll, kernel, used, context)
 
 
 @analysis("sizes-used")
@@ -88,20 +88,21 @@ def sizes_used(kernel: Function) -> list[str]:
 
 
 @analysis("instruction-trace")
-def unrolled(kernel: Function, sizes: tuple[tuple[str, int], ...], context: Context) -> Trace:
-    trace = Trace(kernel, dict(sizes))
+def _unroll(kernel: Function, sizes: tuple[tuple[str, int], ...], context: Context) -> UnrolledKernel:
+    unrolled = UnrolledKernel(kernel, dict(sizes))
     shared: dict[tuple[Instruction, ...], Stream] = {}
     try:
         decoder = Decoder(kernel, context.target)
-        body, cores = _region(kernel.body, decoder), active_cores(kernel, trace.sizes)
+        body, cores = _region(kernel.body, decoder), active_cores(kernel, unrolled.sizes)
         for number in range(cores):
-            body(core := _Core(number, cores, dict(sizes), [], trace.touches))
+            core = _Core(number, cores, dict(sizes), [], unrolled.accesses)
+            body(core)
             instructions = tuple(core.instructions)
-            trace.streams.append(shared.setdefault(instructions, Stream(instructions, decoder.pipes)))
-            trace.streams[-1].cores.append(number)
+            unrolled.streams.append(shared.setdefault(instructions, Stream(instructions, decoder.pipes)))
+            unrolled.streams[-1].cores.append(number)
     except PROGRAM_ERRORS as problem:
-        return Trace(kernel, trace.sizes, problem=f"{type(problem).__name__}: {problem}")
-    return trace
+        return UnrolledKernel(kernel, unrolled.sizes, problem=f"{type(problem).__name__}: {problem}")
+    return unrolled
 
 
 @dataclass(slots=True)
@@ -110,7 +111,7 @@ class _Core:
     cores: int
     sizes: dict[str, int]
     instructions: list[Instruction]
-    touches: dict[str, list[Touch]]
+    accesses: dict[str, list[TensorAccess]]
 
 
 _Step: TypeAlias = Callable[[_Core], None]
@@ -159,7 +160,7 @@ class _Block:
         self.key = evaluator(self.varying)
         self.blocks: dict[tuple[int, ...], list[Instruction]] = {}
         self.decoded: dict[tuple[object, ...], Instruction] = {}
-        self.touching = [(index, *access) for index, op in enumerate(ops) for access in _tensor_accesses(op, decoder)]
+        self.accessing = [(index, *access) for index, op in enumerate(ops) for access in _tensor_accesses(op, decoder)]
 
     def __call__(self, core: _Core) -> None:
         key, start = self.key(core.sizes), len(core.instructions)
@@ -167,9 +168,9 @@ class _Block:
             values = dict(zip(self.varying, key, strict=True))
             self.blocks[key] = [self._decode(op, values, core.sizes) for op in self.ops]
         core.instructions += self.blocks[key]
-        for index, tensor, writes, box in self.touching:
-            touch = Touch(core.number, start + index, writes, Box._make(box(core.sizes)) if box else None)
-            core.touches.setdefault(tensor, []).append(touch)
+        for index, tensor, writes, box in self.accessing:
+            access = TensorAccess(core.number, start + index, writes, Box._make(box(core.sizes)) if box else None)
+            core.accesses.setdefault(tensor, []).append(access)
 
     def _decode(self, op: Op, values: dict[Expr, int], sizes: Bindings) -> Instruction:
         key = op, *(values[size] for size in self.inputs[op])

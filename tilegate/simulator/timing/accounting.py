@@ -16,7 +16,7 @@ from tilegate.report.model import KernelRun, Run
 from tilegate.simulator.functional.memory import arena_bytes
 from tilegate.simulator.stream.arena import Arena
 from tilegate.simulator.stream.phases import Call, phases
-from tilegate.simulator.stream.unrolling import Launch, Trace
+from tilegate.simulator.stream.unrolling import Launch, UnrolledKernel
 from tilegate.simulator.timing.cycles import CallTime, time_phase
 from tilegate.simulator.timing.lower_bound import graph_bound, program_bound
 from tilegate.targets import DDR, Target
@@ -39,16 +39,19 @@ class Tally:
 
 
 @analysis("tally")
-def tally(kernel: Function, trace: Trace, context: Context) -> Tally:
+def tally(kernel: Function, unrolled: UnrolledKernel, context: Context) -> Tally:
     total = Tally()
-    for stream in trace.distinct:
+    for stream in unrolled.distinct:
         for instruction, times in stream.counts.items():
             count, cost, span = times * len(stream.cores), instruction.cost, instruction.write
-            total.instructions += count * (instruction.kind not in ("buffer", "carry"))
-            total.flags += count * (instruction.kind == "set")
+            if instruction.kind not in ("buffer", "carry"):
+                total.instructions += count
+            if instruction.kind == "set":
+                total.flags += count
             if instruction.kind == "work":
                 total.macs += count * cost.macs
-                total.ddr_bytes += count * cost.moved * bool(cost.ddr_rate)
+                if cost.ddr_rate:
+                    total.ddr_bytes += count * cost.moved
                 total.latency[stream.pipes[instruction.pipe]] += count * cost.latency
                 total.work[stream.pipes[instruction.pipe]] += count * cost.cycles
             if cost.path:
@@ -72,14 +75,15 @@ def account(module: Module, launches: Sequence[Launch], sizes: Bindings, context
     target, timed = context.target, _timed(module, launches, context)
     by_kernel: defaultdict[str, list[_Timed]] = defaultdict(list)
     for each in timed:
-        by_kernel[each.call.trace.kernel.name].append(each)
+        by_kernel[each.call.unrolled.kernel.name].append(each)
     kernels = [_kernel_run(name, calls, target) for name, calls in by_kernel.items()]
     arena = arena_bytes(module, sizes)
     peak = {tier: max((each.tally.peak[tier] for each in timed), default=0) for tier in target.tiers}
-    scratch = max((each.tally.peak[DDR] * len(each.call.trace.streams) for each in timed), default=0)
+    scratch = max((each.tally.peak[DDR] * len(each.call.unrolled.streams) for each in timed), default=0)
     # The program's own bound is the lower only where passes saved work, by folding constants or merging equal ops.
     bounds = [program_bound(module, [each.call for each in timed], sizes, target)]
-    bounds += [graph_bound(graph, sizes, target)] if graph else []
+    if graph:
+        bounds.append(graph_bound(graph, sizes, target))
     return Run(
         cycles=sum(kernel.cycles for kernel in kernels),
         lower_bound_cycles=min(bounds),
@@ -101,9 +105,11 @@ def _timed(module: Module, launches: Sequence[Launch], context: Context) -> list
     timed = []
     for calls in phases(module, launches, context):
         end = 0
-        for call, time in zip(calls, time_phase([call.trace for call in calls], context), strict=True):
+        for call, time in zip(calls, time_phase([call.unrolled for call in calls], context), strict=True):
             cycles = max(0, time.last_cycle - end)
-            timed.append(_Timed(call, context.analyse(tally, call.trace.kernel, call.trace, context), time, cycles))
+            timed.append(
+                _Timed(call, context.analyse(tally, call.unrolled.kernel, call.unrolled, context), time, cycles)
+            )
             end += cycles
     return timed
 
@@ -126,7 +132,7 @@ def _bound(calls: list[_Timed], busy: dict[str, int], target: Target) -> str:
     pipe = max(busy, key=busy.__getitem__, default="")
     if 2 * sum(each.tally.latency[pipe] for each in calls) >= busy.get(pipe, 0):
         return "latency"
-    work = sum(each.tally.work[pipe] / max(1, len(each.call.trace.streams)) for each in calls)
+    work = sum(each.tally.work[pipe] / max(1, len(each.call.unrolled.streams)) for each in calls)
     return DDR if sum(each.tally.ddr_bytes for each in calls) / target.ddr_bytes_per_cycle > work else pipe
 
 

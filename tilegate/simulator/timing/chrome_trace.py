@@ -28,7 +28,7 @@ def chrome_trace(module: Module, launches: Sequence[Launch], context: Context) -
     now = 0
     for calls in phases(module, launches, context):
         began = now
-        for call, time in zip(calls, time_phase([call.trace for call in calls], context, record=True), strict=True):
+        for call, time in zip(calls, time_phase([call.unrolled for call in calls], context, record=True), strict=True):
             start, now = now, max(now, began + time.last_cycle)
             events.append(timed(start, now, _call(call)))
             for piece in time.slices:
@@ -42,11 +42,11 @@ def chrome_trace(module: Module, launches: Sequence[Launch], context: Context) -
 
 def _call(call: Call) -> Event:
     args = {"origin": list(call.op.origin)}
-    return {"name": call.trace.kernel.name, "cat": "kernel", "pid": PROGRAM, "tid": 0, "args": args}
+    return {"name": call.unrolled.kernel.name, "cat": "kernel", "pid": PROGRAM, "tid": 0, "args": args}
 
 
 def _instruction(call: Call, piece: Slice) -> Event:
-    instruction, kernel = piece.instruction, call.trace.kernel
+    instruction, kernel = piece.instruction, call.unrolled.kernel
     op, cost = instruction.op, instruction.cost
     args: Event = {"kernel": kernel.name, "op": kernel.label(op), "origin": list(fill_slots(op.origin, call.op.origin))}
     if instruction.kind == "wait":

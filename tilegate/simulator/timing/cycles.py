@@ -18,7 +18,7 @@ from tilegate.pipeline.analyses import analysis
 from tilegate.simulator.stream.costs import Cost
 from tilegate.simulator.stream.decoding import Instruction
 from tilegate.simulator.stream.happens_before import Order, happens_before, stretches
-from tilegate.simulator.stream.unrolling import Trace
+from tilegate.simulator.stream.unrolling import UnrolledKernel
 
 
 class Slice(NamedTuple):
@@ -45,17 +45,17 @@ class CallTime:
         return math.ceil(round(self.end, 4))  # a float's last bit must not cost a cycle
 
 
-def time_phase(traces: Sequence[Trace], context: Context, record: bool = False) -> list[CallTime]:
+def time_phase(kernels: Sequence[UnrolledKernel], context: Context, record: bool = False) -> list[CallTime]:
     """For each call. With `record`, it keeps every slice."""
-    return context.analyse(_cycles, traces[0].kernel, tuple(traces), record, context)
+    return context.analyse(_cycles, kernels[0].kernel, tuple(kernels), record, context)
 
 
 @analysis("cycles")
-def _cycles(first: Function, traces: tuple[Trace, ...], record: bool, context: Context) -> list[CallTime]:
-    times = [CallTime() for _ in traces]
+def _cycles(first: Function, kernels: tuple[UnrolledKernel, ...], record: bool, context: Context) -> list[CallTime]:
+    times = [CallTime() for _ in kernels]
     alike: defaultdict[tuple[tuple[int, Order], ...], list[int]] = defaultdict(list)
-    for core in range(max(len(trace.streams) for trace in traces)):
-        started = ((index, trace) for index, trace in enumerate(traces) if core < len(trace.streams))
+    for core in range(max(len(unrolled.streams) for unrolled in kernels)):
+        started = ((index, unrolled) for index, unrolled in enumerate(kernels) if core < len(unrolled.streams))
         alike[tuple((k, context.analyse(happens_before, t.kernel, t.streams[core])) for k, t in started)].append(core)
     ddr = _Ddr(context.target.ddr_bytes_per_cycle)
     for program, cores in alike.items():

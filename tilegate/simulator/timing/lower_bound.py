@@ -22,7 +22,7 @@ from tilegate.targets import DDR, Target
 
 
 @dataclass
-class Demand:
+class Needs:
     macs: Counter[str] = field(default_factory=Counter)  # by dtype
     # How many elements of each value and each weight must be read. Readers may share them, so the most counts.
     elements: Counter[str | Constant] = field(default_factory=Counter)
@@ -34,28 +34,28 @@ class Demand:
 def graph_bound(graph: Module, sizes: Bindings, target: Target) -> int:
     main, walker = graph.main, _Walker(graph, sizes)
     made = _made_on_device(main)
-    demand = walker.region(main, main.body, {name: walker.size(main, name) for name in made})
-    return _cycles(demand.macs, _source_bytes(main, demand) + _bytes(main, made, sizes), target)
+    needs = walker.region(main, main.body, {name: walker.size(main, name) for name in made})
+    return _cycles(needs.macs, _source_bytes(main, needs) + _bytes(main, made, sizes), target)
 
 
 def program_bound(module: Module, calls: Sequence[Call], sizes: Bindings, target: Target) -> int:
     """The same, from the multiplies that a program ran and from how much of each input and weight it loaded."""
-    main, demand = module.main, Demand()
+    main, needs = module.main, Needs()
     definitions = _definitions(main)
-    for (op, trace), times in Counter((call.op, call.trace) for call in calls).items():
-        for instruction, count in ((i, n * len(s.cores)) for s in trace.distinct for i, n in s.counts.items()):
-            if instruction.cost.macs:
-                demand.macs[trace.kernel.types[instruction.op.operands[0]].dtype] += (
-                    instruction.cost.macs * count * times
-                )
-        for name, param in zip(op.operands, trace.kernel.body.params, strict=True):
-            loaded = sum(trace.instruction(touch).cost.moved for touch in trace.touches.get(param.name, ()))
+    for (op, unrolled), times in Counter((call.op, call.unrolled) for call in calls).items():
+        for stream in unrolled.distinct:
+            for instruction, count in stream.counts.items():
+                if instruction.cost.macs:
+                    dtype = unrolled.kernel.types[instruction.op.operands[0]].dtype
+                    needs.macs[dtype] += instruction.cost.macs * count * len(stream.cores) * times
+        for name, param in zip(op.operands, unrolled.kernel.body.params, strict=True):
+            loaded = sum(unrolled.instruction(access).cost.moved for access in unrolled.accesses.get(param.name, ()))
             if loaded:
-                size = math.prod(evaluate(param.type.shape, trace.sizes))
+                size = math.prod(evaluate(param.type.shape, unrolled.sizes))
                 source = definitions.get(name := _renamed(name, definitions))
                 weight = Const(source).value if source and source.kind == "const" else None
-                demand.read(weight or name, min(size, 8 * loaded // DTYPES[param.type.dtype].bits))
-    return _cycles(demand.macs, _source_bytes(main, demand) + _bytes(main, _made_on_device(main), sizes), target)
+                needs.read(weight or name, min(size, 8 * loaded // DTYPES[param.type.dtype].bits))
+    return _cycles(needs.macs, _source_bytes(main, needs) + _bytes(main, _made_on_device(main), sizes), target)
 
 
 def _cycles(multiplies: Counter[str], moved: int, target: Target) -> int:
@@ -68,10 +68,10 @@ def _cycles(multiplies: Counter[str], moved: int, target: Target) -> int:
     )
 
 
-def _source_bytes(main: Function, demand: Demand) -> int:
+def _source_bytes(main: Function, needs: Needs) -> int:
     dtypes: dict[str | Constant, str] = {param.name: param.type.dtype for param in main.body.params}
-    dtypes |= {weight: weight.dtype for weight in demand.elements if isinstance(weight, Constant)}
-    return sum(dense_bytes(dtype, [demand.elements[source]]) for source, dtype in dtypes.items() if dtype in DTYPES)
+    dtypes |= {weight: weight.dtype for weight in needs.elements if isinstance(weight, Constant)}
+    return sum(dense_bytes(dtype, [needs.elements[source]]) for source, dtype in dtypes.items() if dtype in DTYPES)
 
 
 def _bytes(function: Function, names: Iterable[str], sizes: Bindings) -> int:
@@ -111,26 +111,26 @@ class _Walker:
     def size(self, function: Function, name: str) -> int:
         return math.prod(self.shape(function, name))
 
-    def region(self, function: Function, region: Region, wanted: dict[str, int]) -> Demand:
-        demand = Demand()
+    def region(self, function: Function, region: Region, wanted: dict[str, int]) -> Needs:
+        needs = Needs()
         for name, elements in wanted.items():
-            demand.read(name, elements)
+            needs.read(name, elements)
         for op in reversed(region.ops):
-            if any(results := [demand.elements.pop(value.name, 0) for value in op.results]):
+            if any(results := [needs.elements.pop(value.name, 0) for value in op.results]):
                 inner = self._op(function, op, results)
-                demand.macs += inner.macs
+                needs.macs += inner.macs
                 for source, elements in inner.elements.items():
-                    demand.read(source, elements)
-        return demand
+                    needs.read(source, elements)
+        return needs
 
-    def _op(self, function: Function, op: Op, wanted: list[int]) -> Demand:
-        demand = Demand()
+    def _op(self, function: Function, op: Op, wanted: list[int]) -> Needs:
+        needs = Needs()
         match op.kind:
             case "const":
-                demand.read(Const(op).value, wanted[0])
+                needs.read(Const(op).value, wanted[0])
             case "if":
                 a, b = (self.region(function, r, dict(zip(r.yields, wanted, strict=True))) for r in op.regions)
-                return Demand(a.macs & b.macs, a.elements & b.elements)
+                return Needs(a.macs & b.macs, a.elements & b.elements)
             case "loop":
                 return self._loop(function, op, wanted)
             case "call":
@@ -139,11 +139,11 @@ class _Walker:
                 pass
             case _:
                 for index, name in enumerate(op.operands):
-                    demand.read(name, self._needs(function, op, index, wanted[0]))
+                    needs.read(name, self._needs(function, op, index, wanted[0]))
                 if op.kind == "matmul":
                     left, right = (self.shape(function, name) for name in op.operands[:2])
-                    demand.macs[function.types[op.operands[0]].dtype] = macs(op.attrs, left, right)
-        return demand
+                    needs.macs[function.types[op.operands[0]].dtype] = macs(op.attrs, left, right)
+        return needs
 
     def _needs(self, function: Function, op: Op, index: int, wanted: int) -> int:
         """How many elements of one operand, for this many of the result."""
@@ -157,13 +157,13 @@ class _Walker:
             return 0 if unwanted else _covered(Window(op), self.shape(function, op.result.name))
         return size
 
-    def _loop(self, function: Function, op: Op, wanted: list[int]) -> Demand:
+    def _loop(self, function: Function, op: Op, wanted: list[int]) -> Needs:
         loop = GraphLoop(op)
         body = loop.body
         if loop.conditional or loop.trips is None or not names_in(loop.trips) <= self.sizes.keys():
-            return Demand()
+            return Needs()
         if (trips := evaluate(loop.trips, self.sizes)) <= 0:
-            return Demand()
+            return Needs()
         # Only the last trip surely makes a carried result. An earlier one makes its rows, and what the next reads.
         yields = {name: self.size(function, name) for name, used in zip(body.yields, wanted, strict=True) if used}
         last = self.region(function, body, yields)
@@ -176,10 +176,10 @@ class _Walker:
             last.read(name, min(last.elements.pop(param.name, 0), earlier.elements[param.name]))
         return last
 
-    def _call(self, function: Function, op: Op, wanted: list[int]) -> Demand:
+    def _call(self, function: Function, op: Op, wanted: list[int]) -> Needs:
         name, arguments = call_parts(op, aliases(function) if op.callee is None else {})
         if name is None or name not in self.graph.functions or name in self.entered:
-            return Demand()
+            return Needs()
         callee = self.graph.functions[name]
         self.entered.add(name)
         inner = self.region(callee, callee.body, dict(zip(callee.body.yields, wanted, strict=True)))
