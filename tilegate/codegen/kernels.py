@@ -17,45 +17,45 @@ _COMBINERS = {"set": "TG_IDENTITY", "add": "TG_ADD", "mul": "TG_MUL", "min": "TG
 
 
 def free_sizes(kernel: Function) -> list[str]:
-    """The sizes that a kernel takes from its caller: dynamic dimensions, and the trips of loops around the call."""
+    """List the sizes that a kernel takes from its caller: dynamic dimensions, and the trips of loops around it."""
     types = [(each.shape, each.valid, each.address) for each in kernel.types.values()]
     used = names_in((*types, *(tuple(op.attrs.values()) for op in kernel.ops)))
     return sorted(used - {name for loop in loops_in(kernel) for name in (*loop.vars, loop.counter)})
 
 
 def purpose(kernel: Function) -> str:
-    """A word for what a kernel does, from the names of our own primitives."""
+    """Choose a word for what a kernel does, from the names of our own primitives."""
     kinds = [op.kind for op in kernel.ops if has(op, Trait.COMPUTE)]
     return next((kind for kind in ("matmul", "reduce", "scan") if kind in kinds), kinds[-1] if kinds else "copy")
 
 
 class KernelWriter:
+    """Writes one kernel's C function."""
+
     def __init__(self, kernel: Function, target: Target, sizes: Mapping[str, str], out: Lines) -> None:
         self.kernel, self.target, self.out = kernel, target, out
-        self.identifiers = Identifiers({name: sizes[name] for name in free_sizes(kernel)})
-        self.arguments = list(self.identifiers.sizes.values())
+        self.ids = Identifiers({name: sizes[name] for name in free_sizes(kernel)})
+        self.arguments = list(self.ids.sizes.values())
         self.unread = unread_temporaries(kernel)
 
     def write(self, name: str) -> None:
-        kernel, identifiers, out = self.kernel, self.identifiers, self.out
+        kernel, ids, out = self.kernel, self.ids, self.out
         out.add(comment(f"The kernel {kernel.name}."))
         with out.function(f"void {name}", "tg_core *core", "const tg_tile *tensors", "const tg_size *sizes"):
             for index, size in enumerate(self.arguments):
                 out.add(f"const tg_size {size} = sizes[{index}];")
             params = [param.name for param in kernel.body.params]
             for index, tensor in enumerate([*params, *kernel.body.yields]):
-                identifiers.values[tensor] = identifiers.fresh("in" if index < len(params) else "out")
-                out.add(
-                    f"const tg_tile *{identifiers.values[tensor]} = &tensors[{index}];  {comment(self._about(tensor))}"
-                )
+                ids.values[tensor] = ids.fresh("in" if index < len(params) else "out")
+                out.add(f"const tg_tile *{ids.values[tensor]} = &tensors[{index}];  {comment(self._about(tensor))}")
             for counter in dict.fromkeys(loop.counter for loop in loops_in(kernel) if loop.counter):
-                identifiers.sizes[counter] = identifiers.fresh("trips")
-                out.add(f"tg_size {identifiers.sizes[counter]} = 0;")
+                ids.sizes[counter] = ids.fresh("trips")
+                out.add(f"tg_size {ids.sizes[counter]} = 0;")
             self._region(kernel.body)
 
     def _about(self, tensor: str) -> str:
         type_ = self.kernel.types[tensor]
-        return f"{type_.dtype}[{self.identifiers.listed(type_.shape).replace(' * ', ' x ')}]"
+        return f"{type_.dtype}[{self.ids.listed(type_.shape).replace(' * ', ' x ')}]"
 
     def _region(self, region: Region) -> None:
         for op in region.ops:
@@ -71,31 +71,31 @@ class KernelWriter:
                 self._instruction(op)
 
     def _loop(self, op: Op) -> None:
-        """A loop moves nothing, so what it carries is the tile that it started from."""
-        loop, identifiers = Loop(op), self.identifiers
+        """Write a `for`. A loop moves nothing, so what it carries is the tile that it started from."""
+        loop, ids = Loop(op), self.ids
         body = loop.body
         for start, param, result in zip(op.operands, body.params, op.results, strict=True):
-            identifiers.values[param.name] = identifiers.values[result.name] = identifiers.values[start]
+            ids.values[param.name] = ids.values[result.name] = ids.values[start]
         names, trips = loop.vars, loop.trips
-        index = identifiers.fresh("i" if len(names) == 1 else "n")
+        index = ids.fresh("i" if len(names) == 1 else "n")
         first, step = ("core->index", f"{index} += core->count") if loop.spread else ("0", f"{index}++")
         if loop.counter:
-            step += f", {identifiers.sizes[loop.counter]}++"
-        with self.out.block(f"for (tg_size {index} = {first}; {index} < {identifiers.size(product(trips))}; {step})"):
+            step += f", {ids.sizes[loop.counter]}++"
+        with self.out.block(f"for (tg_size {index} = {first}; {index} < {ids.size(product(trips))}; {step})"):
             if len(names) == 1:
-                identifiers.sizes[names[0]] = index
+                ids.sizes[names[0]] = index
             else:
                 self._unravel(index, names, trips)
             self._region(body)
 
     def _unravel(self, index: str, names: Sequence[str], trips: Sequence[Size]) -> None:
-        identifiers = self.identifiers
+        ids = self.ids
         for axis, name in enumerate(names):
             inner = product(trips[axis + 1 :])
-            position = index if inner == 1 else f"tg_div({index}, {identifiers.size(inner)})"
-            identifiers.sizes[name] = identifiers.fresh("i")
-            position = f"tg_mod({position}, {identifiers.size(trips[axis])})" if axis else position
-            self.out.add(f"const tg_size {identifiers.sizes[name]} = {position};")
+            position = index if inner == 1 else f"tg_div({index}, {ids.size(inner)})"
+            ids.sizes[name] = ids.fresh("i")
+            position = f"tg_mod({position}, {ids.size(trips[axis])})" if axis else position
+            self.out.add(f"const tg_size {ids.sizes[name]} = {position};")
 
     def _synchronise(self, op: Op) -> None:
         if op.kind == "fence":
@@ -103,35 +103,31 @@ class KernelWriter:
             return
         flag = Flag(op)
         pipes = map(self._pipe, flag.pipes)
-        self.out.call("tg_set" if op.kind == "set" else "tg_wait", "core", *pipes, self.identifiers.size(flag.id))
+        self.out.call("tg_set" if op.kind == "set" else "tg_wait", "core", *pipes, self.ids.size(flag.id))
 
     def _alias(self, op: Op) -> None:
         if Copy(op).fill is not None:
             raise Rejected(f"{self.kernel.name} has a view that pads. Only a copy can do that on the machine.")
-        source = self.identifiers.values[op.operands[0]]
-        how = (
-            [self._box(op), self.identifiers.shape(clamped(op))]
-            if op.kind == "view"
-            else [self.identifiers.shape(clamped(op))]
-        )
-        name = self.identifiers.values[op.result.name] = self.identifiers.fresh("t")
+        source = self.ids.values[op.operands[0]]
+        how = [self._box(op), self.ids.shape(clamped(op))] if op.kind == "view" else [self.ids.shape(clamped(op))]
+        name = self.ids.values[op.result.name] = self.ids.fresh("t")
         self.out.call(f"const tg_tile *{name} = {'VIEW' if op.kind == 'view' else 'RESHAPE'}", source, *how)
 
     def _instruction(self, op: Op) -> None:
-        operands = [self.identifiers.values[name] for name in op.operands]
-        result = self.identifiers.values[op.result.name] if has(op, Trait.STORES) else self._tile(op.result)
+        operands = [self.ids.values[name] for name in op.operands]
+        result = self.ids.values[op.result.name] if has(op, Trait.STORES) else self._tile(op.result)
         intrinsic, *arguments = self._intrinsic(op, result, operands)
         pipe = named_pipe(op) or pipe_of(op, self.kernel.types, self.target)
         self.out.call(intrinsic, "core", self._pipe(pipe), *arguments)
 
     def _intrinsic(self, op: Op, result: str, operands: list[str]) -> list[str]:
-        identifiers, of = self.identifiers, op.result.type.dtype
+        ids, of = self.ids, op.result.type.dtype
         match op.kind:
             case "copy" if not Copy(op).has_box:
                 return ["tg_copy", result, *operands]
             case "copy" | "copy_in":
                 value = Copy(op).fill
-                fill = "NO_FILL" if value is None else identifiers.scalar(value, of)
+                fill = "NO_FILL" if value is None else ids.scalar(value, of)
                 return ["tg_load", result, *operands, self._box(op), fill]
             case "copy_out":
                 return ["tg_store", result, self._box(op), *operands]
@@ -149,9 +145,9 @@ class KernelWriter:
             case "scan":
                 return ["tg_scan", _COMBINERS[Scan(op).combine], result, *operands, integer(Scan(op).axis)]
             case "fill":
-                return ["tg_fill", result, identifiers.scalar(Fill(op).value, of)]
+                return ["tg_fill", result, ids.scalar(Fill(op).value, of)]
             case "iota":
-                return ["tg_iota", result, integer(Iota(op).axis), identifiers.size(Iota(op).start)]
+                return ["tg_iota", result, integer(Iota(op).axis), ids.size(Iota(op).start)]
             case "cast" | "select":
                 return [f"tg_{op.kind}", result, *operands]
             case "identity" | "bitcast":
@@ -161,20 +157,20 @@ class KernelWriter:
         raise Rejected(f"{self.kernel.name} has a `{op.kind}`, which is no instruction of the machine.")
 
     def _tile(self, value: Value, valid: tuple[Size, ...] | None = None) -> str:
-        type_, identifiers = value.type, self.identifiers
+        type_, ids = value.type, self.ids
         valid = next(shape for shape in (type_.valid, valid, type_.shape) if shape is not None)
-        name = identifiers.values[value.name] = identifiers.fresh("t")
-        place = self._tier(type_), identifiers.size(type_.start), dtype(type_.dtype), identifiers.shape(type_.shape)
+        name = ids.values[value.name] = ids.fresh("t")
+        place = self._tier(type_), ids.size(type_.start), dtype(type_.dtype), ids.shape(type_.shape)
         if valid == type_.shape:
             self.out.call(f"const tg_tile *{name} = TILE", *place)
         else:
-            self.out.call(f"const tg_tile *{name} = PART", *place, identifiers.shape(valid))
+            self.out.call(f"const tg_tile *{name} = PART", *place, ids.shape(valid))
         return name
 
     def _box(self, op: Op) -> str:
         copy = Copy(op)
         fields = {"offset": copy.offset, "axes": copy.axes, "steps": copy.steps}
-        listed = [f".{key} = {{{self.identifiers.listed(sizes)}}}" for key, sizes in fields.items() if sizes]
+        listed = [f".{key} = {{{self.ids.listed(sizes)}}}" for key, sizes in fields.items() if sizes]
         return f"BOX({', '.join(listed) or '.offset = {0}'})"
 
     # The target's schema allows only letters, digits and `_` in the names of its tiers and pipes.

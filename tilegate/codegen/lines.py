@@ -12,6 +12,8 @@ _DECLARATION = re.compile(r"\s*const \w+ \*?(\w+) = ")
 
 
 class Lines:
+    """The lines of a C file, and the depth at which the next one goes."""
+
     def __init__(self, *lines: str) -> None:
         self.lines, self.depth = list(lines), 0
 
@@ -19,7 +21,7 @@ class Lines:
         self.lines.append(INDENT * self.depth + line if line else "")
 
     def call(self, function: str, *arguments: object) -> None:
-        """A call as a statement. A long one breaks between its arguments."""
+        """Add a call as a statement. A long one breaks between its arguments."""
         rows = [f"{INDENT * self.depth}{function}({arguments[0]}"]
         for argument in arguments[1:]:
             if len(f"{rows[-1]}, {argument});") > WIDTH:
@@ -42,7 +44,10 @@ class Lines:
 
     @contextmanager
     def function(self, name: str, *parameters: str) -> Iterator[None]:
-        """Constants that nothing reads are left out and idle parameters are marked, so that no compiler warns."""
+        """Add a function, whose body the block writes.
+
+        Constants that nothing reads are left out and idle parameters are marked, so that no compiler warns.
+        """
         with self.block(f"{name}({', '.join(parameters)})"):
             start = len(self.lines)
             yield

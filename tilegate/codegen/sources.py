@@ -47,7 +47,7 @@ def write_sources(module: Module, target: Target, folder: str | PathLike[str]) -
 
 
 def write_inputs(module: Module, input_sets: Sequence[Mapping[str, Any]], path: Path) -> None:
-    """The file that the program takes its input sets from. Raises `Rejected` for a set that it cannot serve."""
+    """Write the file that the program takes its input sets from. Raises `Rejected` for a set that it cannot serve."""
     for inputs in input_sets:
         bind(module, inputs)
     write_tensors(path, (inputs[param.name] for inputs in input_sets for param in module.main.body.params))
@@ -66,7 +66,7 @@ def _require_machine_program(module: Module) -> None:
 
 
 def _lay_out(module: Module, target: Target) -> tuple[dict[Constant, int], int]:
-    """Each distinct weight's place in `weights.bin`, and the size of that file."""
+    """Find each distinct weight's place in `weights.bin`, and the size of that file."""
     offsets: dict[Constant, int] = {}
     end = 0
     for constant in dict.fromkeys(Const(op).value for op in module.main.ops if op.kind == "const"):

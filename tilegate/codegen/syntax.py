@@ -55,7 +55,7 @@ class Identifiers:
         return f"SHAPE({self.listed(sizes)})" if sizes else "SCALAR"
 
     def scalar(self, value: float | Expr, of: str) -> str:
-        """A number as the type `of` holds it."""
+        """Write a number as the type `of` holds it."""
         if isinstance(value, Expr):
             return f"INTEGER({self.size(value)})"
         with np.errstate(all="ignore"):
@@ -76,18 +76,23 @@ class Identifiers:
 
 
 def integer(value: int) -> str:
+    """Write an integer as a C literal. Raises `Rejected` if it needs more than 64 bits."""
     if not -(2**63) <= value < 2**63:
         raise Rejected(f"The program has the size {value}, which does not fit in 64 bits.")
     return "INT64_MIN" if value == -(2**63) else f"{value:d}"
 
 
 def dtype(name: str) -> str:
+    """Name a dtype as the C runtime does. Raises `Rejected` for one that only the host holds."""
     if name not in DTYPES:
         raise Rejected(f"The program has a value of type {name}, which only the host can hold, so it has no C form.")
     return f"TG_{name.upper()}"
 
 
 def comment(text: str) -> str:
-    """Without `*`, `?`, a backslash or a line break, no text can end a comment or reach the line after it."""
+    """Write text as a comment.
+
+    Without `*`, `?`, a backslash or a line break, no text can end a comment or reach the line after it.
+    """
     plain = re.sub(r"[^A-Za-z0-9_ .,:/#\[\]-]", "_", text)
     return f"/* {plain if len(plain) <= MAX_COMMENT else plain[: MAX_COMMENT - 3] + '...'} */"

@@ -20,7 +20,7 @@ TYPES = tuple(DTYPES)  # in the order of `tg_dtype`
 
 
 def packed(array: Array) -> memoryview:
-    """A tensor's bytes as they lie in DDR."""
+    """Get a tensor's bytes as they lie in DDR."""
     data, bits = np.ascontiguousarray(array).reshape(-1).view(np.uint8), DTYPES[dtype_name(array.dtype)].bits
     if bits < 8:
         data = np.packbits(np.unpackbits(data[:, None], 1, bits, "little"), bitorder="little")
@@ -28,6 +28,7 @@ def packed(array: Array) -> memoryview:
 
 
 def write_tensors(path: Path, tensors: Iterable[Array]) -> None:
+    """Write tensors to a file, one after another."""
     with path.open("wb") as file:
         for tensor in tensors:
             words = TYPES.index(dtype_name(tensor.dtype)), tensor.ndim, *tensor.shape
@@ -36,7 +37,10 @@ def write_tensors(path: Path, tensors: Iterable[Array]) -> None:
 
 
 def read_tensors(path: Path) -> list[Array]:
-    """Text before the first tensor and after the last is skipped: a board's shell may greet whoever logs in."""
+    """Read the tensors in a file.
+
+    Text before the first tensor and after the last is skipped: a board's shell may greet whoever logs in.
+    """
     content, tensors = path.read_bytes(), list[Array]()
     start = content.find(MAGIC)
     while start >= 0 and content.startswith(MAGIC, start):

@@ -16,7 +16,7 @@ _LOOKALIKES = {"add": "sub", "sub": "add", "mul": "add", "div": "mul", "max": "m
 
 
 def _bypassed(site: Site, name: str) -> Damage:
-    """Everything reads `name` where it read the site's result."""
+    """Remove the site's op, so that everything reads `name` where it read the result."""
     names = {site.op.result.name: name}
     ops = [*site.earlier, *(replace_uses(op, names) for op in site.later)]
     return site.with_region(ops, [names.get(each, each) for each in site.region.yields])

@@ -1,4 +1,7 @@
-"""A fault is a function that is offered one op after another, and damages the first that suits it."""
+"""Injects faults after passes.
+
+A fault is a function that is offered one op after another, and damages the first that suits it.
+"""
 
 import inspect
 import random
@@ -16,6 +19,8 @@ from tilegate.targets import Target
 
 @dataclass(frozen=True)
 class Site:
+    """An op that a fault is offered, with all that surrounds it."""
+
     op: Op
     region: Region
     function: Function
@@ -39,11 +44,11 @@ class Site:
         return Value(Names(self.types).fresh(stem), type_)
 
     def retyped(self, **changes: Any) -> Op:
-        """The op, with these fields of its result's type changed."""
+        """Copy the op, with these fields of its result's type changed."""
         return replace(self.op, results=(Value(self.op.result.name, replace(self.op.result.type, **changes)),))
 
     def with_region(self, ops: Sequence[Op], yields: Sequence[str] | None = None) -> Function:
-        """The function, with these ops in place of all those in the site's region."""
+        """Copy the function, with these ops in place of all those in the site's region."""
 
         def visit(region: Region) -> Region:
             if region is self.region:
@@ -59,6 +64,8 @@ Damage = Op | list[Op] | Function | Module | None
 
 @dataclass(frozen=True)
 class Fault:
+    """A named mistake, and the passes after which it can be injected."""
+
     name: str
     doc: str
     passes: tuple[str, ...]
@@ -69,6 +76,8 @@ FAULTS: dict[str, Fault] = {}
 
 
 def fault(*passes: str) -> Callable[[Callable[[Site], Damage]], Fault]:
+    """Register a function as a fault that can follow these passes. Its docstring is its entry in the manual."""
+
     def register(damage: Callable[[Site], Damage]) -> Fault:
         name = damage.__name__.replace("_", "-")
         FAULTS[name] = Fault(name, inspect.getdoc(damage) or "", passes, damage)
@@ -78,6 +87,7 @@ def fault(*passes: str) -> Callable[[Callable[[Site], Damage]], Fault]:
 
 
 def parse_injection(text: str) -> tuple[Fault, str]:
+    """Read `NAME@PASS` as a fault and a pass's name. Raises `Rejected` if there is no such pair."""
     name, _, after = text.partition("@")
     if name not in FAULTS:
         near = "".join(f" Did you mean {match}?" for match in get_close_matches(name, FAULTS, 1))
@@ -110,7 +120,7 @@ class Injected(Pass):
 
 
 def _sites(function: Function, module: Module, target: Target, draw: random.Random) -> list[Site]:
-    """Live ops only: damage to a dead one would be no fault."""
+    """List a function's live ops as sites. Damage to a dead one would be no fault."""
     regions = [function.body, *(region for op in function.ops for region in op.regions)]
     live = {value.name for op in prune(function.body).walk() for value in op.results}
     return [

@@ -118,8 +118,10 @@ def hoisted_too_far(site: Site) -> Damage:
     if site.op.kind != "for":
         return None
     body = site.op.regions[0]
-    for op in (op for op in body.ops if op.kind == "view" and names_in(Copy(op).offset) & set(Loop(site.op).vars)):
-        return [op, replace(site.op, regions=(replace(body, ops=tuple(each for each in body.ops if each is not op)),))]
+    for op in body.ops:
+        if op.kind == "view" and names_in(Copy(op).offset) & set(Loop(site.op).vars):
+            rest = replace(body, ops=tuple(each for each in body.ops if each is not op))
+            return [op, replace(site.op, regions=(rest,))]
     return None
 
 

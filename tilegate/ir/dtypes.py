@@ -14,6 +14,8 @@ Kind = Literal["bool", "int", "uint", "float"]
 
 @dataclass(frozen=True)
 class DType:
+    """An element type."""
+
     name: str
     kind: Kind
     bits: int
@@ -48,11 +50,13 @@ OFF_DEVICE = (FUNCTION, STRING, OBJECT)
 
 @cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
+    """Get the dtype in which numpy holds this one."""
     return DTYPES[name].numpy if name in DTYPES else np.dtype(object)
 
 
 @cache
 def dtype_name(dtype: np.dtype[Any]) -> str:
+    """Get our name for one of numpy's dtypes."""
     return STRING if dtype.kind in "OUS" else dtype.name
 
 
@@ -65,7 +69,7 @@ def is_integer(name: str) -> bool:
 
 
 def limits(name: str) -> tuple[Any, Any]:
-    """The least and greatest finite value."""
+    """Get the least and greatest finite value."""
     if name == "bool":
         return False, True
     if is_float(name):
@@ -77,7 +81,7 @@ def limits(name: str) -> tuple[Any, Any]:
 
 @cache
 def holds(wide: str, narrow: str) -> bool:
-    """Whether every value of `narrow` is also a value of `wide`."""
+    """Tell whether every value of `narrow` is also a value of `wide`."""
     if wide == narrow or wide == "bool":
         return wide == narrow
     (low, high), (least, greatest) = limits(wide), limits(narrow)
@@ -94,7 +98,7 @@ def holds(wide: str, narrow: str) -> bool:
 
 
 def accumulator(name: str) -> str:
-    """The type that sums and products of this type are gathered in."""
+    """Get the type that sums and products of this type are gathered in."""
     if is_float(name):
         return "float64" if name == "float64" else "float32"
     return "int32" if DTYPES[name].bits <= 8 else name

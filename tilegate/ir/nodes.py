@@ -54,6 +54,8 @@ class Constant:
 
 @dataclass(frozen=True)
 class Type:
+    """A value's dtype and shape, and, as lowering decides them, where it lives."""
+
     dtype: str
     shape: Shape = ()
     tier: str | None = None
@@ -94,12 +96,16 @@ UNTYPED = Type("?")  # what a hand-written result has until `normalize` infers i
 
 @dataclass(frozen=True)
 class Value:
+    """A name with its type, where it is defined."""
+
     name: str
     type: Type = UNTYPED
 
 
 @dataclass(frozen=True, eq=False)
 class Op:
+    """One operation, at any level. `tilegate.ops` says what each kind means."""
+
     kind: str
     operands: tuple[str, ...] = ()
     results: tuple[Value, ...] = ()
@@ -110,7 +116,7 @@ class Op:
 
     @classmethod
     def making(cls, result: str, kind: str, *operands: str, origin: tuple[str | int, ...] = (), **attrs: Any) -> Op:
-        """An op with one result, whose type is left to be inferred."""
+        """Make an op with one result, whose type is left to be inferred."""
         return cls(kind, operands, (Value(result),), attrs, origin=origin)
 
     @property
@@ -141,12 +147,14 @@ class Op:
 
 @dataclass(frozen=True, eq=False)
 class Region:
+    """Ops in order, with the values that they are given and those that they yield."""
+
     params: tuple[Value, ...] = ()
     ops: tuple[Op, ...] = ()
     yields: tuple[str, ...] = ()
 
     def walk(self) -> Iterator[Op]:
-        """Every op, nested ones included, in the order of the text form."""
+        """Yield every op, nested ones included, in the order of the text form."""
         stack = list(reversed(self.ops))
         while stack:
             op = stack.pop()
@@ -182,6 +190,8 @@ class Region:
 
 @dataclass(frozen=True, eq=False)
 class Function:
+    """A named region: a graph, or a kernel."""
+
     name: str
     body: Region
     primitive: bool = False  # a kernel: it is lowered as one piece, and calls nothing
@@ -209,7 +219,7 @@ class Function:
         return {op: number for number, op in enumerate(self.ops)}
 
     def label(self, op: Op) -> str:
-        """How reports name an op: `view#41`."""
+        """Name an op as reports do: `view#41`."""
         return f"{op.kind}#{self._numbers[op]}"
 
     @cached_property
@@ -239,6 +249,8 @@ class Guard:
 
 @dataclass(frozen=True, eq=False)
 class Module:
+    """A whole program: its functions, its dimensions, and what lowering has established about it."""
+
     functions: Mapping[str, Function]
     entry: str = "main"
     outputs: tuple[str, ...] = ()  # the user's names for what the entry function returns

@@ -14,6 +14,7 @@ _BRACKET = re.compile(rf"{_STRING}|[][()]")
 
 
 def parse_text(text: str) -> Module:
+    """Read a module from its text form. Raises `Malformed`, with the line."""
     reader = _Reader(text)
     try:
         return reader.module()
@@ -22,6 +23,8 @@ def parse_text(text: str) -> Module:
 
 
 class _Reader:
+    """A position in a text, and a method for each thing that can stand there."""
+
     def __init__(self, text: str) -> None:
         self.text, self.at = text, 0
 
@@ -53,7 +56,7 @@ class _Reader:
         return Module(functions, **facts)
 
     def region(self, params: tuple[Value, ...]) -> Region:
-        """What follows an opening brace."""
+        """Read what follows an opening brace."""
         ops, yields = [], ()
         while not self.take(r"\s*\}"):
             if self.take(r"\s*(?:return|yield)\b"):
@@ -125,7 +128,7 @@ class _Reader:
         return ast.literal_eval(name) if name[0] in "\"'" else name
 
     def bracketed(self) -> str:
-        """What stands between the next bracket and its partner."""
+        """Read what stands between the next bracket and its partner."""
         self.expect(r"([\[(])", "a bracket")
         start, depth = self.at, 1
         for token in _BRACKET.finditer(self.text, start):

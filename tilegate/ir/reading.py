@@ -23,6 +23,7 @@ MISSING = ""  # the name of an operand or result that was given as null
 
 
 def load(path: str | os.PathLike[str]) -> Module:
+    """Read a module from a JSON file, and its sidecar if it has one."""
     path = Path(path)
     return from_json(path.read_bytes(), path.parent)
 
@@ -56,6 +57,8 @@ def _check_nesting(document: object) -> None:
 
 
 class _Reader:
+    """Turns a validated document into nodes."""
+
     def __init__(self, document: schema.ModuleJson, folder: Path | None) -> None:
         self.document, self.folder = document, folder
         self.sizes: dict[str, Size] = {}

@@ -23,21 +23,24 @@ class Names:
 
 
 def with_attrs(op: Op, **changes: Any) -> Op:
-    """The op with these attributes set, and those given as None removed."""
+    """Copy the op with these attributes set, and those given as None removed."""
     return replace(op, attrs={key: value for key, value in {**op.attrs, **changes}.items() if value is not None})
 
 
 def with_ops(region: Region, ops: Sequence[Op], yields: Sequence[str] | None = None) -> Region:
+    """Give a region these ops, and these yields if any are given."""
     new_yields = region.yields if yields is None else tuple(yields)
     unchanged = tuple(ops) == region.ops and new_yields == region.yields
     return region if unchanged else Region(region.params, tuple(ops), new_yields)
 
 
 def with_body(function: Function, body: Region) -> Function:
+    """Give a function this body."""
     return function if body is function.body else replace(function, body=body)
 
 
 def map_regions(op: Op, change: Callable[[Region], Region]) -> Op:
+    """Rewrite each of an op's own regions."""
     regions = tuple(map(change, op.regions))
     return op if regions == op.regions else replace(op, regions=regions)
 
@@ -61,11 +64,13 @@ def map_types(region: Region, change: Callable[[Value], Type]) -> Region:
 
 
 def map_functions(module: Module, change: Callable[[Function], Function]) -> Module:
+    """Rewrite every function."""
     functions = {name: change(function) for name, function in module.functions.items()}
     return module if functions == module.functions else replace(module, functions=functions)
 
 
 def map_kernels(module: Module, change: Callable[[Function], Function]) -> Module:
+    """Rewrite the kernels."""
     return map_functions(module, lambda function: change(function) if function.primitive else function)
 
 
@@ -75,12 +80,12 @@ def map_graphs(module: Module, change: Callable[[Function], Function]) -> Module
 
 
 def map_graph_ops(module: Module, change: Callable[[Op], Iterable[Op]]) -> Module:
-    """`map_ops` on every function that is not a kernel. Before `fuse`, that is all of them."""
+    """Run `map_ops` on every function that is not a kernel. Before `fuse`, that is all of them."""
     return map_graphs(module, lambda function: with_body(function, map_ops(function.body, change)))
 
 
 def replace_uses(op: Op, names: Mapping[str, str]) -> Op:
-    """The op, reading `names[x]` wherever it or its regions read `x`."""
+    """Make an op read `names[x]` wherever it or its regions read `x`."""
     if not any(name in names for name in op.reads):
         return op
 
@@ -105,7 +110,7 @@ def rename(region: Region, new_name: Callable[[str], str]) -> Region:
 
 
 def prune(region: Region) -> Region:
-    """A graph-level region without the ops that its results do not need."""
+    """Remove the ops of a graph-level region that its results do not need."""
     live, kept = set(region.yields), []
     for op in reversed(region.ops):
         if not op.results or any(value.name in live for value in op.results):
@@ -115,7 +120,7 @@ def prune(region: Region) -> Region:
 
 
 def outline(ops: Sequence[Op], results: Sequence[str], types: Mapping[str, Type]) -> tuple[Region, Op]:
-    """A function body that does `ops`, and a call (its callee not yet named) that stands for them.
+    """Make a function body that does `ops`, and a call (its callee not yet named) that stands for them.
 
     The body's names and origin slots count from 0, so that equal pieces of a graph get equal bodies.
     """
@@ -152,7 +157,7 @@ def call_through_alias(call: Op, callee: str, names: Names) -> list[Op]:
 
 
 def fill_slots(origin: Sequence[str | int], call: Sequence[str | int]) -> tuple[str | int, ...]:
-    """An op's origin as seen from one call of its function."""
+    """Give an op's origin as seen from one call of its function."""
     filled = (item if isinstance(item, str) else call[item] for item in origin if _fillable(item, len(call)))
     return tuple(dict.fromkeys(filled))
 

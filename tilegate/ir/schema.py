@@ -113,5 +113,6 @@ class ModuleJson(StrictModel):
 
 
 def published() -> str:
+    """Write the JSON Schema of the JSON form."""
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return json.dumps(dialect | ModuleJson.model_json_schema(), indent=1) + "\n"

@@ -23,6 +23,8 @@ class Atom:
 
 
 class Expr:
+    """A size that is not a constant: a polynomial over atoms, in canonical form."""
+
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         # Positive terms first and the constant last, which is how people write them.
         self.terms = dict(sorted(terms.items(), key=lambda term: (term[1] < 0, not term[0], term[0])))
@@ -91,10 +93,12 @@ Monomial: TypeAlias = tuple[Atom, ...]
 
 
 def symbol(name: str) -> Expr:
+    """Make the size that a name stands for."""
     return Expr({(Atom(name),): 1})
 
 
 def terms_of(size: Size) -> Mapping[Monomial, int]:
+    """Get a size's monomials, each with its coefficient."""
     return size.terms if isinstance(size, Expr) else {(): size}
 
 
@@ -102,14 +106,14 @@ _NO_NAMES: frozenset[str] = frozenset()
 
 
 def names_in(value: object) -> frozenset[str]:
-    """The names in a size, or in nested tuples that hold sizes."""
+    """Find the names in a size, or in nested tuples that hold sizes."""
     if isinstance(value, tuple):
         return _NO_NAMES.union(*[size.names for size in symbolic(value)])
     return value.names if isinstance(value, Expr) else _NO_NAMES
 
 
 def symbolic(items: tuple[Any, ...]) -> list[Expr]:
-    """The sizes that are no plain integers, through nested tuples."""
+    """List the sizes that are no plain integers, through nested tuples."""
     found = []
     for item in items:
         if type(item) is Expr:
@@ -135,10 +139,12 @@ def round_up(size: Size, multiple: int) -> Size:
 
 
 def minimum(*sizes: Size) -> Size:
+    """Take the least of the sizes, leaving out those that provably cannot be it."""
     return _extreme("min", sizes, at_most)
 
 
 def maximum(*sizes: Size) -> Size:
+    """Take the greatest of the sizes, leaving out those that provably cannot be it."""
     return _extreme("max", sizes, lambda a, b: at_most(b, a))
 
 
@@ -150,7 +156,7 @@ _ANY: Ranges = {}
 
 
 def bounds(size: Size, ranges: Ranges = _ANY) -> Interval:
-    """The least and greatest value, ends included. A name with no range is anything from 0 up."""
+    """Find the least and greatest value, ends included. A name with no range is anything from 0 up."""
     if isinstance(size, int):
         return size, size
     low: float = 0
@@ -165,7 +171,7 @@ def bounds(size: Size, ranges: Ranges = _ANY) -> Interval:
 
 
 def at_most(a: Size, b: Size, ranges: Ranges = _ANY, depth: int = 3) -> bool:
-    """Whether `a <= b` can be proved. False means "not proved", not "greater"."""
+    """Tell whether `a <= b` can be proved. False means "not proved", not "greater"."""
     slack = b - a
     if bounds(slack, ranges)[0] >= 0:
         return True
@@ -178,7 +184,7 @@ def at_most(a: Size, b: Size, ranges: Ranges = _ANY, depth: int = 3) -> bool:
 
 
 def differ(a: Size, b: Size) -> bool:
-    """Whether `a != b` can be proved."""
+    """Tell whether `a != b` can be proved."""
     return a != b and (at_most(a + 1, b) or at_most(b + 1, a))
 
 
@@ -193,13 +199,14 @@ def evaluator(value: object) -> Callable[[Bindings], Any]:
 
 
 def evaluate(value: Any, bindings: Bindings) -> Any:
-    """`value` with every size in it, through nested tuples, made an integer. Anything else is kept."""
+    """Make every size in `value` an integer, through nested tuples. Anything else is kept."""
     if isinstance(value, tuple):
         return tuple(evaluate(item, bindings) for item in value)
     return _compile(value.source)(bindings) if isinstance(value, Expr) else value
 
 
 def substitute(size: Size, values: Mapping[str, Size]) -> Size:
+    """Put sizes in place of names."""
     if not names_in(size) & values.keys():
         return size
     total: Size = 0
@@ -271,7 +278,7 @@ def _binary(kind: str, a: Size, b: Size) -> Expr:
 
 
 def _divide(a: Size, b: Size) -> Size:
-    """Floor division. By zero it gives 0, so that the sizes of empty tensors stay defined."""
+    """Divide, rounding down. By zero it gives 0, so that the sizes of empty tensors stay defined."""
     if isinstance(b, Expr):
         quotient = _exact_quotient(a, b)
         return _binary("//", a, b) if quotient is None else quotient
@@ -297,7 +304,7 @@ def _remainder(a: Size, b: Size) -> Size:
 
 
 def _exact_quotient(a: Size, b: Expr) -> Size | None:
-    """Long division of polynomials, or None if it leaves a remainder."""
+    """Divide two polynomials, or give None if that leaves a remainder."""
     quotient: Size = 0
     divisor, scale = max(b.terms.items(), key=_degree)
     for _ in range(64):

@@ -28,6 +28,7 @@ class Malformed(ValueError):
 
 
 def parse_size(text: str) -> Size:
+    """Read a size, such as `min(128, seq - 128*i)`."""
     if len(text) > MAX_LENGTH:
         raise Malformed(f"a size is longer than {MAX_LENGTH} characters")
     try:
@@ -37,11 +38,12 @@ def parse_size(text: str) -> Size:
 
 
 def parse_value(text: str) -> Any:
+    """Read an attribute's value."""
     return _value(_expression(text))
 
 
 def parse_attrs(text: str) -> dict[str, Any]:
-    """`axes=(1,), combine="add"` as a dictionary."""
+    """Read `axes=(1,), combine="add"` as a dictionary."""
     match _expression(f"attrs({text})"):
         case ast.Call(args=[], keywords=keywords):
             return {str(keyword.arg): _value(keyword.value) for keyword in keywords}

@@ -20,7 +20,7 @@ PLAIN_NAME = re.compile(r"[A-Za-z0-9_.]+")
 
 
 def to_text(module: Module, functions: Iterable[str] | None = None) -> str:
-    """The module, or only some of its functions."""
+    """Print the module, or only some of its functions."""
     names = module.functions if functions is None else [name for name in functions if name in module.functions]
     blocks = [list(_header(module)), *(list(_function(module.functions[name])) for name in names)]
     return "\n".join("".join(f"{line}\n" for line in block) for block in blocks if block)

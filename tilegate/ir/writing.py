@@ -20,7 +20,7 @@ SIDECAR_ALIGNMENT = 64
 
 
 def to_json(module: Module) -> str:
-    """The whole module, weights included."""
+    """Serialise the whole module, weights included."""
     return _Writer(None).module(module)
 
 
@@ -43,6 +43,8 @@ def save(module: Module, path: str | os.PathLike[str]) -> None:
 
 
 class _Writer:
+    """Turns nodes into JSON, and notes where in the sidecar each large weight goes."""
+
     def __init__(self, sidecar: str | None) -> None:
         self.sidecar = sidecar
         self.offsets: dict[Constant, int] = {}
@@ -133,7 +135,7 @@ def _value(value: Value) -> dict[str, Any]:
 
 
 def _layout(node: Any, indent: str = "") -> str:
-    """JSON with one op to a line, so that files read and diff well."""
+    """Write JSON with one op to a line, so that files read and diff well."""
     inner = indent + " "
     if isinstance(node, dict) and node.keys() & {"functions", "ops", "regions"}:
         lines = [f"{inner}{json.dumps(key)}: {_items(key, value, inner)}" for key, value in node.items()]

@@ -1,4 +1,4 @@
-"""The one descriptor that views and copies share, and its meaning on numpy arrays.
+"""The one descriptor that views and copies share, and its semantics on numpy arrays.
 
 Tile axis `t` walks the tensor's axis `axes[t]` in steps of `steps[t]`, starting from `offset`. A step
 of 0 broadcasts, a negative step flips, and two tile axes on one tensor axis make a window.
@@ -19,13 +19,15 @@ Ints = tuple[int, ...]
 
 
 class Box(NamedTuple):
+    """A descriptor at known sizes, with how many elements it takes along each tile axis."""
+
     offset: tuple[int, ...]
     axes: tuple[int, ...]
     steps: tuple[int, ...]
     extent: tuple[int, ...]
 
     def corners(self) -> tuple[list[int], list[int]]:
-        """The least and the greatest index that it touches on each axis of the tensor."""
+        """Find the least and the greatest index that it touches on each axis of the tensor."""
         low, high = list(self.offset), list(self.offset)
         for axis, step, count in zip(self.axes, self.steps, self.extent, strict=True):
             if step > 0:
@@ -47,12 +49,14 @@ class Box(NamedTuple):
 
 @lru_cache(maxsize=1 << 12)  # a loop's trips differ only in their offsets
 def offsets_inside(axes: Ints, steps: Ints, extent: Ints, shape: Ints) -> tuple[list[int], list[int]]:
+    """Find the least and the greatest offset at which a box stays inside a tensor of this shape."""
     low, high = Box((0,) * len(shape), axes, steps, extent).corners()
     return [-each for each in low], [size - 1 - each for each, size in zip(high, shape, strict=True)]
 
 
 @lru_cache(maxsize=1 << 12)
 def strides_of(axes: Ints, steps: Ints, whole: Ints) -> Ints:
+    """Compute a box's strides from those of its whole tensor."""
     return tuple(step and step * whole[axis] for axis, step in zip(axes, steps, strict=True))
 
 
@@ -63,14 +67,14 @@ def _is_a_slice(axes: Ints, steps: Ints, extent: Ints, rank: int) -> bool:
 
 
 def select(tensor: Array, box: Box) -> Array:
-    """The box as a writable window onto the tensor."""
+    """Get the box as a writable window onto the tensor."""
     if not box.inside(tensor.shape):
         raise box.outside(tensor.shape)
     return _window(tensor, box)
 
 
 def read(tensor: Array, box: Box, fill: Any = None) -> Array:
-    """The box's elements. Those outside the tensor are `fill`, or a trap if there is none."""
+    """Read the box's elements. Those outside the tensor are `fill`, or a trap if there is none."""
     if box.inside(tensor.shape):
         return _window(tensor, box)
     if fill is None:
@@ -85,13 +89,14 @@ def read(tensor: Array, box: Box, fill: Any = None) -> Array:
 
 
 def gather(tensor: Array, box: Box, axis: int, indices: Array) -> Array:
-    """The box's elements, with the tensor's `axis` taken from a tile of indices."""
+    """Read the box's elements, with the tensor's `axis` taken from a tile of indices."""
     if 0 in box.extent:
         return np.empty(box.extent, tensor.dtype)
     return np.broadcast_to(tensor[_places(tensor, box, axis, indices)], box.extent)
 
 
 def scatter(tensor: Array, box: Box, axis: int, indices: Array, updates: Array, combine: str) -> None:
+    """Combine updates into the box's elements, with the tensor's `axis` taken from a tile of indices."""
     if 0 not in box.extent:
         places = tuple(np.broadcast_to(place, box.extent) for place in _places(tensor, box, axis, indices))
         combine_at(tensor, places, updates, combine)

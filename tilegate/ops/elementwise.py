@@ -22,6 +22,8 @@ ELEMENTWISE = Trait.GRAPH | Trait.TILE | Trait.COMPUTE | Trait.ELEMENTWISE
 def elementwise(
     kind: str, arity: int, semantics: Callable[..., Any], dtypes: Set[str], traits: Trait = NOTHING, result: str = ""
 ) -> None:
+    """Define an elementwise op on these dtypes. Its result has its operands' dtype, unless `result` names one."""
+
     def infer(op: Op, *operands: Type) -> Type:
         dtype = operands[0].dtype
         require(operands[-1].dtype == dtype, f"its operands are {dtype} and {operands[-1].dtype}")
@@ -35,7 +37,10 @@ def elementwise(
 
 
 def dense(function: Callable[..., Any]) -> Callable[..., Any]:
-    """numpy picks its routine by layout, and the routines round differently. One layout gives one answer."""
+    """Make a function see its operands in row-major layout.
+
+    numpy picks its routine by layout, and the routines round differently. One layout gives one answer.
+    """
     return lambda *operands: function(*(np.asarray(operand, order="C") for operand in operands))
 
 
@@ -46,7 +51,7 @@ def _erf(x: Array) -> Any:
 
 
 def _divide(a: Array, b: Array) -> Any:
-    """Integers truncate toward zero, and give 0 when divided by it."""
+    """Divide. Integers truncate toward zero, and give 0 when divided by it."""
     return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
 
 
@@ -99,7 +104,10 @@ define("select", ELEMENTWISE, 3, infer=_infer_select, evaluate=lambda attrs, *op
 
 
 def cast(x: Array, dtype: str) -> Array:
-    """Floats round to the nearest float and truncate to an integer. Integers wrap. Nothing saturates."""
+    """Convert an array to a dtype.
+
+    Floats round to the nearest float and truncate to an integer. Integers wrap. Nothing saturates.
+    """
     wanted = numpy_dtype(dtype)
     if x.dtype == wanted:
         return x

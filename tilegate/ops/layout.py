@@ -10,17 +10,21 @@ from tilegate.ir.sizes import ceil_div, product
 
 
 def tensor_bytes(type_: Type) -> Size:
-    """A tensor in DDR is dense, in row-major order. Values that only the host holds take nothing."""
+    """Count a tensor's bytes.
+
+    A tensor in DDR is dense, in row-major order. Values that only the host holds take nothing.
+    """
     return ceil_div(product(type_.shape) * DTYPES[type_.dtype].bits, 8) if type_.dtype in DTYPES else 0
 
 
 def dense_bytes(dtype: str, shape: Sequence[int]) -> int:
+    """Count the bytes of a dense array of a static shape."""
     return -(-math.prod(shape) * DTYPES[dtype].bits // 8)
 
 
 @lru_cache(maxsize=1 << 14)
 def tile_layout(dtype: str, shape: tuple[int, ...], alignment: int) -> tuple[tuple[int, ...], int]:
-    """A tile's strides in bits, and its size in bytes. Each row starts aligned; axes of size 1 don't count."""
+    """Compute a tile's strides in bits, and its size in bytes. Each row starts aligned; axes of size 1 don't count."""
     strides, stride, in_row = [], DTYPES[dtype].bits, True
     for size in reversed(shape):
         strides.append(stride)
@@ -31,5 +35,5 @@ def tile_layout(dtype: str, shape: tuple[int, ...], alignment: int) -> tuple[tup
 
 
 def tile_bytes(type_: Type, alignment: int) -> int:
-    """Of one slot. A tile's shape is always static."""
+    """Count the bytes of one slot of a tile. A tile's shape is always static."""
     return tile_layout(type_.dtype, type_.shape, alignment)[1]

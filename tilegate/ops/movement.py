@@ -37,11 +37,13 @@ def _require_per_axis(op: Op, rank: int, *keys: str) -> None:
 
 
 def require_scalar(value: object, dtype: str) -> None:
+    """Raise `IllTyped` if an integer or boolean dtype cannot hold the value."""
     if not is_float(dtype) and not isinstance(value, Expr):
         require(isinstance(value, int) and limits(dtype)[0] <= value <= limits(dtype)[1], f"{value} is no {dtype}")
 
 
 def scalar(value: object, dtype: np.dtype[Any]) -> Array:
+    """Turn an attribute's number into an array of rank 0."""
     return np.asarray(value).astype(dtype)
 
 
@@ -78,7 +80,10 @@ define(
 
 
 def _infer_broadcast(op: Op, x: Type) -> Type:
-    """Axes that are not a literal 1 keep their size, though it may be spelled anew under a guard."""
+    """Type a `broadcast`.
+
+    Axes that are not a literal 1 keep their size, though it may be spelled anew under a guard.
+    """
     shape = op.attrs["shape"]
     pairs = zip(reversed(x.shape), reversed(shape), strict=False)
     fits = x.rank <= len(shape) and not any(old != 1 and differ(old, new) for old, new in pairs)
@@ -137,7 +142,7 @@ define("pad", MOVEMENT, 1, attrs={"low": SIZES, "high": SIZES, "value": SCALAR},
 
 
 def _infer_window(op: Op, x: Type) -> Type:
-    """Slides over the last axes: `[..., *extents]` becomes `[..., *positions, *sizes]`."""
+    """Type a `window`, which slides over the last axes: `[..., *extents]` becomes `[..., *positions, *sizes]`."""
     sizes, strides, dilations = op.attrs["sizes"], op.attrs["strides"], op.attrs["dilations"]
     _require_per_axis(op, len(sizes), "strides", "dilations")
     require(len(sizes) <= x.rank and min((*sizes, *strides, *dilations), default=1) > 0, "its window is impossible")
@@ -180,7 +185,7 @@ define(
 
 
 def in_range(indices: Array, size: int) -> Array:
-    """Indices from 0, where those given may also count back from the end."""
+    """Count indices from 0, where those given may also count back from the end. Traps on one out of range."""
     wrong = (indices < -size) | (indices >= size)
     if wrong.any():
         raise Trap("index-out-of-range", f"index {indices[wrong].flat[0]} is out of range for an axis of {size}")
@@ -189,7 +194,7 @@ def in_range(indices: Array, size: int) -> Array:
 
 
 def _infer_gather(op: Op, x: Type, indices: Type) -> Type:
-    """As numpy's `take_along_axis`: the other axes broadcast."""
+    """Type a `gather`. As in numpy's `take_along_axis`, the other axes broadcast."""
     axis = op.attrs["axis"]
     require_axes([axis], x.rank)
     require(is_integer(indices.dtype) and indices.rank == x.rank, f"{indices} cannot index {x}")
@@ -208,7 +213,7 @@ define("gather", Trait.GRAPH | Trait.INDEXED, 2, attrs={"axis": INT}, infer=_inf
 
 
 def _infer_scatter(op: Op, x: Type, indices: Type, updates: Type) -> Type:
-    """The reverse of `gather`, on a copy of `x`. Of equal indices, the last along the axis wins."""
+    """Type a `scatter`: the reverse of `gather`, on a copy of `x`. Of equal indices, the last along the axis wins."""
     picked = _infer_gather(op, x, indices)
     axis = op.attrs["axis"]
     others_match = all(a == b for k, (a, b) in enumerate(zip(x.shape, picked.shape, strict=True)) if k != axis)
@@ -219,6 +224,7 @@ def _infer_scatter(op: Op, x: Type, indices: Type, updates: Type) -> Type:
 
 
 def combine_at(target: Array, places: Any, updates: Array, combine: str) -> None:
+    """Write updates at these places of the target, or combine them with what is there."""
     if combine == "set":
         target[places] = updates
     else:
@@ -259,6 +265,7 @@ _GENERATED = {"dtype": DTYPE, "shape": SIZES, "extent": SIZES.optional()}
 
 
 def generated_shape(attrs: Attrs) -> tuple[int, ...]:
+    """Get the part of a generator's result that it fills."""
     return tuple(map(min, attrs["shape"], attrs.get("extent", attrs["shape"])))
 
 

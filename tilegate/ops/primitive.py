@@ -1,4 +1,4 @@
-"""What it takes to define an op: its attributes, its type rule, its numpy meaning and its traits."""
+"""What it takes to define an op: its attributes, its type rule, its numpy semantics and its traits."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +10,8 @@ from tilegate.ir.dtypes import DTYPES
 
 
 class Trait(Flag):
+    """What passes and checkers may ask about an op, in place of its name."""
+
     GRAPH = auto()  # may stand in a graph: the entry function, or a kernel not yet tiled
     TILE = auto()  # may stand in a tiled kernel
     ELEMENTWISE = auto()  # its operands broadcast as numpy's do
@@ -79,11 +81,14 @@ INTS, SIZES, NAMES = INT.listed("a list of integers"), SIZE.listed("a list of si
 
 
 def one_of(*words: str) -> Attr:
+    """Describe an attribute that is one of these words."""
     return Attr(f"one of {', '.join(words)}", lambda value: value in words)
 
 
 @dataclass(frozen=True)
 class Primitive:
+    """The definition of one kind of op."""
+
     kind: str
     traits: Trait
     operands: tuple[int, int]  # the fewest and the most
@@ -100,6 +105,7 @@ PRIMITIVES: dict[str, Primitive] = {}
 
 
 def define(kind: str, traits: Trait, operands: int | tuple[int, int], **parts: Any) -> None:
+    """Add a kind of op to `PRIMITIVES`. An instruction also gets the attribute `pipe`."""
     arity = (operands, operands) if isinstance(operands, int) else operands
     if traits & (Trait.COMPUTE | Trait.COPY):
         parts["attrs"] = {**parts.get("attrs", {}), "pipe": TEXT.optional()}
@@ -107,17 +113,19 @@ def define(kind: str, traits: Trait, operands: int | tuple[int, int], **parts: A
 
 
 def require(holds: bool, otherwise: str) -> None:
+    """Raise `IllTyped` with this message, unless the condition holds."""
     if not holds:
         raise IllTyped(otherwise)
 
 
 def require_axes(axes: Sequence[int], rank: int) -> None:
+    """Raise `IllTyped` unless these are distinct axes of a tensor of this rank."""
     distinct = len(set(axes)) == len(axes) and all(0 <= axis < rank for axis in axes)
     require(distinct, f"{list(axes)} are not distinct axes of a tensor of rank {rank}")
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    """As numpy does it, where only a literal 1 stretches."""
+    """Broadcast shapes as numpy does, where only a literal 1 stretches."""
     result: list[Size] = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):

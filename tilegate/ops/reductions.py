@@ -18,7 +18,7 @@ _ANYWHERE = Trait.GRAPH | Trait.TILE | Trait.COMPUTE
 
 
 def neutral(combine: str, dtype: str) -> bool | int | float:
-    """The value that combining leaves others alone with."""
+    """Get the value that combining leaves others alone with."""
     if combine in ("add", "mul"):
         value = 1 if combine == "mul" else 0
         return float(value) if is_float(dtype) else value
@@ -78,7 +78,10 @@ define(
 
 
 def matmul_groups(attrs: Attrs, a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[tuple[Any, ...], ...]:
-    """The batch, row, contracted and column axes of `a[batch, rows, contracted] × b[batch, contracted, columns]`."""
+    """Find the batch, row, contracted and column axes of two operands.
+
+    They are `a[batch, rows, contracted]` and `b[batch, contracted, columns]`.
+    """
     batch, contract = attrs["batch"], attrs["contract"]
     split = len(a) - contract
     return broadcast_shapes(a[:batch], b[:batch]), a[batch:split], a[split:], b[batch + contract :]
@@ -100,7 +103,7 @@ def _infer_matmul(op: Op, a: Type, b: Type, *addend: Type) -> Type:
 
 @lru_cache(maxsize=1 << 12)
 def _as_matrices(batch: int, contract: int, a: Ints, b: Ints, dtype: np.dtype[Any]) -> tuple[Any, ...]:
-    """The shapes of both operands as matrices and of the result, the type to multiply in, and the result's type."""
+    """Find the shapes of both operands as matrices and of the result, the type to multiply in, and the result's."""
     batches, rows, depth, columns = matmul_groups({"batch": batch, "contract": contract}, a, b)
     m, k, n = math.prod(rows), math.prod(depth), math.prod(columns)
     working = result = numpy_dtype(accumulator(dtype_name(dtype)))

@@ -1,4 +1,4 @@
-"""Ops of the tile and machine levels: views, copies and synchronisation. The simulator gives them meaning."""
+"""Ops of the tile and machine levels: views, copies and synchronisation. The simulator has their semantics."""
 
 from tilegate.ir import Function, Op, Shape, Type
 from tilegate.ir.dtypes import is_integer
@@ -27,7 +27,7 @@ _FILLED_READ = {**_READ, "fill": SCALAR.optional()}
 
 
 def clamped(op: Op) -> Shape:
-    """The part of its result that an op with a `shape` attribute fills."""
+    """Get the part of its result that an op with a `shape` attribute fills."""
     if (valid := Copy(op).valid) is not None:
         return tuple(valid)
     made = Shaped(op)

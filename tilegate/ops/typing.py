@@ -10,12 +10,12 @@ from tilegate.ops.primitive import PRIMITIVES, IllTyped, require
 
 
 def plain(type_: Type) -> Type:
-    """A type without where it lives."""
+    """Strip a type of where it lives."""
     return Type(type_.dtype, type_.shape)
 
 
 def aliases(function: Function) -> dict[str, str]:
-    """The function behind each name that a chain of `let`s binds to one."""
+    """Find the function behind each name that a chain of `let`s binds to one."""
     found: dict[str, str] = {}
     for op in function.ops:
         if op.kind == "let" and op.results:
@@ -26,7 +26,7 @@ def aliases(function: Function) -> dict[str, str]:
 
 
 def call_parts(op: Op, known: Mapping[str, str]) -> tuple[str | None, tuple[str, ...]]:
-    """A call's callee, if it can be told, and its arguments."""
+    """Find a call's callee, if it can be told, and its arguments."""
     if op.callee is not None or not op.operands:
         return op.callee, op.operands
     return known.get(op.operands[0]), op.operands[1:]

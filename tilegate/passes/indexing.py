@@ -12,11 +12,13 @@ STILL: Walk = (0, 0)
 
 @dataclass(frozen=True)
 class Index:
+    """The elements of a tile, as an offset into a tensor and a walk for each tile axis."""
+
     offset: Shape
     walks: tuple[Walk, ...]
 
     def through(self, op: Op, source: Shape) -> "Index":
-        """The same elements, named in the op's operand instead of its result."""
+        """Name the same elements in the op's operand instead of its result."""
         start, walks = _axis_map(op, source)
         offset = list(start)
         for (axis, step), position in zip(walks, self.offset, strict=True):
@@ -31,7 +33,7 @@ class Index:
 
 
 def _axis_map(op: Op, source: Shape) -> tuple[Shape, list[Walk]]:
-    """Where the result's first element lies in the source, and how each of its axes walks from there."""
+    """Find where the result's first element lies in the source, and how each of its axes walks from there."""
     origin, rank = (0,) * len(source), op.result.type.rank
     match op.kind:
         case "transpose":
@@ -56,7 +58,7 @@ def _axis_map(op: Op, source: Shape) -> tuple[Shape, list[Walk]]:
 
 
 def split_axes(source: Shape, shape: Shape) -> list[Walk] | None:
-    """A reshape as walks, if it only splits axes and adds or drops those of size 1."""
+    """Express a reshape as walks, if it only splits axes and adds or drops those of size 1."""
     if len(source) == len(shape) and sum(a != b for a, b in zip(source, shape, strict=True)) <= 1:
         return [(axis, 1) for axis in range(len(shape))]  # at most one size is respelled
     walks, taken = [STILL] * len(shape), 0

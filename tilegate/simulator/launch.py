@@ -13,7 +13,7 @@ MAX_TRIPS = 1 << 24
 
 
 def active_cores(kernel: Function, sizes: Bindings) -> int:
-    """A core that would get no trip is not started."""
+    """Count the cores that a kernel starts. A core that would get no trip is not started."""
     spread = [math.prod(evaluate(Loop(op).trips, sizes)) for op in kernel.body.ops if Loop(op).spread]
     cores = cores_of(kernel)
     return max(1, min(cores, max(spread))) if spread else cores

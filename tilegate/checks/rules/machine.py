@@ -55,7 +55,7 @@ def _is_carried(op: Op, owner: Op | None) -> bool:
 
 
 def _carried(op: Op) -> Iterator[tuple[str, ...]]:
-    """The names that each value goes by, on its way through a loop or out of a branch."""
+    """List the names that each value goes by, on its way through a loop or out of a branch."""
     ends = [[value.name for value in op.results], *(list(region.yields) for region in op.regions)]
     if op.kind != "if":
         ends += [list(op.operands), [param.name for param in op.regions[0].params]]
@@ -121,6 +121,8 @@ def address_aligned(subject: Subject) -> Iterator[Violation]:
 
 @dataclass
 class Life:
+    """When one tile is written and last read."""
+
     writer: Op
     name: str
     start: int
@@ -129,7 +131,10 @@ class Life:
 
 @analysis("liveness")
 def liveness(kernel: Function) -> list[Life]:
-    """When each tile is written and last read, by op number. A carried tile counts as the one that it started as."""
+    """Find when each tile is written and last read, by op number.
+
+    A carried tile counts as the one that it started as.
+    """
     numbers = {op: number for number, op in enumerate(kernel.ops)}
     same = {op.result.name: op.operands[0] for op in kernel.ops if has(op, Trait.ALIAS)}
     for loop in (op for op in kernel.ops if op.kind == "for"):

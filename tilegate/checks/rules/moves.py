@@ -17,7 +17,7 @@ _BEFORE_MOVES: dict[str, Any] = {"on": "kernel", "since": "assigned", "until": "
 
 
 def tiles(subject: Subject) -> Iterator[tuple[Op, Value]]:
-    """The values of a kernel that need a buffer of their own, or share one through a loop."""
+    """List the values of a kernel that need a buffer of their own, or share one through a loop."""
     for op, value in values(subject.function):
         if op is not None and not has(op, Trait.ALIAS | Trait.STORES):
             yield op, value

@@ -17,7 +17,7 @@ Problem = Literal["undefined", "early", "out of scope"]
 
 @analysis("scopes")
 def bad_uses(function: Function) -> list[tuple[Problem, Op | None, str]]:
-    """Each use that cannot see a definition: why, by which op (None for a return), and of what."""
+    """Find each use that cannot see a definition: why, by which op (None for a return), and of what."""
     found: list[tuple[Problem, Op | None, str]] = []
     visible: set[str] = set()
     outputs: set[str] = set()  # a kernel's stores define these for the whole function
@@ -52,6 +52,7 @@ def _uses(subject: Subject, problem: Problem) -> Iterator[tuple[Op | None, str]]
 
 
 def find_cycle(edges: Mapping[str, Iterable[str]]) -> list[str]:
+    """Find the nodes of one cycle, or none if the graph has no cycle."""
     try:
         TopologicalSorter(edges).prepare()
     except CycleError as error:
@@ -131,7 +132,7 @@ def single_assignment(subject: Subject) -> Iterator[Violation]:
 
 
 def global_sizes(module: Module) -> frozenset[str]:
-    """The sizes that any function may use. A kernel also sees the trips of the loops that call it."""
+    """List the sizes that any function may use. A kernel also sees the trips of the loops that call it."""
     graphs = (function for function in module.functions.values() if not function.primitive)
     trips = (str(op.attrs.get("var")) for function in graphs for op in function.ops if op.kind == "loop")
     return frozenset([*(dim.name for dim in module.dims), *(name for name, _ in module.derived), *trips])

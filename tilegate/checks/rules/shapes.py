@@ -58,7 +58,7 @@ def valid_shape_within_tile(subject: Subject) -> Iterator[Violation]:
 
 
 def _ranges(subject: Subject) -> tuple[Ranges, set[str]]:
-    """The range of each loop variable and guarded dimension, and which of them surely reach both its ends."""
+    """Find the range of each loop variable and guarded dimension, and which of them surely reach both its ends."""
     ranges: dict[str, Interval] = {}
     for guard in subject.module.guards:
         for size, limit, is_upper in ((guard.left, guard.right, True), (guard.right, guard.left, False)):
@@ -82,7 +82,7 @@ def _ranges(subject: Subject) -> tuple[Ranges, set[str]]:
 
 
 def _reaches(extent: Size, ranges: Ranges, exact: set[str]) -> float:
-    """A value that the extent is sure to reach."""
+    """Find a value that the extent is sure to reach."""
     names = sorted(names_in(extent) & exact)
     if len(names) == len(names_in(extent)):
         corners = islice(product(*(map(int, ranges[name]) for name in names)), MAX_CORNERS)

@@ -13,6 +13,7 @@ _FUNCTION_ATTRS = {"cores": INT, "plan": INTS.listed("").listed("a list of sched
 
 
 def known_ops(subject: Subject) -> Iterator[tuple[Op, Primitive]]:
+    """List the ops that are primitives, each with its definition."""
     return ((op, PRIMITIVES[op.kind]) for op in subject.function.ops if op.kind in PRIMITIVES)
 
 

@@ -12,7 +12,7 @@ MAX_RANK = 32
 
 
 def values(function: Function) -> Iterator[tuple[Op | None, Value]]:
-    """Every value, with the op that defines it."""
+    """List every value, with the op that defines it."""
     yield from ((None, param) for param in function.body.params)
     for op in function.ops:
         yield from ((op, value) for value in (*op.results, *(p for region in op.regions for p in region.params)))

@@ -33,7 +33,7 @@ CORE_RACE = reported(
 
 
 def survey_output(tensor: AccessedTensor, store: Op, defects: Defects) -> list[tuple[int, int]]:
-    """Check that an output is written whole, and before it is read. Return the pairs of its touches that conflict.
+    """Check that an output is written whole, and before it is read. Return the pairs of accesses that conflict.
 
     `store` takes the blame if nothing touches the output at all.
     """
@@ -81,6 +81,7 @@ def _report_gap(tensor: AccessedTensor, store: Op, grid: Grid, written: Array, d
 
 
 def report_core_race(first: Location, wrote: bool, second: Location, writes: bool, what: str, defects: Defects) -> None:
+    """Report two cores' accesses to `what`, with no barrier between them."""
     message = (
         f"{verb(writes)} {what} on core {second.core}, which {{other}} {verb(wrote)} on core {first.core} with no "
         f"barrier between them: a {RACES[wrote, writes]} race"
@@ -89,7 +90,7 @@ def report_core_race(first: Location, wrote: bool, second: Location, writes: boo
 
 
 def conflicts_across_calls(written: AccessedTensor, other: AccessedTensor, distance: int) -> Iterator[tuple[int, int]]:
-    """Writes to one tensor, each with a touch of the same bytes from another core, through a tensor of another call.
+    """Pair each write to one tensor with other cores' accesses to its bytes through another call's tensor.
 
     That starts `distance` bytes later and may have any shape and type, so the two are compared element by element.
     """

@@ -16,7 +16,7 @@ RACES = {(True, False): "read-after-write", (False, True): "write-after-read", (
 
 
 class Location(NamedTuple):
-    """One instruction's part in a fault."""
+    """One instruction's part in a defect."""
 
     op: Op
     pipe: str
@@ -27,6 +27,8 @@ class Location(NamedTuple):
 
 
 class Defect(NamedTuple):
+    """A breach of a sanitizer's rule, with the instructions that take part in it."""
+
     rule: Rule
     message: str  # reads on from the first location's label, and `{other}` stands for the second's
     locations: tuple[Location, ...]
@@ -34,7 +36,7 @@ class Defect(NamedTuple):
 
 @dataclass
 class Defects:
-    """The first fault for each rule and pair of ops, however many trips repeat it."""
+    """The first defect for each rule and pair of ops, however many trips repeat it."""
 
     found: dict[tuple[object, ...], Defect] = field(default_factory=dict)
 
@@ -44,7 +46,7 @@ class Defects:
         )
 
     def include(self, other: "Defects", call: Op | None = None) -> None:
-        """With `call`, they are a kernel's faults, as seen from that call."""
+        """Add another's defects. With `call`, they are a kernel's, as seen from that call."""
         for rule, message, locations in other.found.values():
             self.add(rule, message, *(location._replace(call=call) for location in locations))
 
@@ -79,16 +81,18 @@ def _access(module: Module, location: Location) -> Access:
 
 
 def location_at(stream: Stream, position: int, span: Span | None = None) -> Location:
+    """Locate the instruction at this position of a stream, and the bytes of `span` if one is given."""
     instruction = stream.instructions[position]
     location = Location(instruction.op, stream.pipes[instruction.pipe], stream.cores[0])
     return location._replace(tier=span.tier, bytes=(span.start, span.end)) if span else location
 
 
 def verb(writes: bool) -> str:
+    """Name an access, for a message."""
     return "writes" if writes else "reads"
 
 
 def common_bytes(*locations: Location) -> str:
-    """The range that all the sites touch, in words."""
+    """Describe the range that all the locations share."""
     starts, ends = zip(*(location.bytes for location in locations if location.bytes), strict=True)
     return f"bytes {max(starts):,} to {min(ends):,} of {locations[0].tier}"

@@ -47,6 +47,7 @@ FLAG_ORDERS_NOTHING = reported(
 
 
 def check_flags(order: Order, target: Target, defects: Defects) -> None:
+    """Report ids that the target lacks, deadlocks, and flags that are set twice or left set."""
     stream = order.stream
     for instruction in stream.counts:
         if instruction.kind in ("set", "wait") and not 0 <= instruction.flag.id < target.flag_ids:
@@ -71,7 +72,7 @@ def _counts(order: Order, flag: FlagId) -> str:
 
 
 def _report_deadlock(order: Order, defects: Defects) -> None:
-    """Only its causes: a pipe that merely waits behind a stuck one is left out."""
+    """Report the causes of a deadlock. A pipe that merely waits behind a stuck one is left out."""
     stream = order.stream
     stuck_on = {stream.instructions[wait].pipe: wait for wait in order.stuck}
     blocked_by = {w: stuck_on.get(stream.instructions[order.set_of[w]].pipe) for w in order.stuck if w in order.set_of}
@@ -100,7 +101,7 @@ def report_spare_waits(kernel: Function, tried: dict[Op, Location], useful: set[
 
 
 def useful_waits(order: Order, needed: list[Dependence], doubted: set[Op]) -> set[Op]:
-    """Those of the doubted waits that order a dependence, or that keep a flag which stays from being set twice."""
+    """Find those of the doubted waits that order a dependence, or that keep a flag which stays from being set twice."""
     instructions, follower, idle = order.stream.instructions, _OrderFollower(order), set(doubted)
     reuses = [pair for flag, waits in order.waits.items() for pair in zip(waits, order.sets[flag][1:], strict=False)]
     while True:
@@ -115,7 +116,7 @@ def useful_waits(order: Order, needed: list[Dependence], doubted: set[Op]) -> se
 
 
 def tried_waits(kernel: Function, order: Order) -> dict[Op, Location]:
-    """The waits that had their chance to be of use: each met a set of its own region, on a core that ran every op.
+    """Find the waits that had their chance to be of use: each met a set of its own region, on a core that ran every op.
 
     One that met only the sets before a loop, in it or after it, may be needed as soon as there are more trips.
     """
@@ -160,7 +161,7 @@ class _OrderFollower:
                 later = order.set_of[join]
 
     def _known(self, pipe: int, source: int) -> list[int]:
-        """How far `source` is known to have come, after each of the pipe's joins."""
+        """List how far `source` is known to have come, after each of the pipe's joins."""
         if (pipe, source) not in self.known:
             self.known[pipe, source] = [self.order.clocks[join][source] for join in self.joins[pipe]]
         return self.known[pipe, source]

@@ -19,7 +19,7 @@ Footprint: TypeAlias = tuple[Runs, ...]  # every combination of those, since eac
 
 
 class AccessedTensor:
-    """One of a kernel's tensors, in one trace."""
+    """One of an unrolled kernel's tensors, with each access to it and that access's footprint."""
 
     def __init__(self, unrolled: UnrolledKernel, name: str) -> None:
         self.unrolled, self.name, type_ = unrolled, name, unrolled.kernel.types[name]
@@ -29,7 +29,10 @@ class AccessedTensor:
         self.accesses = [(access, footprint) for access, footprint in footprints if footprint is not None]
 
     def _footprint(self, access: TensorAccess) -> Footprint | None:
-        """A gather or a scatter may touch any index on its axis."""
+        """Find the elements that an access covers, or None if there are none.
+
+        A gather or a scatter may touch any index on its axis.
+        """
         runs: list[Runs] = [((0, size),) if size else () for size in self.shape]
         if box := access.box:
             if min(box.extent, default=1) <= 0:
@@ -43,7 +46,7 @@ class AccessedTensor:
         return tuple(runs) if all(runs) else None
 
     def location(self, index: int, address: int = 0) -> Location:
-        """Of one of `touches`. Its bytes count from `address`."""
+        """Locate one of `accesses`. Its bytes count from `address`."""
         access, footprint = self.accesses[index]
         first = last = 0
         for size, runs in zip(self.shape, footprint, strict=True):
@@ -60,7 +63,7 @@ class AccessedTensor:
 
 @lru_cache(maxsize=1 << 10)
 def _walks(axes: tuple[int, ...], steps: tuple[int, ...], extent: tuple[int, ...], rank: int) -> tuple[Runs, ...]:
-    """For each axis of the tensor, the step and the count of each tile axis that moves along it."""
+    """List, for each axis of the tensor, the step and the count of each tile axis that moves along it."""
     moving = [(axis, step, count) for axis, step, count in zip(axes, steps, extent, strict=True) if step and count > 1]
     return tuple(tuple((step, count) for axis, step, count in moving if axis == k) for k in range(rank))
 
@@ -88,7 +91,7 @@ def _merged(runs: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def selection(footprint: Sequence[Runs]) -> tuple[Any, ...]:
-    """The footprint as a numpy index."""
+    """Turn a footprint into a numpy index."""
     if all(len(runs) == 1 for runs in footprint):
         return (*(slice(*runs[0]) for runs in footprint), ...)
     return np.ix_(*(np.concatenate([np.arange(*run) for run in runs]) for runs in footprint))

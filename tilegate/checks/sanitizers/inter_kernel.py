@@ -21,6 +21,7 @@ class _Use(NamedTuple):
 
 
 def check_inter_kernel_races(phases: Sequence[Sequence[Call]], arena: Arena, defects: Defects) -> None:
+    """Report the races between calls that share bytes of the arena, with no barrier between them."""
     compared: set[tuple[object, ...]] = set()  # so that a loop's trips are compared once
     for calls in phases:
         if len(calls) == 1 or all(len(call.unrolled.streams) <= 1 for call in calls):

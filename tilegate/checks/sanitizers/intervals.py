@@ -5,7 +5,7 @@ from tilegate.simulator.stream.unrolling import Stream
 
 
 def interval_partition(stream: Stream) -> tuple[dict[Span, range], int]:
-    """The cells that each span covers, and how many there are in all."""
+    """Number the intervals, and give those that each span covers and how many there are in all."""
     spans = {span for instruction in stream.counts for span in (*instruction.reads, instruction.write) if span}
     cuts = sorted({(span.tier, edge) for span in spans for edge in (span.start, span.end)})
     number = {cut: index for index, cut in enumerate(cuts)}

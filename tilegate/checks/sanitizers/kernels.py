@@ -18,6 +18,8 @@ from tilegate.simulator.stream.unrolling import Stream, UnrolledKernel
 
 @dataclass
 class Inspection:
+    """The hazards of one unrolled kernel, and what it shows about its waits."""
+
     defects: Defects = field(default_factory=Defects)
     tried: dict[Op, Location] = field(default_factory=dict)  # the waits that had their chance to order something
     useful: set[Op] = field(default_factory=set)  # and those that did
@@ -27,7 +29,7 @@ class Inspection:
 def memory_safety(
     kernel: Function, unrolled: UnrolledKernel, context: Context
 ) -> tuple[Defects, list[tuple[AccessedTensor, int, int]]]:
-    """The faults that no flag could mend, and the touches of each output that have to be ordered."""
+    """Find the defects that no flag could mend, and the accesses to each output that have to be ordered."""
     defects, conflicts = Defects(), []
     for stream in unrolled.distinct:
         check_alignment(stream, context.target, defects)
@@ -40,6 +42,7 @@ def memory_safety(
 
 @analysis("hazards")
 def hazards(kernel: Function, unrolled: UnrolledKernel, context: Context) -> Inspection:
+    """Find a kernel's races and its misused flags."""
     found = Inspection()
     orders = {stream: context.analyse(happens_before, kernel, stream) for stream in unrolled.distinct}
     needed: dict[Stream, list[Dependence]] = {}

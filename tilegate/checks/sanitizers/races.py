@@ -21,7 +21,10 @@ PIPE_RACE = reported(
 
 
 def dependences(stream: Stream) -> list[Dependence]:
-    """Of each access on the last write to its bytes, and of each write on the reads since. These imply the rest."""
+    """List the dependences of each access on the last write to its bytes, and of each write on the reads since.
+
+    These imply the rest.
+    """
     intervals, count = interval_partition(stream)
     footprints = {
         each: (
@@ -51,6 +54,7 @@ def dependences(stream: Stream) -> list[Dependence]:
 
 
 def check_races(order: Order, needed: list[Dependence], defects: Defects) -> None:
+    """Report each dependence that no flag or fence orders."""
     stream = order.stream
     for earlier, later in needed:
         if order.before(earlier, later):
@@ -63,6 +67,7 @@ def check_races(order: Order, needed: list[Dependence], defects: Defects) -> Non
 
 
 def report_race(first: Location, wrote: bool, second: Location, writes: bool, what: str, defects: Defects) -> None:
+    """Report two pipes' accesses to `what`, with no flag between them."""
     message = (
         f"{verb(writes)} {what} on {second.pipe}, which {{other}} {verb(wrote)} on "
         f"{first.pipe} with no flag from {first.pipe} to {second.pipe} between them: a {RACES[wrote, writes]} race"

@@ -35,6 +35,7 @@ MISALIGNED_ADDRESS = reported(
 
 
 def check_contents(stream: Stream, defects: Defects) -> None:
+    """Report each read that does not find the write that made its operand."""
     intervals, count = interval_partition(stream)
     writer = [NEVER] * count
     made: dict[str, int] = {}  # the position of the instruction whose result each name now stands for
@@ -72,6 +73,7 @@ def _within(inner: Span, outer: Span) -> bool:
 
 
 def check_alignment(stream: Stream, target: Target, defects: Defects) -> None:
+    """Report each tile that is written off its tier's alignment."""
     for instruction in stream.counts:
         span = instruction.write
         if span and instruction.kind == "work" and span.start % (alignment := target.tiers[span.tier].alignment):

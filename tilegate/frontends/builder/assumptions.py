@@ -28,11 +28,15 @@ class Unequal(IllTyped):
 
 @dataclass(frozen=True)
 class Example:
+    """One input set, with the sizes that it gives the dimensions."""
+
     inputs: Mapping[str, Any]
     sizes: Bindings
 
 
 class Assumptions:
+    """The guards and pinned inputs of a program under construction, and the input sets that still meet them."""
+
     def __init__(self, examples: Sequence[Example]) -> None:
         # The largest leads: at size 1, too many things are equal by accident.
         self.examples = sorted(examples, key=lambda example: -sum(example.sizes.values()))
@@ -47,7 +51,7 @@ class Assumptions:
         return self.examples[0]
 
     def checkpoint(self) -> Callable[[], None]:
-        """A function that forgets all that is assumed after now."""
+        """Make a function that forgets all that is assumed after now."""
         saved = self.examples, dict(self.guards), dict(self.pinned), list(self.notes)
 
         def restore() -> None:
@@ -75,7 +79,7 @@ class Assumptions:
         return False
 
     def _on_every_trip(self, slack: Size, counter: str) -> bool:
-        """Whether `0 <= slack`. If it is linear in the counter, the first and the last trip decide for all."""
+        """Decide whether `0 <= slack`. If it is linear in the counter, the first and the last trip decide for all."""
         trips, first = self.trips[counter], substitute(slack, {counter: 0})
         slope = substitute(slack, {counter: 1}) - first
         if trips is not None and slack == first + slope * symbol(counter):
@@ -85,7 +89,10 @@ class Assumptions:
         raise NotStatic(f"the sign of {slack} depends on a loop's trip")
 
     def minimum(self, a: Size, b: Size) -> Size:
-        """Plainly one of the two if it is the less on every input set, which keeps later sizes simple."""
+        """Take the less of two sizes.
+
+        It is plainly one of them if that holds on every input set, which keeps later sizes simple.
+        """
         if at_most(a, b) or at_most(b, a):
             return minimum(a, b)
         if names_in((a, b)) & self.trips.keys():
@@ -111,13 +118,13 @@ class Assumptions:
         return False
 
     def same(self, a: Size, b: Size) -> Size:
-        """The simpler of two sizes that the graph needs to be equal."""
+        """Choose the simpler of two sizes that the graph needs to be equal."""
         if not self.equal(a, b):
             raise Unequal(f"the sizes {a} and {b} must be equal{self.where(a, b)}", a, b)
         return min(a, b, key=lambda size: (not isinstance(size, int), len(str(size)), str(size)))
 
     def broadcast(self, a: Size, b: Size) -> tuple[Size, Size]:
-        """Two sizes respelled so that they are equal or one is a literal 1."""
+        """Rewrite two sizes so that they are equal, or one is a literal 1."""
         if a == b or 1 in (a, b):
             return a, b
         readings: list[tuple[Size, Size]] = [(a, b), (a, 1), (b, 1)]
@@ -147,7 +154,7 @@ class Assumptions:
         return self.lead.inputs[name]
 
     def where(self, *sizes: Size) -> str:
-        """The end of a message about these sizes: what the dims in them are."""
+        """Write the end of a message about these sizes: what the dims in them are."""
         dims = [f"{name}={size}" for name, size in self.lead.sizes.items() if name in names_in(sizes)]
         return f", with {', '.join(dims)}" if dims else ""
 

@@ -27,12 +27,17 @@ MAX_CONCAT = 32  # longer ones become a tree, so that no kernel grows with the g
 
 @dataclass
 class _Scope:
+    """A region that is still being built."""
+
     ops: list[Op] = field(default_factory=list)
     names: dict[Tensor, str] = field(default_factory=dict)  # known tensors that an op has needed
 
 
 class Builder:
-    """Methods raise `IllTyped` for what the graph gets wrong, and `NotStatic` for a loop that must be unrolled."""
+    """A graph under construction.
+
+    Methods raise `IllTyped` for what the graph gets wrong, and `NotStatic` for a loop that must be unrolled.
+    """
 
     def __init__(self, params: Sequence[Value], dims: Sequence[Dim], examples: Sequence[Example]) -> None:
         self.params, self.dims = tuple(params), tuple(dims)
@@ -47,7 +52,7 @@ class Builder:
 
     @contextmanager
     def node(self, *names: str) -> Iterator[None]:
-        """Ops made in this block come from these submitted nodes, the innermost last."""
+        """Mark the ops made in this block as coming from these submitted nodes, the innermost last."""
         outer = self.origin, self.assumptions.node
         self.origin, self.assumptions.node = names, names[-1]
         try:
@@ -57,7 +62,7 @@ class Builder:
 
     @contextmanager
     def function(self, name: str) -> Iterator[None]:
-        """Ops made in this block become a function, and a call of it. Blocks inside it stay inline."""
+        """Turn the ops made in this block into a function, and a call of it. Blocks inside it stay inline."""
         start, earlier = len(self.scopes[0].ops), len(self.functions)
         yield
         if len(self.scopes) == 1:
@@ -65,7 +70,7 @@ class Builder:
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """If this block raises, what it assumed is forgotten. Its ops are dead, and `finish` drops them."""
+        """Forget what this block assumed, if it raises. Its ops are then dead, and `finish` drops them."""
         restore = self.assumptions.checkpoint()
         try:
             yield
@@ -85,7 +90,7 @@ class Builder:
         return self._known(Type(dtype_name(array.dtype), array.shape), array)
 
     def sizes(self, sizes: Size | Sequence[Size]) -> Tensor:
-        """An int64 scalar or vector that holds these sizes."""
+        """Make an int64 scalar or vector that holds these sizes."""
         array = sizes_array(sizes, "int64")
         return self._known(Type("int64", array.shape), array)
 
@@ -93,12 +98,12 @@ class Builder:
         return self.emit("fill", dtype=dtype, shape=tuple(shape), value=self.scalar(value, dtype))
 
     def iota(self, shape: Sequence[Size], axis: int = 0, dtype: str = "int64") -> Tensor:
-        """Each element is its own index along `axis`."""
+        """Make a tensor in which each element is its own index along `axis`."""
         return self.emit("iota", dtype=dtype, shape=tuple(shape), axis=axis % len(shape))
 
     @staticmethod
     def scalar(value: Any, dtype: str) -> bool | float | Size:
-        """A number as an attribute, rounded to `dtype`."""
+        """Turn a number into an attribute, rounded to `dtype`."""
         if isinstance(value, Expr):
             return value
         with np.errstate(all="ignore"):
@@ -108,7 +113,7 @@ class Builder:
     # Ops.
 
     def emit(self, kind: str, *operands: Tensor, **attrs: Any) -> Tensor:
-        """One primitive, on operands that meet its type rule as they are."""
+        """Add one primitive, on operands that meet its type rule as they are."""
         infer, op = PRIMITIVES[kind].infer, Op(kind, attrs=attrs)
         assert infer is not None, f"{kind} has a method of its own"
         for operand in operands:
@@ -120,7 +125,7 @@ class Builder:
         return self._append(replace(op, operands=tuple(map(self.name_of, operands))), [result], operands)[0]
 
     def elementwise(self, kind: str, *operands: Operand) -> Tensor:
-        """Broadcasts as numpy does, settling symbolic sizes by assumption where it must."""
+        """Add an elementwise op that broadcasts as numpy does, settling symbolic sizes by assumption where it must."""
         values = operands[1:] if kind == "select" else operands
         dtypes = [operand.dtype for operand in values if isinstance(operand, Tensor)]
         require(bool(dtypes), "one of its values must be a tensor, to give the dtype")
@@ -128,7 +133,7 @@ class Builder:
         return self.emit(kind, *self.align(tensors))
 
     def align(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        """The tensors respelled so that along each axis their sizes are one size, or a literal 1."""
+        """Reshape the tensors so that along each axis their sizes are one size, or a literal 1."""
         shapes = [list(tensor.shape) for tensor in tensors]
         for axis in range(-max(map(len, shapes)), 0):
             having = [shape for shape in shapes if len(shape) >= -axis]
@@ -153,7 +158,7 @@ class Builder:
         return parts[0]
 
     def host(self, model: bytes, operands: Sequence[Tensor], results: Sequence[Type], reason: str) -> list[Tensor]:
-        """A serialised ONNX model, whose inputs are the operands in order, to run on the host."""
+        """Add a serialised ONNX model, whose inputs are the operands in order, to run on the host."""
         op = Op("host", tuple(map(self.name_of, operands)), attrs=self.host_attrs(model, reason))
         return self._append(op, results, operands)
 
@@ -166,7 +171,7 @@ class Builder:
     def branch(
         self, condition: Tensor, then: Callable[[], Sequence[Tensor]], otherwise: Callable[[], Sequence[Tensor]]
     ) -> list[Tensor]:
-        """Both branches must give the same types."""
+        """Add an `if`. Both branches must give the same types."""
         regions = tuple(self._region((), build) for build in (then, otherwise))
         return self._control(Op("if", (self.name_of(condition),), regions=regions))
 
@@ -177,7 +182,10 @@ class Builder:
         trips: Size | None,
         conditional: bool = False,
     ) -> list[Tensor]:
-        """`body(trip, carried)` gives the next carried values, then any to stack. See the primitive `loop`."""
+        """Add a loop.
+
+        `body(trip, carried)` gives the next carried values, then any to stack. See the primitive `loop`.
+        """
         var = self.names.fresh("t")
         params = [Tensor(self, tensor.type, self.names.fresh("carried")) for tensor in carried]
         self.named.update((str(param.name), param) for param in params)
@@ -226,7 +234,10 @@ class Builder:
         return tensors
 
     def name_of(self, tensor: Tensor) -> str:
-        """A known tensor gets an op only now, when something needs it at run time."""
+        """Get the name under which ops read a tensor.
+
+        A known tensor gets an op only now, when something needs it at run time.
+        """
         if tensor.known is None:
             return str(tensor.name)
         for scope in self.scopes:

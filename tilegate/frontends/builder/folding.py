@@ -25,25 +25,31 @@ class _Open(Exception):
 
 
 def sizes_array(values: Any, dtype: str) -> Array:
-    """An ordinary array if no element is symbolic, else an array of objects."""
+    """Make an ordinary array if no element is symbolic, else an array of objects."""
     array = np.array(values, object)
     return array if any(isinstance(item, Expr) for item in array.flat) else array.astype(numpy_dtype(dtype))
 
 
 def is_symbolic(array: Array, type_: Type) -> bool:
+    """Tell whether a known value holds symbolic sizes."""
     return array.dtype == object and type_.dtype != STRING
 
 
 def is_small(type_: Type) -> bool:
+    """Tell whether a type is static, with few enough elements to fold."""
     return not names_in(type_.shape) and at_most(product(type_.shape), MAX_ELEMENTS)
 
 
 def is_shape_like(type_: Type) -> bool:
+    """Tell whether a type could hold a shape, or a condition on one."""
     return (is_integer(type_.dtype) or type_.dtype == "bool") and is_small(type_)
 
 
 def fold(op: Op, result: Type, operands: Sequence[Array], assumptions: Assumptions | None = None) -> Array | None:
-    """The op's value if it is shape arithmetic. Without `assumptions`, only what holds for all sizes is used."""
+    """Compute the op's value if it is shape arithmetic.
+
+    Without `assumptions`, only what holds for all sizes is used.
+    """
     compute = PRIMITIVES[op.kind].evaluate
     if compute is None or not is_shape_like(result):
         return None

@@ -10,7 +10,7 @@ from tilegate.ir.rewrite import FunctionPool, Names, call_through_alias, outline
 
 
 def outline_functions(body: Region, spans: Sequence[tuple[str, int, int]]) -> tuple[Region, dict[str, Function]]:
-    """`body` without its dead ops, and with a call in place of each named span of ops."""
+    """Rebuild `body` without its dead ops, and with a call in place of each named span of ops."""
     pruned = prune(body)
     if not spans:
         return pruned, {}

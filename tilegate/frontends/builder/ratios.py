@@ -26,6 +26,8 @@ class _Inexact(Exception):
 
 @dataclass(frozen=True)
 class Ratio:
+    """A size over a positive integer."""
+
     top: Size
     bottom: int = 1
 
@@ -38,7 +40,10 @@ class Ratio:
         return Ratio(fraction.numerator, fraction.denominator)
 
     def exact(self) -> Ratio:
-        """A third, say, has been rounded. That cannot move its floor, but could move that of anything made from it."""
+        """Require a ratio that a float holds exactly.
+
+        A third, say, has been rounded. That cannot move its floor, but could move that of anything made from it.
+        """
         if self.bottom.bit_count() != 1:
             raise _Inexact
         return self
@@ -70,7 +75,10 @@ _ARITHMETIC: dict[str, Callable[..., Ratio]] = {
 
 
 def fold_ratios(op: Op, dtype: str, operands: Sequence[Array], assumptions: Assumptions) -> Array | None:
-    """An array of `Ratio` for a float result, and of sizes for a cast back to integers. None if it is not exact."""
+    """Compute an array of `Ratio` for a float result, and of sizes for a cast back to integers.
+
+    None if it is not exact.
+    """
 
     def small(ratio: Ratio) -> Ratio:
         if not (assumptions.at_most(ratio.top, _EXACT_BELOW) and assumptions.at_most(-_EXACT_BELOW, ratio.top)):

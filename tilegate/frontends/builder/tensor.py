@@ -29,6 +29,8 @@ class Depends(IntEnum):
 
 @dataclass(eq=False, repr=False)
 class Tensor:
+    """A value of the graph under construction. Its methods add ops to its builder."""
+
     builder: Builder
     type: Type
     name: str | None = None  # None while it is only `known`, and no op has needed it
@@ -58,12 +60,12 @@ class Tensor:
         raise TypeError("a tensor under construction is neither true nor false")
 
     def axis(self, axis: int) -> int:
-        """An axis that may count back from the end."""
+        """Resolve an axis that may count back from the end."""
         require(-self.rank <= axis < self.rank, f"a tensor of rank {self.rank} has no axis {axis}")
         return axis % self.rank
 
     def apply(self, kind: str, *others: Operand) -> Tensor:
-        """An elementwise primitive, such as `exp` or `max`."""
+        """Apply an elementwise primitive, such as `exp` or `max`."""
         return self.builder.elementwise(kind, self, *others)
 
     def __add__(self, other: Operand) -> Tensor:
@@ -139,7 +141,7 @@ class Tensor:
         return self._then("reshape", shape=shape)
 
     def unsqueeze(self, axis: int) -> Tensor:
-        """A new axis of size 1, at this position of the result."""
+        """Add a new axis of size 1, at this position of the result."""
         require(-self.rank - 1 <= axis <= self.rank, f"a tensor of rank {self.rank + 1} has no axis {axis}")
         axis %= self.rank + 1
         return self.reshape([*self.shape[:axis], 1, *self.shape[axis:]])
@@ -150,15 +152,15 @@ class Tensor:
         return self.reshape([*self.shape[:axis], *self.shape[axis + 1 :]])
 
     def ranked(self, rank: int) -> Tensor:
-        """With leading axes of size 1, up to this rank."""
+        """Add leading axes of size 1, up to this rank."""
         return self.reshape([*[1] * (rank - self.rank), *self.shape])
 
     def along(self, axis: int, rank: int) -> Tensor:
-        """Shaped to broadcast against a tensor of this rank, with its own axes from `axis` on."""
+        """Reshape to broadcast against a tensor of this rank, with its own axes from `axis` on."""
         return self.reshape([*[1] * axis, *self.shape, *[1] * (rank - axis - self.rank)])
 
     def flatten(self, start: int = 0, stop: int | None = None) -> Tensor:
-        """These axes made one."""
+        """Merge these axes into one."""
         stop = self.rank if stop is None else stop
         return self.reshape([*self.shape[:start], product(self.shape[start:stop]), *self.shape[stop:]])
 
@@ -167,7 +169,7 @@ class Tensor:
         return self.reshape([*self.shape[:axis], *sizes, *self.shape[axis + 1 :]])
 
     def move(self, source: int, destination: int) -> Tensor:
-        """One axis moved, and the others kept in order."""
+        """Move one axis, and keep the others in order."""
         perm = [axis for axis in range(self.rank) if axis != self.axis(source)]
         perm.insert(self.axis(destination), self.axis(source))
         return self.transpose(perm)
@@ -177,7 +179,7 @@ class Tensor:
         return self if size in (0, 1) else self.slice(axis, size - 1, size, -1)
 
     def at(self, axis: int, index: Size) -> Tensor:
-        """One position of an axis, without the axis."""
+        """Take one position of an axis, without the axis."""
         return self.slice(axis, index, 1).squeeze(axis)
 
     def transpose(self, perm: Iterable[int]) -> Tensor:
@@ -200,7 +202,7 @@ class Tensor:
         return source if source.shape == shape else source._then("broadcast", shape=shape)
 
     def slice(self, axis: int, start: Size, count: Size, step: int = 1) -> Tensor:
-        """`count` elements of one axis, all of which must exist."""
+        """Take `count` elements of one axis, all of which must exist."""
         axis, (start, count) = self.axis(axis), _sizes((start, count))
         if (start, count, step) == (0, self.shape[axis], 1):
             return self
@@ -223,7 +225,7 @@ class Tensor:
         return windows
 
     def reduce(self, combine: str, axes: Iterable[int], keep: bool = True) -> Tensor:
-        """`add`, `mul`, `min` or `max`. Sums and products of narrow floats are gathered in float32."""
+        """Reduce by `add`, `mul`, `min` or `max`. Sums and products of narrow floats are gathered in float32."""
         axes = tuple(sorted({self.axis(int(axis)) for axis in axes}))
         result = self._accumulating(combine)._then("reduce", axes=axes, combine=combine) if axes else self
         shape = [size for axis, size in enumerate(result.shape) if keep or axis not in axes]
@@ -233,7 +235,10 @@ class Tensor:
         return self._accumulating(combine)._then("scan", axis=self.axis(axis), combine=combine).cast(self.dtype)
 
     def matmul(self, other: Tensor, batch: int = 0, contract: int = 1) -> Tensor:
-        """`[batch, rows, contracted] × [batch, contracted, columns]`, each any number of axes. Not narrowed."""
+        """Multiply `[batch, rows, contracted] × [batch, contracted, columns]`, each any number of axes.
+
+        Not narrowed.
+        """
         assumptions, left, right = self.builder.assumptions, list(self.shape), list(other.shape)
         require(batch + contract <= min(self.rank, other.rank), f"{self.type} and {other.type} have too few axes")
         for axis in range(batch):
@@ -243,7 +248,7 @@ class Tensor:
         return self.builder.emit("matmul", self.reshape(left), other.reshape(right), batch=batch, contract=contract)
 
     def gather(self, indices: Tensor, axis: int) -> Tensor:
-        """As numpy's `take_along_axis`: equal ranks, the other axes broadcast, and indices may be negative."""
+        """Gather as numpy's `take_along_axis`: equal ranks, the other axes broadcast, and indices may be negative."""
         axis = self.axis(axis)
         require(indices.rank == self.rank, f"{indices.type} cannot index {self.type}")
         mine, theirs = list(self.shape), list(indices.shape)
@@ -252,7 +257,7 @@ class Tensor:
         return self.builder.emit("gather", self.reshape(mine), indices.reshape(theirs), axis=axis)
 
     def scatter(self, indices: Tensor, updates: Tensor, axis: int, combine: str = "set") -> Tensor:
-        """The reverse of `gather`. Off `axis`, the updates have this tensor's sizes, and the indices those or 1."""
+        """Do the reverse of `gather`. Off `axis`, the updates have this tensor's sizes, and the indices those or 1."""
         axis = self.axis(axis)
         require(indices.rank == self.rank, f"{indices.type} cannot index {self.type}")
         shape = _with(self.shape, axis, indices.shape[axis])
@@ -267,7 +272,7 @@ class Tensor:
 
 
 def _sizes(sizes: Iterable[Any]) -> Shape:
-    """numpy's integers made plain, since only those count as sizes."""
+    """Make numpy's integers plain, since only those count as sizes."""
     return tuple(size.item() if hasattr(size, "item") else size for size in sizes)
 
 

@@ -1,3 +1,5 @@
+"""The `copy-carries` pass."""
+
 from dataclasses import replace
 
 from tilegate.ir import Module, Op, Region, Value
@@ -27,6 +29,8 @@ class CopyCarries(Pass):
 
 
 class _Copier:
+    """Adds the copies to the entry function, and collects their kernels."""
+
     def __init__(self, module: Module, context: Context) -> None:
         self.types, self.uses = dict(module.main.types), context.analyse(use_def, module.main)
         self.pool, self.names = FunctionPool(module.functions), Names(self.types)

@@ -1,3 +1,5 @@
+"""The `cse` pass."""
+
 from tilegate.ir import Module, Op, Region
 from tilegate.ir.rewrite import map_graphs, map_regions, replace_uses, with_body, with_ops
 from tilegate.pipeline import Context, Pass

@@ -1,3 +1,5 @@
+"""The `dce` pass."""
+
 from dataclasses import replace
 
 from tilegate.ir import Module
@@ -18,6 +20,7 @@ class Dce(Pass):
 
 
 def reachable(module: Module) -> Module:
+    """Keep only the functions that the entry function can reach."""
     live, pending = set(), [module.entry]
     while pending:
         if (name := pending.pop()) not in live:

@@ -1,3 +1,5 @@
+"""The `fold-constants` pass."""
+
 from dataclasses import replace
 
 import numpy as np

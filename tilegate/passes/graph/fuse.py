@@ -1,3 +1,5 @@
+"""The `fuse` pass."""
+
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -35,7 +37,7 @@ class Fuse(Pass):
 
 
 def _is_one_kernel(function: Function) -> bool:
-    """A function that its author marked primitive stays whole if it can be tiled whole."""
+    """Tell whether a function stays whole: its author marked it primitive, and it can be tiled whole."""
     if not function.primitive or len(function.body.yields) != 1:
         return False
     staying = list(group(function.body, function.types, merge=True).values())
@@ -60,7 +62,10 @@ def _fuse(function: Function, pool: FunctionPool, merge: bool) -> Function:
 
 
 def _members(kernel: Group) -> Iterator[Op]:
-    """In order. One constant may serve every layer, so here it takes the origin of the op that reads it."""
+    """List a kernel's ops in order.
+
+    One constant may serve every layer, so here it takes the origin of the op that reads it.
+    """
     reader = {name: op for op in kernel.ops for name in op.operands}
     for op in reversed(kernel.ops):
         yield replace(op, origin=reader.get(op.result.name, op).origin) if has(op, Trait.GENERATOR) else op

@@ -26,6 +26,8 @@ MAX_CHAIN = 12
 
 @dataclass(eq=False)
 class Group:
+    """The ops gathered so far into one kernel."""
+
     ops: list[Op]  # the last op first
     core: Op | None = None  # the last op that is not a trailing transpose
     anchor: Op | None = None  # its matmul, or one of its reductions
@@ -46,12 +48,13 @@ class Group:
 
 
 def runs_in_a_kernel(op: Op) -> bool:
+    """Tell whether an op can be lowered to the NPU."""
     lowered = has(op, Trait.COMPUTE | Trait.MOVEMENT | Trait.INDEXED | Trait.ENDS_KERNEL)
     return lowered and op.result.type.dtype in DTYPES
 
 
 def group(region: Region, types: Mapping[str, Type], merge: bool) -> dict[Op, Group | None]:
-    """The ops that stay in the region, in reverse order, each with the kernel that ends in it if there is one."""
+    """Find the ops that stay in the region, in reverse order, each with the kernel that ends in it if there is one."""
     definitions = {value.name: op for op in region.ops for value in op.results}
     readers: defaultdict[str, list[tuple[Op, Group]]] = defaultdict(list)
     stored = set(region.yields)  # values that must exist in DDR

@@ -1,3 +1,5 @@
+"""The `inline-functions` pass."""
+
 from dataclasses import replace
 
 from tilegate.errors import Rejected
@@ -32,6 +34,8 @@ class InlineFunctions(Pass):
 
 
 class _Inliner:
+    """Expands calls, and remembers what each `let` stands for."""
+
     def __init__(self, module: Module) -> None:
         self.module, self.names = module, Names(module.main.types)
         self.values: dict[str, str] = {}  # aliases of values

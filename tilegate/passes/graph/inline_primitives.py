@@ -1,3 +1,5 @@
+"""The `inline-primitives` pass."""
+
 from dataclasses import replace
 
 from tilegate.ir import Function, Module, Op
@@ -22,6 +24,7 @@ class InlinePrimitives(Pass):
 
 
 def direct_calls(function: Function) -> Function:
+    """Name the callee in each call of one function that reaches it through aliases."""
     known = aliases(function)
 
     def direct(op: Op) -> list[Op]:

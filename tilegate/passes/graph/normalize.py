@@ -1,3 +1,5 @@
+"""The `normalize` pass."""
+
 import heapq
 from collections import defaultdict
 from contextlib import suppress
@@ -23,6 +25,7 @@ class Normalize(Pass):
 
 
 def infer_types(module: Module) -> Module:
+    """Give a type to each untyped result whose op's rule has one."""
     functions = dict(module.functions)
     result = replace(module, functions=functions)
     for name in _callees_first(module):
@@ -39,7 +42,10 @@ def _callees_first(module: Module) -> list[str]:
 
 
 def _sorted(region: Region) -> Region:
-    """The ops in their own order, as far as that allows. A cycle is left for the rules to report."""
+    """Put definitions before uses, keeping the ops' own order as far as that allows.
+
+    A cycle is left for the rules to report.
+    """
     ops = [map_regions(op, _sorted) for op in region.ops]
     defined_by = {value.name: index for index, op in enumerate(ops) for value in op.results}
     waiting, readers = [0] * len(ops), defaultdict(list)

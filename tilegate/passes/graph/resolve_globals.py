@@ -1,3 +1,5 @@
+"""The `resolve-globals` pass."""
+
 from collections.abc import Iterator
 from dataclasses import replace
 

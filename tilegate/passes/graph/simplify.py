@@ -1,4 +1,7 @@
-"""A rewrite takes an op and gives what replaces it: a value's name, new ops, or None if it does not apply."""
+"""The `simplify` pass, and its rewrites.
+
+A rewrite takes an op and gives what replaces it: a value's name, new ops, or None if it does not apply.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -28,6 +31,8 @@ class Simplify(Pass):
 
 @dataclass
 class Graph:
+    """What a rewrite may know of the ops before the one that it is given."""
+
     types: dict[str, Type]
     definitions: dict[str, Op]
     names: Names
@@ -85,7 +90,7 @@ def _is_lossless(cast: Op, graph: Graph) -> bool:
 
 
 def _transpose_of_unit_axes(op: Op, graph: Graph) -> Rewritten:
-    """It moves no element, and a reshape is free."""
+    """Turn a transpose that moves no element into a reshape, which is free."""
     if op.kind != "transpose":
         return None
     moved = [axis for axis, size in zip(Transpose(op).perm, op.result.type.shape, strict=True) if size != 1]
@@ -99,7 +104,7 @@ def _moved_fill(op: Op, graph: Graph) -> Rewritten:
 
 
 def _neutral_operand(op: Op, graph: Graph) -> Rewritten:
-    """`x + 0.0` is not among these: it turns -0.0 into 0.0."""
+    """Drop a sum with 0, or a product or a quotient with 1. `x + 0.0` is not among these: it turns -0.0 into 0.0."""
     if op.kind not in ("add", "mul", "div") or (op.kind == "add" and is_float(op.result.type.dtype)):
         return None
     neutral = 0 if op.kind == "add" else 1
@@ -111,7 +116,7 @@ def _neutral_operand(op: Op, graph: Graph) -> Rewritten:
 
 
 def _explicit_broadcast(op: Op, graph: Graph) -> Rewritten:
-    """An elementwise op stretches its operands by itself."""
+    """Bypass the broadcast of an operand. An elementwise op stretches its operands by itself."""
     if not has(op, Trait.ELEMENTWISE):
         return None
     for index in range(len(op.operands)):

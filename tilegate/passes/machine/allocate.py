@@ -1,3 +1,5 @@
+"""The `allocate` pass."""
+
 from dataclasses import replace
 
 from tilegate.errors import Rejected

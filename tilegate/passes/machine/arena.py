@@ -19,6 +19,7 @@ CLOSE_ENOUGH = 1.02
 
 
 def lay_out_arena(module: Module, target: Target, hints: Bindings, reuse: bool) -> Module:
+    """Give an address in DDR to each tensor that a call writes."""
     main = module.main
     buffers = lifetimes(main, lambda op: op.kind == "call").buffers
     sizes = {buffer: round_up(tensor_bytes(buffer.first.type), target.tiers[DDR].alignment) for buffer in buffers}
@@ -52,7 +53,7 @@ def _stack(buffers: list[Buffer]) -> dict[Buffer, list[Buffer]]:
 
 
 def _pack(buffers: list[Buffer], sizes: dict[Buffer, int]) -> dict[Buffer, list[Buffer]]:
-    """Each buffer, from the lowest up, with those that it must lie above."""
+    """List each buffer, from the lowest up, with those that it must lie above."""
     neighbours: defaultdict[Buffer, list[Buffer]] = defaultdict(list)
     live: list[Buffer] = []
     peak = 0

@@ -12,6 +12,7 @@ MAX_RUNNING = 16  # calls between two barriers: each is compared with all the ot
 
 
 def with_barriers(module: Module, minimal: bool) -> Module:
+    """Add barriers to the entry function: between all calls, or, if `minimal`, only between those that may clash."""
     types = module.main.types
 
     def clash(earlier: Op, later: Op) -> bool:

@@ -12,6 +12,8 @@ from tilegate.targets import Target
 
 @dataclass(frozen=True)
 class Placed:
+    """A buffer with its address."""
+
     buffer: Buffer
     tier: str
     address: int
@@ -25,6 +27,8 @@ class Placed:
 
 
 def tile_lifetimes(kernel: Function) -> Lifetimes:
+    """Find the buffers of a kernel's tiles, and when each is in use."""
+
     def is_tile(op: Op) -> bool:
         return not has(op, Trait.ALIAS | Trait.STORES)
 
@@ -32,12 +36,13 @@ def tile_lifetimes(kernel: Function) -> Lifetimes:
 
 
 def place(kernel: Function, target: Target, reuse: bool) -> list[Placed]:
+    """Lay out a kernel's tiles, each with the slots that its type asks for."""
     found = tile_lifetimes(kernel)
     return lay_out(found, target, reuse, [buffer for buffer in found.buffers if buffer.first.type.slots > 1])
 
 
 def lay_out(found: Lifetimes, target: Target, reuse: bool, rotating: Collection[Buffer]) -> list[Placed]:
-    """Largest first, each at the lowest address that is free for its whole life."""
+    """Place the buffers, largest first, each at the lowest address that is free for its whole life."""
     stores = [span for op, span in found.spans.items() if has(op, Trait.STORES)]
     wanted = []
     for buffer in found.buffers:
@@ -57,6 +62,6 @@ def lay_out(found: Lifetimes, target: Target, reuse: bool, rotating: Collection[
 
 
 def overflow(placed: list[Placed], target: Target) -> Placed | None:
-    """The buffer that reaches furthest past the end of its tier, if any does."""
+    """Find the buffer that reaches furthest past the end of its tier, if any does."""
     outside = [each for each in placed if each.end > target.tiers[each.tier].capacity]
     return max(outside, key=lambda each: each.end - target.tiers[each.tier].capacity, default=None)

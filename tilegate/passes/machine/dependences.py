@@ -19,6 +19,8 @@ from tilegate.targets import Target
 
 @dataclass(frozen=True)
 class TileAccess:
+    """One pipe's read or write of a range of a tier."""
+
     pipe: str
     tier: str
     start: float
@@ -38,6 +40,8 @@ class TileAccess:
 
 @dataclass(eq=False)
 class PlannedFlag:
+    """A flag that is to be set after one node of a region, and waited for before another."""
+
     loop: Op | None  # whose body it is in
     source: str
     destination: str
@@ -48,12 +52,14 @@ class PlannedFlag:
 
 
 class Dependences:
+    """Plans the flags of one kernel."""
+
     def __init__(self, kernel: Function, target: Target, minimal: bool) -> None:
         self.kernel, self.target, self.minimal = kernel, target, minimal
         self.storage = {op.result.name: op.operands[0] for op in kernel.ops if has(op, Trait.ALIAS)}
 
     def flags(self, ops: Sequence[Op]) -> list[PlannedFlag]:
-        """For a stretch of the kernel's top level, and the loops in it."""
+        """Plan the flags for a stretch of the kernel's top level, and the loops in it."""
         self.found: list[PlannedFlag] = []
         self._region(ops, ())
         return self.found
@@ -123,12 +129,12 @@ def _place(flag: PlannedFlag) -> tuple[str, str, int, int, int]:
 
 
 def _order(flag: PlannedFlag, period: int, happens_before: frozenset[str]) -> tuple[object, ...]:
-    """Shortest first, since a flag can only be implied by shorter ones. The rest is to be deterministic."""
+    """Rank flags shortest first, since a flag can only be implied by shorter ones. The rest is to be deterministic."""
     return flag.before + flag.distance * period - flag.after, _place(flag), -flag.ids, sorted(happens_before)
 
 
 def _reach(flags: Sequence[PlannedFlag], pipe: str, node: int, period: int) -> dict[str, float]:
-    """For each pipe, the first node from which it is ordered after `node` on `pipe`. Trip k adds k × period."""
+    """Find, for each pipe, the first node from which it is ordered after `node` on `pipe`. Trip k adds k × period."""
     reached: dict[str, float] = {pipe: node}
     for _ in flags:
         before = dict(reached)

@@ -1,3 +1,5 @@
+"""The `double-buffer` pass."""
+
 from collections import defaultdict
 from dataclasses import replace
 

@@ -1,3 +1,5 @@
+"""The `insert-sync` pass."""
+
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -69,6 +71,8 @@ def _can_merge(a: PlannedFlag, b: PlannedFlag) -> bool:
 
 
 class _Writer:
+    """Gives planned flags their ids, and writes their sets, waits and fences into a nest."""
+
     def __init__(self, flags: list[PlannedFlag], fences: list[PlannedFlag]) -> None:
         self.flags, self.fences = flags, {(fence.loop, fence.before) for fence in fences}
         self.first_id: dict[PlannedFlag, int] = {}

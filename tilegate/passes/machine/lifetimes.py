@@ -11,6 +11,8 @@ from tilegate.ops.attributes import GraphLoop
 
 @dataclass(eq=False)
 class Buffer:
+    """One piece of storage, the values that share it, and when it is in use."""
+
     first: Value  # the value that begins it
     definer: Op
     loops: tuple[Op, ...]  # the ops around that definition, outermost first
@@ -22,19 +24,26 @@ class Buffer:
 
 @dataclass
 class Lifetimes:
+    """A function's buffers, and the times at which each op starts and ends."""
+
     buffers: list[Buffer]
     of: dict[str, Buffer]  # by each value that names it, or a part of it
     spans: dict[Op, tuple[int, int]]
 
 
 def lifetimes(function: Function, needs_storage: Callable[[Op], bool]) -> Lifetimes:
-    """Times count ops in order. What a loop carries, and what two branches yield, is one buffer."""
+    """Find a function's buffers.
+
+    Times count ops in order. What a loop carries, and what two branches yield, is one buffer.
+    """
     walker = _Walker(function, needs_storage)
     walker.region(function.body, ())
     return Lifetimes(list(dict.fromkeys(walker.of.values())), walker.of, walker.spans)
 
 
 class _Walker:
+    """Goes through a function in order, and extends each buffer's life to its last use."""
+
     def __init__(self, function: Function, needs_storage: Callable[[Op], bool]) -> None:
         self.needs_storage, self.clock = needs_storage, count()
         self.of: dict[str, Buffer] = {}
@@ -95,7 +104,7 @@ class _Walker:
 
 
 def first_fit(size: int, taken: list[tuple[int, int]]) -> int:
-    """The lowest address at which `size` bytes miss every range in `taken`."""
+    """Find the lowest address at which `size` bytes miss every range in `taken`."""
     address = 0
     for start, end in sorted(taken):
         if address + size <= start:

@@ -9,7 +9,10 @@ from tilegate.ops.attributes import Loop, cores_of
 
 
 def most_trips(kernel: Function, loops: Sequence[Op]) -> float:
-    """Of the innermost of these nested loops, over the whole kernel. Infinite if a dynamic size decides it."""
+    """Bound the trips of the innermost of these nested loops, over the whole kernel.
+
+    It is infinite if a dynamic size decides it.
+    """
     total: float = 1
     for loop in loops:
         trips = bounds(product(Loop(loop).trips))[1]
@@ -20,6 +23,7 @@ def most_trips(kernel: Function, loops: Sequence[Op]) -> float:
 
 
 def always_runs(loop: Op) -> bool:
+    """Tell whether every core takes at least one trip, at any sizes."""
     return not Loop(loop).spread and bounds(product(Loop(loop).trips))[0] >= 1
 
 

@@ -1,3 +1,5 @@
+"""The `split-cores` pass."""
+
 from dataclasses import replace
 
 from tilegate.ir import Function, Module, Op, Region

@@ -1,3 +1,5 @@
+"""The `assign-memory` pass."""
+
 from collections import defaultdict
 from dataclasses import replace
 
@@ -23,6 +25,7 @@ class AssignMemory(Pass):
 
 
 def assign(kernel: Function, target: Target) -> Function:
+    """Give one kernel's values their tiers, and add the converts and duplicates that it then needs."""
     homes = _Homes(kernel, target)
     placed = with_body(kernel, map_types(kernel.body, lambda value: replace(value.type, tier=homes.of(value.name))))
     return with_body(placed, _Converter(placed, target).region(placed.body))
@@ -60,12 +63,15 @@ class _Homes:
         return op.result.type.tier or result_tier(op, self.types, self.target)
 
     def _is_panel(self, name: str) -> bool:
-        """A view of a tensor that is itself viewed: it comes on chip whole, and is read from there in parts."""
+        """Tell whether a viewed value is itself a view of a tensor.
+
+        If so it comes on chip whole, and is read from there in parts.
+        """
         op = self.uses.definitions.get(name)
         return op is not None and op.kind == "view" and self.of(name) == DDR
 
     def _staging(self, part: str) -> str:
-        """The last tier on the way to the unit that reads this part of a panel."""
+        """Find the last tier on the way to the unit that reads this part of a panel."""
         for user in self.uses.users[part]:
             if on_cube(user, self.types, self.target):
                 wanted = (operand_tiers(user, self.types, self.target) or ())[user.operands.index(part)]
@@ -75,6 +81,8 @@ class _Homes:
 
 
 class _Converter:
+    """Adds converts where a reader needs another tier, and duplicates where a loop needs a buffer of its own."""
+
     def __init__(self, kernel: Function, target: Target) -> None:
         self.types, self.target, self.names = dict(kernel.types), target, Names(kernel.types)
         self.uses = use_def.compute(kernel)
@@ -114,7 +122,10 @@ class _Converter:
         return tuple(self._in(str(tier), name, op) for tier, name in zip(wanted, names, strict=True))
 
     def _in(self, tier: str, name: str, reader: Op) -> str:
-        """A convert follows the definition, so that what was hoisted out of a loop stays out."""
+        """Get a value in this tier, converting it if need be.
+
+        A convert follows the definition, so that what was hoisted out of a loop stays out.
+        """
         if self.types[name].tier == tier:
             return name
         if (name, tier) not in self.converted:
@@ -124,7 +135,10 @@ class _Converter:
         return self.converted[name, tier]
 
     def _own(self, start: str, param: Value, loop: Op, ops: list[Op]) -> str:
-        """A loop overwrites what it starts from, so that must be its alone, and made anew each time."""
+        """Get a tile that a loop may start from.
+
+        A loop overwrites what it starts from, so that must be its alone, and made anew each time.
+        """
         made_here = any(value.name == start for op in ops for value in op.results)
         passed_down = start not in self.uses.definitions and self.types[start].tier != DDR
         if (made_here or passed_down) and len(self.uses.users[start]) == 1 and start not in self.uses.yielded:

@@ -18,6 +18,8 @@ def require_carried_in_place(kernel: Function) -> None:
 
 
 class _Carries:
+    """Judges each tile that one kernel's loops carry."""
+
     def __init__(self, kernel: Function) -> None:
         self.kernel = kernel
         self.definitions = use_def.compute(kernel).definitions

@@ -21,6 +21,8 @@ from tilegate.passes.tile.nests import Nest, Schedule, groups_of
 
 @dataclass(eq=False)
 class Block:
+    """The ops emitted so far into a loop's body, or into the top of the kernel."""
+
     depth: int
     ops: list[Op] = field(default_factory=list)
     loads_end: int = 0  # loads go together, ahead of the compute since the last loop, so that they overlap it
@@ -41,6 +43,8 @@ Body = Callable[[Block, list[Cursor], str], str]  # (block, cursors, the carried
 
 
 class Emitter:
+    """Writes the nests of one kernel."""
+
     def __init__(self, kernel: Function, reserved: Sequence[str]) -> None:
         self.kernel, self.types = kernel, dict(kernel.types)
         self.definitions = {op.result.name: op for op in kernel.body.ops}
@@ -110,7 +114,7 @@ class Emitter:
     # Values.
 
     def _produce(self, name: str, around: Cursors) -> str:
-        """The tile of `name` that lines up with these cursors, as numpy would broadcast it."""
+        """Get the tile of `name` that lines up with these cursors, as numpy would broadcast it."""
         cursors = self._along(name, around)
         if (name, *cursors) not in self.made:
             self.made[name, *cursors] = self._make(name, cursors, self._block_of(cursors))
@@ -202,7 +206,7 @@ class Emitter:
         )
 
     def _part(self, op: Op, panel: str, around: Cursors, first: int, depth: Cursors, block: Block) -> str:
-        """One step's share of a panel that is already on chip, whose contracted axes begin at `first`."""
+        """View one step's share of a panel that is already on chip, whose contracted axes begin at `first`."""
         cursors = [replace(cursor, offset=0) for cursor in around]
         cursors[first : first + len(depth)] = depth
         return self._emit(block, op, "view", panel, **_index(cursors).attrs(), **_shape(cursors))
@@ -250,7 +254,7 @@ class Emitter:
         return ""
 
     def _emit(self, block: Block, like: Op, kind: str, /, *operands: str, **attrs: Any) -> str:
-        """A tile op that does part of the graph op `like`."""
+        """Add a tile op that does part of the graph op `like`."""
         infer, op = PRIMITIVES[kind].infer, Op(kind, operands, attrs=attrs, origin=like.origin)
         assert infer is not None
         result = self._value(like.result.name, infer(op, *(self.types[name] for name in operands)))
@@ -273,7 +277,10 @@ def _shape(cursors: Cursors) -> dict[str, Shape]:
 
 
 def lower(kernel: Function, plan: Sequence[tuple[Nest, Schedule]], reserved: Sequence[str]) -> Function:
-    """`reserved` has the names of sizes that the kernel's loop variables must not hide."""
+    """Turn a kernel into loops over tiles, as planned.
+
+    `reserved` has the names of sizes that the kernel's loop variables must not hide.
+    """
     emitter = Emitter(kernel, reserved)
     for nest, schedule in plan:
         emitter.nest(nest, schedule)

@@ -1,3 +1,5 @@
+"""The `infer-dyn-shape` pass."""
+
 from dataclasses import replace
 
 from tilegate.ir import Function, Module, Op, Region, Shape
@@ -57,7 +59,7 @@ def _valid_shape(op: Op, kernel: Function, operands: list[Shape]) -> Shape:
 
 
 def _broadcast(static: list[Shape], valid: list[Shape]) -> Shape:
-    """Along each axis, the valid size of the first operand that is not stretched."""
+    """Take, along each axis, the valid size of the first operand that is not stretched."""
     pairs = list(zip(static, valid, strict=True))
     return tuple(
         next((sizes[axis] for shape, sizes in pairs if len(shape) >= -axis and shape[axis] != 1), 1)

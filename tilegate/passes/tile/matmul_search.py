@@ -36,6 +36,8 @@ class Face:
 
 
 class MatmulSearch(VectorSearch):
+    """The schedules for a nest that has a matmul."""
+
     def __init__(self, op: Op, kernel: Function, nest: Nest, target: Target, hints: Bindings, overlap: bool) -> None:
         super().__init__(kernel, nest, target, hints, overlap)
         self.op, self.dtype, self.on_cube = op, kernel.types[op.operands[0]].dtype, on_cube(op, kernel.types, target)
@@ -111,12 +113,12 @@ class MatmulSearch(VectorSearch):
                 )
 
     def _panel(self, step: Sizes, times: int) -> Sizes:
-        """Several steps along the innermost contracted axis that one step does not cover."""
+        """Take several steps along the innermost contracted axis that one step does not cover."""
         axis = max((k for k, size in enumerate(step) if size < self.depth[k]), default=None)
         return tuple(min(self.depth[k], size * times) if k == axis else size for k, size in enumerate(step))
 
     def _multiply(self, face: Face, step: Sizes) -> float:
-        """Cycles for one tile of the result."""
+        """Estimate the cycles for one tile of the result."""
         target, steps = self.target, count(self.depth, step)
         if not self.on_cube:
             return steps * (
@@ -128,7 +130,10 @@ class MatmulSearch(VectorSearch):
         return steps * (layer * depth + target.latency.other) + (layer * block if steps > 1 else 0)
 
     def _cycles(self, face: Face, schedule: Schedule) -> float:
-        """Pipes overlap, so each tile costs what its busiest pipe does, plus filling and draining the whole once."""
+        """Estimate a schedule's cycles.
+
+        Pipes overlap, so each tile costs what its busiest pipe does, plus filling and draining the whole once.
+        """
         target, tiles, epilogue = self.target, face.tiles, face.epilogue
         inside = count([self.space[axis] for axis in schedule.inner], [tiles[axis] for axis in schedule.inner])
         spread = count(self.space, tiles) // inside

@@ -11,7 +11,7 @@ from tilegate.ops.reductions import matmul_groups
 
 @dataclass(frozen=True)
 class Nest:
-    """Computes `root`, tile by tile, into a box of the kernel's result."""
+    """A loop nest that computes `root`, tile by tile, into a box of the kernel's result."""
 
     root: str
     space: Shape  # the root's axes, with any that are reduced at their full size
@@ -36,6 +36,8 @@ class Nest:
 
 @dataclass(frozen=True)
 class Schedule:
+    """How one nest is cut into tiles."""
+
     tiles: tuple[int, ...]  # for each axis of the nest's space
     depth: tuple[int, ...] = ()  # for each contracted axis: what one matmul takes
     panel: tuple[int, ...] = ()  # for each contracted axis: what is brought on chip at once
@@ -46,16 +48,18 @@ class Schedule:
 
 
 def schedules_of(kernel: Function) -> list[Schedule] | None:
+    """Read a kernel's plan, if it has one."""
     plan: Any = kernel.attrs.get("plan")
     return None if plan is None else [Schedule(*entry) for entry in plan]
 
 
 def groups_of(matmul: Op, kernel: Function) -> tuple[Shape, ...]:
-    """Its batch, row, contracted and column sizes."""
+    """Find a matmul's batch, row, contracted and column sizes."""
     return matmul_groups(matmul.attrs, *(kernel.types[name].shape for name in matmul.operands[:2]))
 
 
 def nests_of(kernel: Function) -> list[Nest]:
+    """Split a kernel into nests: one, or one for each part of a concat, or two for a scatter."""
     definitions, types = {op.result.name: op for op in kernel.body.ops}, kernel.types
     root = kernel.body.yields[0]
     places = tuple(range(types[root].rank))
@@ -86,6 +90,7 @@ def nests_of(kernel: Function) -> list[Nest]:
 def _backward_slice(
     roots: list[str], kernel: Function, definitions: dict[str, Op]
 ) -> tuple[tuple[Op, ...], tuple[str, ...]]:
+    """Find the ops that compute the roots, in order, and the values that those load."""
     computed: set[Op] = set()
     loads: dict[str, None] = {}
     while roots:

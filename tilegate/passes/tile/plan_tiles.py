@@ -1,3 +1,5 @@
+"""The `plan-tiles` pass."""
+
 from dataclasses import replace
 
 from tilegate.ir import Function, Module

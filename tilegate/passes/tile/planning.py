@@ -18,16 +18,18 @@ NEAR = 1.1  # an estimate this close to the best is as good
 
 
 def sizes_named(kernel: Function) -> list[str]:
+    """List the names in a kernel's shapes and attributes."""
     attrs = tuple(value for op in kernel.ops for value in op.attrs.values())
     return sorted(names_in((attrs, *(type_.shape for type_ in kernel.types.values()))))
 
 
 def hints_of(module: Module) -> dict[str, int]:
+    """Get a typical value for each dimension."""
     return defaultdict(int, {dim.name: TYPICAL_SIZE if dim.hint is None else dim.hint for dim in module.dims})
 
 
 def plan(kernel: Function, module: Module, target: Target, by_cost: bool) -> list[Schedule]:
-    """By estimated cycles, or else simply by the fewest tiles."""
+    """Choose a schedule for each nest: by estimated cycles, or else simply by the fewest tiles."""
 
     def fits(nest: Nest, schedule: Schedule) -> bool:
         moved = generate(assign(lower(kernel, [(nest, schedule)], sizes_named(kernel)), target), target)

@@ -1,3 +1,5 @@
+"""The `tile` pass."""
+
 from dataclasses import replace
 
 from tilegate.ir import Function, Module

@@ -8,7 +8,7 @@ Sizes = tuple[int, ...]
 
 
 def tile_within(sizes: Sequence[int], budget: int, granule: int = 8) -> Sizes:
-    """A tile of at most `budget` elements: whole in the last axes, and an even share of the next."""
+    """Choose a tile of at most `budget` elements: whole in the last axes, and an even share of the next."""
     tiles: list[int] = []
     for size in reversed(sizes):
         share = math.ceil(size / math.ceil(size / budget))
@@ -20,10 +20,10 @@ def tile_within(sizes: Sequence[int], budget: int, granule: int = 8) -> Sizes:
 
 @lru_cache(maxsize=1024)
 def budgets_up_to(most: int) -> Sizes:
-    """1, 2, 3, 4, 6, 8, 12, … up to `most`."""
+    """List 1, 2, 3, 4, 6, 8, 12, … up to `most`."""
     return tuple(sorted({min(base << shift, most) for shift in range(most.bit_length()) for base in (1, 3)} | {most}))
 
 
 def count(sizes: Sequence[int], tiles: Sequence[int]) -> int:
-    """How many tiles it takes to cover `sizes`."""
+    """Count how many tiles it takes to cover `sizes`."""
     return math.prod([-(-size // tile) for size, tile in zip(sizes, tiles, strict=True)])

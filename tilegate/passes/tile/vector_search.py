@@ -16,6 +16,8 @@ from tilegate.targets import DDR, Target
 
 @dataclass(frozen=True)
 class Candidate:
+    """A schedule, with what it is estimated to cost."""
+
     schedule: Schedule
     steps: int  # how many tiles it takes
     cycles: float
@@ -32,7 +34,10 @@ class VectorWork:
 
 
 class VectorSearch:
-    """With `overlap`, there must be room for two of each buffer that passes between pipes."""
+    """The schedules for a nest on the vector unit.
+
+    With `overlap`, there must be room for two of each buffer that passes between pipes.
+    """
 
     def __init__(self, kernel: Function, nest: Nest, target: Target, hints: Bindings, overlap: bool) -> None:
         self.kernel, self.nest, self.target, self.hints = kernel, nest, target, hints
@@ -60,7 +65,7 @@ class VectorSearch:
                 yield Candidate(Schedule(tiles), trips * serial, cycles)
 
     def _shapes(self, most: int) -> list[Sizes]:
-        """Tiles that fill the last axes first, and tiles that fill the reduced axes first."""
+        """List tiles that fill the last axes first, and tiles that fill the reduced axes first."""
         space, shapes = self.space, set()
         order = sorted(range(len(space)), key=lambda axis: axis in self.nest.swept)
         for budget in budgets_up_to(min(math.prod(space), most)):
@@ -75,7 +80,7 @@ class VectorSearch:
         return tile_layout(dtype, tile, self.target.row_alignment(tier))[1]
 
     def _move(self, dtype: str, tile: Sizes, source: str, destination: str, cores: int) -> float:
-        """Cycles, while this many cores share DDR."""
+        """Estimate a move's cycles, while this many cores share DDR."""
         target, size, cycles = self.target, dense_bytes(dtype, tile), 0.0
         for tier in target.route(source, destination) or ():
             path = target.path(source, tier)

@@ -14,7 +14,10 @@ Extent = tuple[int, ...]
 
 
 class Cost(NamedTuple):
-    """An instruction holds its pipe for `latency`, and then for `cycles`: longer, if it has to share DDR."""
+    """What one instruction costs.
+
+    An instruction holds its pipe for `latency`, and then for `cycles`: longer, if it has to share DDR.
+    """
 
     latency: int = 0
     cycles: int = 0
@@ -25,7 +28,7 @@ class Cost(NamedTuple):
 
 
 def cost_of(op: Op, types: Mapping[str, Type], operands: Sequence[Extent], result: Extent, target: Target) -> Cost:
-    """Given the valid shapes of its operands and its result."""
+    """Compute an instruction's cost, given the valid shapes of its operands and its result."""
     if has(op, Trait.COPY):
         return _copy(op, types, operands[0] if has(op, Trait.STORES) else result, target)
     count = macs(op.attrs, operands[0], operands[1]) if op.kind == "matmul" else 0

@@ -28,6 +28,8 @@ class Span(NamedTuple):
 
 
 class FlagId(NamedTuple):
+    """One of a core's flags: two pipes and an id."""
+
     source: str
     destination: str
     id: int
@@ -38,7 +40,10 @@ class FlagId(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Instruction:
-    """Trips that do the same on chip share one of these, so it says nothing of where in a tensor a copy goes."""
+    """An op, decoded at given sizes.
+
+    Trips that do the same on chip share one of these, so it says nothing of where in a tensor a copy goes.
+    """
 
     op: Op
     # The last two take no time and no pipe: they only say which bytes a name stands for from here on.
@@ -52,6 +57,8 @@ class Instruction:
 
 
 class Decoder:
+    """Decodes the ops of one kernel."""
+
     def __init__(self, kernel: Function, target: Target) -> None:
         self.types, self.target = kernel.types, target
         self.definitions = {op.result.name: op for op in kernel.ops if op.results and not op.regions}
@@ -62,12 +69,13 @@ class Decoder:
         self.pipes: tuple[str, ...] = tuple(dict.fromkeys([*target.pipes, *named]))
 
     def storage(self, name: str) -> str:
-        """The tile or tensor that a name is an alias of."""
+        """Find the tile or tensor that a name is an alias of."""
         while (op := self.definitions.get(name)) and has(op, Trait.ALIAS):
             name = op.operands[0]
         return name
 
     def valid(self, name: str) -> Shape:
+        """Get the part of a tile that holds data. That of an unread temporary is cut to its tile."""
         type_, op = self.types[name], self.definitions.get(name)
         valid = type_.valid
         if valid is None:
@@ -75,12 +83,12 @@ class Decoder:
         return tuple(map(minimum, valid, type_.shape)) if name in self.unread else valid
 
     def descriptor(self, op: Op) -> tuple[Shape, ...]:
-        """The fields of the op's `Box`, before sizes are bound."""
+        """Get the fields of the op's `Box`, before sizes are bound."""
         tile = op.operands[0] if has(op, Trait.STORES) else op.result.name
         return *Copy(op).box, self.valid(tile)
 
     def inputs(self, op: Op) -> tuple[object, ...]:
-        """Every size that `decode` reads, in nested tuples."""
+        """List every size that `decode` reads, in nested tuples."""
         names = [*op.operands, *map(self.storage, op.operands), *(value.name for value in op.results)]
         parts = (self._part(op, index) for index in range(len(op.operands)))
         places = tuple((self.types[name].address, self.valid(name)) for name in names)
@@ -105,7 +113,7 @@ class Decoder:
         return Instruction(op, "work", self.pipes.index(pipe), tuple(filter(None, reads)), write, cost)
 
     def _part(self, op: Op, index: int) -> Op | None:
-        """The op whose descriptor says which part of a tile this operand reads, if one does."""
+        """Find the op whose descriptor says which part of a tile this operand reads, if one does."""
         name = op.operands[index]
         storage = self.storage(name)
         if storage in self.tensors:

@@ -13,6 +13,8 @@ from tilegate.simulator.stream.unrolling import Launch
 
 
 class Event(NamedTuple):
+    """One step of the entry function, as the arena sees it."""
+
     # "host" reads `sources` outside any kernel. "bind" makes each of `names` stand for its source, and "stack" adds
     # its source to it as one more row. "return" reads once all cores have ended.
     kind: Literal["call", "barrier", "host", "bind", "stack", "return"]
@@ -23,7 +25,7 @@ class Event(NamedTuple):
 
 
 def events_of(module: Module, launches: Sequence[Launch]) -> Iterator[Event]:
-    """If the run was cut short, so are the events."""
+    """Yield a run's events, in order. If the run was cut short, so are the events."""
     body, own = module.main.body, set(module.main.ops)
     walker = _Walker(module, [launch for launch in launches if launch[0] in own])
     if not walker.launches:
@@ -42,12 +44,14 @@ class _Ended(Exception):
 
 
 class _Walker:
+    """Goes through the entry function, in step with a run's launches."""
+
     def __init__(self, module: Module, launches: list[Launch]) -> None:
         self.kernels, self.launches, self.next = {kernel.name for kernel in module.kernels}, launches, 0
         self.inside = {region: set(region.walk()) for op in module.main.ops for region in op.regions}
 
     def region(self, region: Region, sizes: Bindings, trips: Bindings) -> Iterator[Event]:
-        """`trips` has the variables of the loops around it."""
+        """Yield a region's events. `trips` has the variables of the loops around it."""
         for op in region.ops:
             results = [value.name for value in op.results]
             if self._launches(op):

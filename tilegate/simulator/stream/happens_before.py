@@ -16,6 +16,8 @@ Clock: TypeAlias = tuple[int, ...]
 
 @dataclass(eq=False)
 class Order:
+    """The happens-before order of one stream."""
+
     stream: Stream
     sets: dict[FlagId, list[int]]
     waits: dict[FlagId, list[int]]
@@ -25,13 +27,14 @@ class Order:
     clocks: list[Clock]  # as each instruction starts, or as a wait or a fence ends
 
     def before(self, earlier: int, later: int) -> bool:
-        """Whether one instruction ends before the other starts, on every schedule."""
+        """Tell whether one instruction ends before the other starts, on every schedule."""
         pipe = self.stream.instructions[earlier].pipe
         return earlier < later if pipe == self.stream.instructions[later].pipe else self.clocks[later][pipe] >= earlier
 
 
 @analysis("happens-before")
 def happens_before(kernel: Function, stream: Stream) -> Order:
+    """Pair a stream's waits with its sets, and compute each instruction's vector clock."""
     sets: defaultdict[FlagId, list[int]] = defaultdict(list)
     waits: defaultdict[FlagId, list[int]] = defaultdict(list)
     for position, instruction in enumerate(stream.instructions):
@@ -46,7 +49,7 @@ def happens_before(kernel: Function, stream: Stream) -> Order:
 
 
 def stretches(stream: Stream, positions: Sequence[int]) -> Iterator[tuple[list[list[int]], int | None]]:
-    """What each pipe does from one fence to the next, and the fence that ends it."""
+    """Yield what each pipe does from one fence to the next, and the fence that ends it."""
     lanes: list[list[int]] = [[] for _ in stream.pipes]
     for position in positions:
         instruction = stream.instructions[position]
@@ -59,7 +62,10 @@ def stretches(stream: Stream, positions: Sequence[int]) -> Iterator[tuple[list[l
 
 
 def _reorder(stream: Stream, set_of: dict[int, int]) -> tuple[Sequence[int], list[int]]:
-    """A wait may stand before its set, since it holds only its own pipe. Run each pipe as far as it can go."""
+    """Run each pipe as far as it can go, and give that order and the waits that are stuck.
+
+    A wait may stand before its set, since it holds only its own pipe.
+    """
     done: dict[int, None] = {}
 
     def can_run(position: int) -> bool:

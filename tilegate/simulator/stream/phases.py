@@ -10,12 +10,15 @@ from tilegate.simulator.stream.unrolling import Launch, UnrolledKernel, unroll
 
 
 class Call(NamedTuple):
+    """One call of a kernel, unrolled at the sizes in force."""
+
     op: Op
     sizes: Bindings
     unrolled: UnrolledKernel
 
 
 def phases(module: Module, launches: Sequence[Launch], context: Context) -> Iterator[list[Call]]:
+    """Group a run's kernel calls by the barriers between them."""
     calls: list[Call] = []
     for op, sizes in launches:
         if unrolled := unroll(module, (op, sizes), context):

@@ -45,6 +45,8 @@ class TensorAccess(NamedTuple):
 
 @dataclass(eq=False)
 class UnrolledKernel:
+    """All that a kernel does at given sizes: each core's instructions, and their accesses to its tensors."""
+
     kernel: Function
     sizes: Bindings
     streams: list[Stream] = field(default_factory=list)  # by core
@@ -60,19 +62,19 @@ class UnrolledKernel:
 
 
 def is_straight(module: Module) -> bool:
-    """Whether each kernel call is made once, in order, whatever the values."""
+    """Tell whether each kernel call is made once, in order, whatever the values."""
     ops = module.main.body.ops
     callees = (module.functions.get(op.callee or "") for op in ops if op.kind == "call")
     return not any(op.regions for op in ops) and all(each and each.primitive for each in callees)
 
 
 def launches_of(module: Module, sizes: Bindings) -> list[Launch]:
-    """What a run of a straight program would observe."""
+    """List what a run of a straight program would observe."""
     return [(op, sizes) for op in module.main.body.ops if op.kind in ("call", "barrier")]
 
 
 def unroll(module: Module, launch: Launch, context: Context) -> UnrolledKernel | None:
-    """None for a barrier."""
+    """Unroll the kernel that a launch calls, or give None for a barrier."""
     op, sizes = launch
     kernel = module.functions.get(op.callee or "")
     if kernel is None or not kernel.primitive:
@@ -83,6 +85,7 @@ def unroll(module: Module, launch: Launch, context: Context) -> UnrolledKernel |
 
 @analysis("sizes-used")
 def sizes_used(kernel: Function) -> list[str]:
+    """List the names of the sizes that a kernel depends on."""
     types = tuple((type_.shape, type_.valid, type_.address) for type_ in kernel.types.values())
     return sorted(names_in((types, tuple(tuple(op.attrs.values()) for op in kernel.ops))))
 
@@ -107,6 +110,8 @@ def _unroll(kernel: Function, sizes: tuple[tuple[str, int], ...], context: Conte
 
 @dataclass(slots=True)
 class _Core:
+    """One core, part of the way through a kernel."""
+
     number: int
     cores: int
     sizes: dict[str, int]

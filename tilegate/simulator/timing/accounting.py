@@ -40,6 +40,7 @@ class Tally:
 
 @analysis("tally")
 def tally(kernel: Function, unrolled: UnrolledKernel, context: Context) -> Tally:
+    """Add up what one call does."""
     total = Tally()
     for stream in unrolled.distinct:
         for instruction, times in stream.counts.items():
@@ -64,6 +65,8 @@ def tally(kernel: Function, unrolled: UnrolledKernel, context: Context) -> Tally
 
 @dataclass
 class _Timed:
+    """One call, with what it did and how long it took."""
+
     call: Call
     tally: Tally
     time: CallTime
@@ -71,7 +74,7 @@ class _Timed:
 
 
 def account(module: Module, launches: Sequence[Launch], sizes: Bindings, context: Context, graph: Module | None) -> Run:
-    """`graph` is the module before fusion. Without it, the lower bound comes from the program alone."""
+    """Add up one run. `graph` is the module before fusion. Without it, the lower bound comes from the program alone."""
     target, timed = context.target, _timed(module, launches, context)
     by_kernel: defaultdict[str, list[_Timed]] = defaultdict(list)
     for each in timed:
@@ -128,7 +131,10 @@ def _kernel_run(name: str, calls: list[_Timed], target: Target) -> KernelRun:
 
 
 def _bound(calls: list[_Timed], busy: dict[str, int], target: Target) -> str:
-    """The busiest pipe, unless its time is mostly latency, or DDR alone would take longer than its work."""
+    """Name what limits a kernel.
+
+    It is the busiest pipe, unless its time is mostly latency, or DDR alone would take longer than its work.
+    """
     pipe = max(busy, key=busy.__getitem__, default="")
     if 2 * sum(each.tally.latency[pipe] for each in calls) >= busy.get(pipe, 0):
         return "latency"
@@ -137,7 +143,7 @@ def _bound(calls: list[_Timed], busy: dict[str, int], target: Target) -> str:
 
 
 def _given_bytes(main: Function, sizes: Bindings) -> int:
-    """Of the inputs and the weights. Equal weights are held once."""
+    """Count the bytes of the inputs and the weights. Equal weights are held once."""
     weights = {Const(op).value for op in main.ops if op.kind == "const"}
     held = sum(dense_bytes(weight.dtype, weight.array.shape) for weight in weights if weight.dtype in DTYPES)
     return held + sum(evaluate(tensor_bytes(param.type), sizes) for param in main.body.params)

@@ -15,7 +15,10 @@ PROGRAM = 0  # the process whose one lane shows the calls; core k is process k +
 
 
 def chrome_trace(module: Module, launches: Sequence[Launch], context: Context) -> dict[str, Any]:
-    """Times are in microseconds at the target's clock, as the format requires. Each event has its cycles too."""
+    """Write one run in Chrome's format.
+
+    Times are in microseconds at the target's clock, as the format requires. Each event has its cycles too.
+    """
     target = context.target
     events: list[Event] = []
     lanes: dict[tuple[int, str], int] = {}

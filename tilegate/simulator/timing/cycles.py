@@ -33,7 +33,7 @@ class Slice(NamedTuple):
 
 @dataclass
 class CallTime:
-    """In cycles from the start of the phase. Pipes are summed over cores."""
+    """How long one call took, in cycles from the start of the phase. Pipes are summed over cores."""
 
     end: float = 0
     busy: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
@@ -46,7 +46,7 @@ class CallTime:
 
 
 def time_phase(kernels: Sequence[UnrolledKernel], context: Context, record: bool = False) -> list[CallTime]:
-    """For each call. With `record`, it keeps every slice."""
+    """Time each call of one phase. With `record`, it keeps every slice."""
     return context.analyse(_cycles, kernels[0].kernel, tuple(kernels), record, context)
 
 
@@ -70,6 +70,8 @@ _Pipe: TypeAlias = Generator[int | tuple[float, Cost], float, None]
 
 
 class _Core:
+    """The pipes of one core, or of several that keep step."""
+
     def __init__(self, cores: list[int], calls: list[tuple[Order, CallTime]], ddr: "_Ddr", record: bool) -> None:
         self.cores, self.ddr, self.record = cores, ddr, record
         self.stretches = self._stretches(calls)
@@ -131,7 +133,10 @@ class _Core:
 
 
 class _Ddr:
-    """When the transfers under way ask for more than DDR has, all of them slow down by the same factor."""
+    """The bandwidth that all cores share.
+
+    When the transfers under way ask for more than DDR has, all of them slow down by the same factor.
+    """
 
     def __init__(self, bandwidth: int) -> None:
         self.bandwidth, self.tickets = bandwidth, count()

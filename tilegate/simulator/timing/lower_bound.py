@@ -23,6 +23,8 @@ from tilegate.targets import DDR, Target
 
 @dataclass
 class Needs:
+    """The least work that some results take."""
+
     macs: Counter[str] = field(default_factory=Counter)  # by dtype
     # How many elements of each value and each weight must be read. Readers may share them, so the most counts.
     elements: Counter[str | Constant] = field(default_factory=Counter)
@@ -32,6 +34,7 @@ class Needs:
 
 
 def graph_bound(graph: Module, sizes: Bindings, target: Target) -> int:
+    """Bound a run's cycles from below, by the multiplies and the data that the graph's outputs need."""
     main, walker = graph.main, _Walker(graph, sizes)
     made = _made_on_device(main)
     needs = walker.region(main, main.body, {name: walker.size(main, name) for name in made})
@@ -39,7 +42,7 @@ def graph_bound(graph: Module, sizes: Bindings, target: Target) -> int:
 
 
 def program_bound(module: Module, calls: Sequence[Call], sizes: Bindings, target: Target) -> int:
-    """The same, from the multiplies that a program ran and from how much of each input and weight it loaded."""
+    """Bound a run's cycles from below, by the multiplies that it ran and the inputs and weights that it loaded."""
     main, needs = module.main, Needs()
     definitions = _definitions(main)
     for (op, unrolled), times in Counter((call.op, call.unrolled) for call in calls).items():
@@ -91,7 +94,7 @@ def _renamed(name: str, definitions: dict[str, Op]) -> str:
 
 
 def _made_on_device(main: Function) -> list[str]:
-    """The outputs that are not just an input, a weight or the host's result under another name."""
+    """List the outputs that are not just an input, a weight or the host's result under another name."""
     definitions = _definitions(main)
     names = dict.fromkeys(_renamed(name, definitions) for name in main.body.yields)
     return [name for name in names if name in definitions and definitions[name].kind not in ("const", "host")]
@@ -146,7 +149,7 @@ class _Walker:
         return needs
 
     def _needs(self, function: Function, op: Op, index: int, wanted: int) -> int:
-        """How many elements of one operand, for this many of the result."""
+        """Count the elements of one operand that this many of the result need."""
         size = self.size(function, op.operands[index])
         unwanted = self.size(function, op.result.name) - wanted
         if has(op, Trait.RENAMES | Trait.PERMUTES) or op.kind == "slice" or (op.kind == "gather" and index == 0):
@@ -191,7 +194,7 @@ class _Walker:
 
 
 def _covered(window: Window, shape: tuple[int, ...]) -> int:
-    """At least how many elements lie under some position of a window."""
+    """Bound from below how many elements lie under some position of a window."""
     kept = len(shape) - 2 * len(window.sizes)
     axes = zip(shape[kept:], window.sizes, window.strides, window.dilations, strict=False)
     along = (size + (count - 1) * (min(size, stride) if gap == 1 else 1) for count, size, stride, gap in axes)
