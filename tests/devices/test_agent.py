@@ -9,10 +9,11 @@ from fastapi.testclient import TestClient
 
 from tests.support import processes
 from tests.support.stores import PASSED, report_of
-from tilegate.agent.child import NoAnswer, in_a_child
+from tilegate.agent.child import in_a_child
 from tilegate.service.app import create_app
 from tilegate.service.context import Context
 from tilegate.store.jobs import ORDER, NewJob
+from tilegate.util.children import NoAnswer
 
 PASS = {"name": "any", "status": "passed"}
 PLUGIN = """

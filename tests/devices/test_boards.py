@@ -69,7 +69,7 @@ def test_a_hang_is_ended_reset_and_tried_again(board, tmp_path):
         ({"run": "true {arguments}"}, "stops short"),
         ({"run": "./program {arguments} | head -c 100"}, "truncated"),
         ({"copy": "echo no route to host >&2; exit 1"}, "no route to host"),
-        ({"build": "no-such-compiler"}, "build command ended with status 127"),
+        ({"build": "no-such-compiler"}, "build command exited with status 127"),
     ],
 )
 def test_a_broken_board_gives_no_answer(board, commands, words):
@@ -95,13 +95,29 @@ def test_a_program_that_failed_its_checks_never_reaches_a_board(board, tmp_path)
         ("[commands]\nbuild = 'make'", "commands.run: Field required"),
         ("[commands]\nbuild = 'make'\nrun = './program'", "arguments"),
         ("timeout = 3\n[commands]\nbuild = 'make'\nrun = './program {arguments}'", "timeout: Extra"),
-        ("name = ", "is not TOML"),
+        ("name = ", "is not valid TOML"),
     ],
 )
 def test_a_wrong_device_file_is_rejected_by_key(tmp_path, text, words):
     (tmp_path / "b.toml").write_text(text)
     report = tilegate.check(layers(), devices=[tmp_path / "b.toml"]).report
     assert report.verdict == "rejected" and words in report.summary
+
+
+def test_a_board_file_may_come_from_windows(tmp_path):
+    path = tmp_path / "LAB1.TOML"
+    path.write_bytes(b"\xef\xbb\xbflabels = ['arm']\r\n[commands]\r\nbuild = 'make'\r\nrun = 'go {arguments}'\r\n")
+    driver = find_device(str(path))
+    assert (driver.name, driver.labels) == ("LAB1", ["arm"])
+
+
+def test_a_boards_commands_see_what_ssh_and_adb_need_and_none_of_the_services_secrets(board, monkeypatch):
+    for name in ("AWS_SECRET_ACCESS_KEY", "TILEGATE_TOKEN", "PGPASSWORD", "POSTGRES_PASSWORD", "CELERY_BROKER_URL"):
+        monkeypatch.setenv(name, "hunter2")
+    for name in ("SSH_AUTH_SOCK", "ANDROID_SERIAL"):
+        monkeypatch.setenv(name, "needed")
+    log = answer(board(identify="env | grep -e hunter -e needed; exit 1")).log
+    assert "SSH_AUTH_SOCK=needed" in log and "ANDROID_SERIAL=needed" in log and "hunter2" not in log
 
 
 def test_the_manuals_device_files_load_and_its_stand_in_is_healthy(tmp_path, runtime):

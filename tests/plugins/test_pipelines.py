@@ -51,7 +51,7 @@ def test_passes_can_be_reordered_and_repeated(tmp_path):
         ('insert = [{pass = "split-cores", after = "allocate"}]', "Put it before allocate"),
         ('disable = ["fuze"]', "Did you mean fuse?"),
         ('disabel = ["fuse"]', "disabel"),
-        ("passes = [", "is not TOML"),
+        ("passes = [", "is not valid TOML"),
         ('insert = [{pass = "cse"}]', "either `before` or `after`"),
         (command("no-such-program"), "no-such-program"),
         (command("cat", more='folder = "nowhere"'), "no such folder"),

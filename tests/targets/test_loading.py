@@ -32,6 +32,11 @@ def test_a_wrong_file_names_the_key(old, new, named):
         targets.parse(edited(old, new))
 
 
+def test_a_missing_file_is_not_taken_for_a_built_in_name_whatever_the_case_of_its_suffix(tmp_path):
+    with pytest.raises(Rejected, match=r"Cannot read .*MINE\.TOML"):
+        targets.load(str(tmp_path / "MINE.TOML"))
+
+
 def test_a_graph_that_cannot_fit_says_which_tensor_which_tier_and_by_how_much():
     small = targets.parse(edited("8_192", "64"))
     report = tilegate.check(EXAMPLES / "attention.onnx", target=small).report

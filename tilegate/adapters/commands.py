@@ -2,14 +2,10 @@
 
 import os
 import shutil
-import signal
-import subprocess
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Literal
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -18,11 +14,10 @@ from tilegate.adapters.external import OnnxPass, adopted
 from tilegate.checks.recorder import PASS_GARBAGE, PASS_RAISED, PASS_TIME, PassFault
 from tilegate.errors import Rejected
 from tilegate.pipeline import Context, Pass
+from tilegate.util.processes import describe_exit, last_line, run_command
 
 INPUT, OUTPUT = "{input}", "{output}"
 MAX_LOG = 8000  # bytes, from the end
-# Ends its process group once its input closes, which happens however this process dies.
-_WATCHDOG = ("/bin/sh", "-c", "read _; kill -KILL 0")
 
 
 class Command(BaseModel):
@@ -52,44 +47,20 @@ class Command(BaseModel):
         """What it wrote to standard error. Where `run` names no file, the graph goes through a standard stream."""
         words = [word.replace(INPUT, str(source)).replace(OUTPUT, str(destination)) for word in self.run]
         piped_in, piped_out = (not any(mark in word for word in self.run) for mark in (INPUT, OUTPUT))
-        with ExitStack() as stack:
-            stderr = stack.enter_context(tempfile.TemporaryFile())
-            stdin = stack.enter_context(source.open("rb")) if piped_in else subprocess.DEVNULL
-            stdout = stack.enter_context(destination.open("wb")) if piped_out else stderr
-            status = self._status(words, stdin, stdout, stderr)
-            stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - MAX_LOG))
-            log = stderr.read().decode(errors="replace")
-        last = log.strip().rpartition("\n")[2][:300]
-        if status is None:
+        stdin, stdout = source if piped_in else None, destination if piped_out else None
+        try:
+            outcome = run_command(words, self.folder, self.seconds, stdin=stdin, stdout=stdout, tail=MAX_LOG)
+        except OSError as problem:
+            raise PassFault(PASS_RAISED, f"The command cannot start: {problem.strerror}.") from None
+        log = outcome.output
+        if outcome.status is None:
             raise PassFault(PASS_TIME, f"The command had not ended after {self.seconds:g} s.", log)
-        if status:
-            how = f"exited with status {status}" if status > 0 else f"was killed: {signal.strsignal(-status)}"
-            raise PassFault(PASS_RAISED, f"The command {how}{f', saying: {last}' if last else '.'}", log)
+        if outcome.status:
+            saying = f", saying: {last}" if (last := last_line(log)) else "."
+            raise PassFault(PASS_RAISED, f"The command {describe_exit(outcome.status)}{saying}", log)
         if not destination.is_file():
             raise PassFault(PASS_GARBAGE, "The command ended well, but wrote no output.", log)
         return log
-
-    def _status(self, words: list[str], stdin: IO[bytes] | int, stdout: IO[bytes], stderr: IO[bytes]) -> int | None:
-        # What it prints goes into reports, so it is not shown the service's secrets.
-        environment = {name: value for name, value in os.environ.items() if not name.startswith(("TILEGATE_", "AWS_"))}
-        with _process_group() as group:
-            streams = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
-            try:
-                process = subprocess.Popen(words, cwd=self.folder, env=environment, process_group=group, **streams)  # type: ignore[call-overload]
-            except OSError as problem:
-                raise PassFault(PASS_RAISED, f"The command cannot start: {problem.strerror}.") from None
-            with suppress(subprocess.TimeoutExpired):
-                return int(process.wait(self.seconds))
-            process.kill()
-            process.wait()
-        return None
-
-
-@contextmanager
-def _process_group() -> Iterator[int]:
-    """Whatever joins it, and all that those start, is gone when the block ends."""
-    with subprocess.Popen(_WATCHDOG, stdin=subprocess.PIPE, process_group=0) as watchdog:
-        yield watchdog.pid
 
 
 @dataclass

@@ -10,14 +10,11 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from tilegate.agent.protocol import Assignment, CheckIn, Claim
+from tilegate.client.retries import Unavailable, attempt, detail_of
 from tilegate.report.encoding import as_json
 from tilegate.report.model import DeviceReport
 
 TIMEOUT_SECONDS = 30
-
-
-class Unavailable(Exception):
-    """Asking again later may work."""
 
 
 class Refused(Exception):
@@ -39,7 +36,7 @@ class Link:
         try:
             return Claim.model_validate_json(self._ask("POST", "/claim"))
         except ValidationError:
-            raise Unavailable("its reply is not one of tilegate's") from None
+            raise Unavailable("The service's reply is not one of tilegate's.") from None
 
     def download(self, run: Assignment, path: Path) -> None:
         with self._request("GET", f"{_path_of(run)}/order") as response, path.open("wb") as file:
@@ -57,23 +54,18 @@ class Link:
 
     @contextmanager
     def _request(self, method: str, path: str, body: BaseModel | None = None) -> Iterator[httpx.Response]:
-        """A connection of its own each time, since a forked child may not share one with its parent."""
-        url = f"{self.url.rstrip('/')}/v1/devices/{self.device}{path}"
-        headers = {"Content-Type": "application/json"} | (
-            {"Authorization": f"Bearer {self.token}"} if self.token else {}
-        )
+        """Send a request once. Each has its own connection, since a forked child may not share its parent's."""
+        headers = {"Content-Type": "application/json"}
+        if self.token:
+            headers["Authorization"] = f"Bearer {self.token}"
         content = None if body is None else as_json(body)
-        try:
-            with httpx.stream(
-                method, url, content=content, headers=headers, timeout=TIMEOUT_SECONDS, verify=_certificates()
-            ) as response:
-                if response.is_server_error or response.status_code == httpx.codes.TOO_MANY_REQUESTS:
-                    raise Unavailable(_detail(response))
-                if not response.is_success:
-                    raise Refused(response.status_code, _detail(response))
-                yield response
-        except httpx.HTTPError as problem:
-            raise Unavailable(str(problem) or type(problem).__name__) from None
+        with (
+            httpx.Client(base_url=self.url, headers=headers, timeout=TIMEOUT_SECONDS, verify=_certificates()) as http,
+            attempt(http, method, f"/v1/devices/{self.device}{path}", content=content) as response,
+        ):
+            if not response.is_success:
+                raise Refused(response.status_code, detail_of(response) or response.reason_phrase)
+            yield response
 
 
 _certificates = cache(httpx.create_ssl_context)  # loading them takes longer than a request
@@ -81,11 +73,3 @@ _certificates = cache(httpx.create_ssl_context)  # loading them takes longer tha
 
 def _path_of(run: Assignment) -> str:
     return f"/runs/{run.job}/{run.position}/{run.attempt}"
-
-
-def _detail(response: httpx.Response) -> str:
-    response.read()
-    try:
-        return str(response.json()["detail"])
-    except (ValueError, LookupError, TypeError):
-        return response.reason_phrase

@@ -1,6 +1,7 @@
 """The agent's life: check the device's health, claim a run, keep its lease, and hand in the report."""
 
 import logging
+import math
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -11,15 +12,15 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import NoReturn
 
-from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
-
-from tilegate.agent.child import NoAnswer, in_a_child
-from tilegate.agent.link import Link, Refused, Unavailable
+from tilegate.agent.child import in_a_child
+from tilegate.agent.link import Link, Refused
 from tilegate.agent.protocol import MAX_TEXT, Assignment, CheckIn
+from tilegate.client.retries import Unavailable, with_steady_retries
 from tilegate.devices import Driver, check_health, open_order, reset, run_order
 from tilegate.errors import Rejected
 from tilegate.report.model import DeviceReport
 from tilegate.report.text import one_line
+from tilegate.util.children import NoAnswer
 
 POLL_SECONDS = 0.5
 RETRY_SECONDS = 2.0
@@ -50,22 +51,17 @@ class Agent:
         if fault:
             log.warning("the health check failed, so the device is quarantined: %s", fault)
         health = CheckIn(labels=list(self.labels), identity=one_line(report.identity or "")[:MAX_TEXT], fault=fault)
-        while True:
-            try:
-                self.link.check_in(health)
-                return health
-            except Unavailable as problem:
-                _wait_for_the_service(problem)
+        with_steady_retries(partial(self.link.check_in, health), math.inf, RETRY_SECONDS, log.warning)
+        return health
 
     def _work(self, healthy: bool) -> None:
         """Until a health check is due. A quarantined device asks too, which shows that its agent is alive."""
         due = time.monotonic() + (self.health_seconds if healthy else min(self.health_seconds, RECHECK_SECONDS))
         while time.monotonic() < due:
             try:
-                claim = self.link.claim()
-            except Unavailable as problem:
-                _wait_for_the_service(problem)
-                continue
+                claim = with_steady_retries(self.link.claim, due - time.monotonic(), RETRY_SECONDS, log.warning)
+            except Unavailable:
+                return
             except Refused as refusal:
                 if refusal.status == HTTPStatus.NOT_FOUND:  # the service has forgotten the device
                     return
@@ -81,7 +77,7 @@ class Agent:
         log.info("job %s: attempt %d started", run.job, run.attempt)
         try:
             report = self._guarded(partial(self._run, run), partial(self._renew, run), run.lease_seconds / 4)
-            _patiently(run, self.link.finish, report)
+            _within_lease(run, partial(self.link.finish, run, report))
             log.info("job %s: %s. %s", run.job, report.status, one_line(report.message or ""))
         except (Refused, Unavailable) as problem:
             log.warning("job %s: dropped. %s", run.job, problem)
@@ -94,7 +90,8 @@ class Agent:
     def _run(self, run: Assignment) -> DeviceReport:
         with tempfile.TemporaryDirectory(prefix="tilegate-agent-") as folder:
             try:
-                _patiently(run, self.link.download, path := Path(folder, "order.zip"))
+                path = Path(folder, "order.zip")
+                _within_lease(run, partial(self.link.download, run, path))
                 with open_order(path) as order:
                     return run_order(order, self.driver)
             except (Refused, Unavailable, Rejected, OSError) as problem:
@@ -122,17 +119,6 @@ class Agent:
         return DeviceReport(name=self.link.device, status="not_run", cause="broken", message=message)
 
 
-def _patiently(run: Assignment, call: Callable[..., None], argument: object) -> None:
-    """Keep trying for as long as the lease could last."""
-    retrying = Retrying(
-        stop=stop_after_delay(run.lease_seconds),
-        wait=wait_fixed(POLL_SECONDS),
-        retry=retry_if_exception_type(Unavailable),
-        reraise=True,
-    )
-    retrying(call, run, argument)
-
-
-def _wait_for_the_service(problem: Unavailable) -> None:
-    log.warning("the service is unavailable, and will be asked again: %s", problem)
-    time.sleep(RETRY_SECONDS)
+def _within_lease(run: Assignment, request: Callable[[], None]) -> None:
+    """Retry a request for as long as the lease could last."""
+    with_steady_retries(request, run.lease_seconds, POLL_SECONDS)

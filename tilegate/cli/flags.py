@@ -93,6 +93,7 @@ def check_options(flags: dict[str, Any]) -> dict[str, Any]:
     from pydantic import ValidationError
 
     from tilegate.options import CheckOptions
+    from tilegate.util.validation import reason
 
     given = {field: value for field, value in flags.items() if value not in (None, (), {})}
     try:
@@ -100,4 +101,4 @@ def check_options(flags: dict[str, Any]) -> dict[str, Any]:
     except ValidationError as problem:
         error = problem.errors()[0]
         flag = next(flag for flag in click.get_current_context().command.params if flag.name == error["loc"][0])
-        raise click.BadParameter(f"{error['msg']}.", param=flag) from None
+        raise click.BadParameter(f"{reason(error)}.", param=flag) from None

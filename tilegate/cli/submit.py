@@ -11,6 +11,7 @@ import click
 from tilegate.cli import flags, remote
 from tilegate.cli.paths import writing
 from tilegate.errors import Rejected
+from tilegate.util.toml import is_toml_name
 
 if TYPE_CHECKING:
     from tilegate.client import Client
@@ -185,7 +186,7 @@ def _names(graphs: Sequence[Path], given: str | None) -> list[str]:
 def target_file(target: str) -> Path | None:
     """Any other name is left for the service to judge: it may have targets that this version lacks."""
     path = Path(target)
-    if path.suffix != ".toml" and not path.is_file():
+    if not is_toml_name(target) and not path.is_file():
         return None
     from tilegate.targets import builtin_names
 

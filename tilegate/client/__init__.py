@@ -2,6 +2,6 @@
 
 from tilegate.client.client import Client
 from tilegate.client.files import weights_of
-from tilegate.client.transport import ServiceError, Unavailable
+from tilegate.client.retries import ServiceError, Unavailable
 
 __all__ = ["Client", "ServiceError", "Unavailable", "weights_of"]

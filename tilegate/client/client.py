@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
 from tilegate.client.files import File, Uploader, readable, snapshots_in, weights_of
-from tilegate.client.transport import Json, Transport
+from tilegate.client.retries import Json
+from tilegate.client.transport import Transport
 from tilegate.errors import Rejected
 
 if TYPE_CHECKING:  # pydantic takes longer to import than a submission takes to send

@@ -10,7 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from tilegate.client.transport import Json, Transport
+from tilegate.client.retries import Json
+from tilegate.client.transport import Transport
 from tilegate.errors import Rejected
 
 CHUNK_BYTES = 2**20
@@ -51,7 +52,7 @@ class Uploader:
         for start in range(0, len(by_digest), MAX_OFFER):
             offer = {"project": project, "digests": list(by_digest)[start : start + MAX_OFFER]}
             for digest in self.transport.ask("POST", "/v1/blobs/missing", json=offer)["missing"]:
-                self.transport.patiently(partial(self._put, project, by_digest[digest]))
+                self.transport.with_retries(partial(self._put, project, by_digest[digest]))
 
     def _put(self, project: str, file: File) -> None:
         with readable(), file.path.open("rb") as content:

@@ -1,36 +1,21 @@
 """Requests that are tried again while that may help, and errors in the service's own words."""
 
 import ssl
-import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx
-from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential, wait_random
 
+from tilegate.client import retries
+from tilegate.client.retries import Json, ServiceError
 from tilegate.errors import Rejected
 
-Json = dict[str, Any]
-T = TypeVar("T")
-
 REFUSALS = (401, 403, 404, 409, 413, 422)  # the statuses that are about the request, rather than about the service
-BACKOFF = wait_exponential(0.25, max=10) + wait_random(0, 0.25)
 
-
-class ServiceError(Exception):
-    """The service gave no usable answer. A request that it refuses raises `Rejected` instead."""
-
-
-class Unavailable(ServiceError):
-    """Asking again later may work."""
-
-    def __init__(self, message: str, retry_after: float = 0) -> None:
-        super().__init__(message)
-        self.retry_after = retry_after
+T = TypeVar("T")
 
 
 class Transport:
@@ -42,18 +27,18 @@ class Transport:
         # Loading the authorities' certificates is slow. Plain HTTP gets a context that trusts nobody instead.
         trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if url.startswith("http://") else True
         self.http = httpx.Client(base_url=url, headers=headers, verify=trust, timeout=httpx.Timeout(300, connect=10))
-        self.address, self.patience, self.tell = self.http.base_url.copy_with(userinfo=b""), patience, tell
+        self.address, self.patience, self.tell = retries.address_of(self.http), patience, tell
 
     def ask(self, method: str, path: str, **details: Any) -> Json:
         """The request must be safe to repeat."""
 
         def once() -> Json:
             with self.stream(method, path, **details) as reply:
-                if not (body := _json_object(reply)):
+                if not (body := retries.json_object(reply)):
                     raise ServiceError(f"{self.address} does not answer like a tilegate service.")
                 return body
 
-        return self.patiently(once)
+        return self.with_retries(once)
 
     def download(self, path: str, destination: Path) -> None:
         """The file appears whole or not at all."""
@@ -64,64 +49,30 @@ class Transport:
                 file.writelines(reply.iter_bytes())
 
         try:
-            self.patiently(once)
+            self.with_retries(once)
             draft.replace(destination)
         finally:
             draft.unlink(missing_ok=True)
 
-    def patiently(self, action: Callable[[], T]) -> T:
+    def with_retries(self, action: Callable[[], T]) -> T:
         """Repeat an action until it works, or the pauses would add up to more than `patience` seconds."""
-        retrying = Retrying(
-            retry=retry_if_exception_type(Unavailable),
-            wait=lambda state: max(BACKOFF(state), _failure(state).retry_after),
-            stop=lambda state: state.idle_for + state.upcoming_sleep > self.patience,
-            before_sleep=lambda state: self.tell(f"{_failure(state)} Trying again in {state.upcoming_sleep:.1f} s."),
-            reraise=True,
-        )
-        return retrying(action)
+        return retries.with_retries(action, self.patience, self.tell)
 
     @contextmanager
     def stream(self, method: str, path: str, params: Json | None = None, **details: Any) -> Iterator[httpx.Response]:
         """One try, whose reply is a success and has yet to be read."""
         params = {key: value for key, value in (params or {}).items() if value is not None}
         try:
-            with self.http.stream(method, path, params=params, **details) as reply:
+            with retries.attempt(self.http, method, path, params=params, **details) as reply:
                 if not reply.is_success:
                     raise self._error(reply)
                 yield reply
-        except httpx.RequestError as problem:
-            raise Unavailable(f"No answer from {self.address}: {str(problem).rstrip('.')}.") from None
         except UnicodeEncodeError:
             raise Rejected("A name or a label is not valid text.") from None
 
     def _error(self, reply: httpx.Response) -> Exception:
-        detail = _json_object(reply).get("detail")
+        detail = retries.detail_of(reply)
         if reply.status_code in REFUSALS and (detail or reply.status_code == 413):  # a proxy has a limit too
-            return Rejected(str(detail or reply.reason_phrase))
-        answer = f"{self.address} answered {reply.status_code} {reply.reason_phrase}."
-        if reply.is_server_error or reply.status_code == 429:
-            return Unavailable(f"{answer} {detail or ''}".strip(), _retry_after(reply))
-        return ServiceError(f"{answer} {detail or 'It does not look like a tilegate service.'}")
-
-
-def _failure(state: RetryCallState) -> Unavailable:
-    problem = state.outcome and state.outcome.exception()
-    assert isinstance(problem, Unavailable)
-    return problem
-
-
-def _retry_after(reply: httpx.Response) -> float:
-    value = reply.headers.get("retry-after", "0")
-    try:
-        return float(value) if value.isdecimal() else parsedate_to_datetime(value).timestamp() - time.time()
-    except ValueError:
-        return 0
-
-
-def _json_object(reply: httpx.Response) -> Json:
-    reply.read()
-    try:
-        body = reply.json()
-    except ValueError:
-        return {}
-    return body if isinstance(body, dict) else {}
+            return Rejected(detail or reply.reason_phrase)
+        detail = detail or "It does not look like a tilegate service."
+        return ServiceError(f"{retries.status_line(self.http, reply)} {detail}")

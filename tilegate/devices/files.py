@@ -1,15 +1,15 @@
 """Reads the TOML file that describes a board or an execution provider."""
 
-import tomllib
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from tilegate.devices.board import Board, Commands
 from tilegate.devices.driver import Driver
 from tilegate.devices.providers import Provider
-from tilegate.errors import Rejected
+from tilegate.util import toml
+from tilegate.util.validation import validate
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:-]{0,63}$")]
 
@@ -40,21 +40,12 @@ class _ProviderFile(_Described):
 
 
 def read_device(path: Path) -> Driver:
-    try:
-        table = {"name": path.stem} | tomllib.loads(path.read_text(encoding="utf-8"))
-        file = (_ProviderFile if "provider" in table else _BoardFile).model_validate(table)
-    except OSError as problem:
-        raise Rejected(f"The device file {path} cannot be read: {problem.strerror}.") from None
-    except ValidationError as problem:
-        faults = (f"{'.'.join(map(str, error['loc']))}: {error['msg']}" for error in problem.errors())
-        raise Rejected(f"The device file {path} is wrong. {'; '.join(faults)}.") from None
-    except ValueError as problem:
-        raise Rejected(f"The device file {path} is not TOML: {problem}.") from None
+    """Make the driver that a device file describes."""
+    what = f"The device file {path}"
+    table = {"name": path.stem} | toml.read(path, what)
+    kind: type[_ProviderFile | _BoardFile] = _ProviderFile if "provider" in table else _BoardFile
+    file = validate(kind, table, what)
     driver = file.driver(path.absolute().parent)
-    driver.name, driver.description, driver.labels, driver.target = (
-        file.name,
-        file.description,
-        file.labels,
-        file.target,
-    )
+    driver.name, driver.description = file.name, file.description
+    driver.labels, driver.target = file.labels, file.target
     return driver

@@ -21,6 +21,7 @@ from tilegate.frontends.onnx.files import external_files
 from tilegate.frontends.source import Arrays
 from tilegate.ir.dtypes import STRING, dtype_name, numpy_dtype
 from tilegate.targets import Target
+from tilegate.util import archives
 
 FORMAT = "tilegate-order-1"
 
@@ -53,7 +54,7 @@ class Order:
     graph: Path | bytes | None = None  # the submitted ONNX model, if another runtime can be held to it
 
     def save(self, path: str | PathLike[str]) -> None:
-        with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive:
+        with archives.create(path, compress=False) as archive:
             writer = _Writer(archive)
             index = {
                 "format": FORMAT,
@@ -71,10 +72,10 @@ def open_order(path: str | PathLike[str]) -> Iterator[Order]:
     """The order in a file. Its weights are mapped from a temporary folder, which lasts as long as the block."""
     with tempfile.TemporaryDirectory(prefix="tilegate-order-") as name:
         try:
-            with zipfile.ZipFile(path) as archive:
-                archive.extractall(name)
+            with archives.Archive(path) as archive:
+                archive.unpack(Path(name))
             order = _Reader(Path(name)).order()
-        except (zipfile.BadZipFile, OSError, ir.Malformed, ValueError, LookupError, TypeError) as problem:
+        except (archives.BadArchive, OSError, ir.Malformed, ValueError, LookupError, TypeError) as problem:
             raise Rejected(f"{Path(path).name} is not a work order that this tilegate can read: {problem}") from None
         yield order
 
@@ -126,8 +127,7 @@ class _Reader:
 
     def order(self) -> Order:
         index = json.loads((self.folder / "order.json").read_bytes())
-        if index["format"] != FORMAT:
-            raise ValueError(f"its format is {index['format']!r}, not {FORMAT!r}")
+        archives.require_version(index["format"], FORMAT)
         target = Target.model_validate_json(json.dumps(index["target"]))
         parts = [self.part(number, part) for number, part in enumerate(index["parts"])]
         graph = index["graph"] and self.folder / "graph" / Path(index["graph"]).name

@@ -11,6 +11,7 @@ from tilegate.devices.bench import open_bench
 from tilegate.devices.driver import Driver
 from tilegate.devices.providers import Provider
 from tilegate.errors import Rejected
+from tilegate.util.toml import is_toml_name
 
 GROUP = "tilegate.devices"
 
@@ -49,7 +50,7 @@ def _describe(name: str, find: Callable[[str], Driver]) -> dict[str, str]:
 def find_device(given: str | os.PathLike[str]) -> Driver:
     """A file holds commands, so `given` must come from the operator and never from a request."""
     name = os.fspath(given)
-    if name.endswith(".toml"):
+    if is_toml_name(name):
         return files.read_device(Path(name))
     if name.startswith("onnxruntime:"):
         return Provider(name, provider=name.partition(":")[2])

@@ -1,14 +1,13 @@
 """A pipeline as a TOML file: a list of passes, or edits to the standard one."""
 
 import copy
-import tomllib
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Self
 
 import tomli_w
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from tilegate.adapters.commands import Command
 from tilegate.adapters.external import OnnxPass
@@ -18,6 +17,8 @@ from tilegate.ir import Module
 from tilegate.ir.nodes import STAGES
 from tilegate.passes import STANDARD
 from tilegate.pipeline import Pass, PassSequence
+from tilegate.util import toml
+from tilegate.util.validation import validate
 
 IMPORT = "import"
 
@@ -96,15 +97,8 @@ class PipelineFile(BaseModel):
 
 
 def read_pipeline(path: Path) -> PipelineFile:
-    try:
-        file = PipelineFile.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except OSError as problem:
-        raise Rejected(f"Cannot read the pipeline file {path}: {problem.strerror}.") from None
-    except ValidationError as problem:
-        faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg'].removeprefix('Value error, ')}" for e in problem.errors())
-        raise Rejected(f"The pipeline file {path.name} is wrong at {'; '.join(faults)}.") from None
-    except (ValueError, RecursionError) as problem:
-        raise Rejected(f"The pipeline file {path.name} is not TOML in UTF-8: {problem}.") from None
+    what = f"The pipeline file {path.name}"
+    file = validate(PipelineFile, toml.read(path, what), what)
     here = path.absolute().parent
     commands = {name: each.model_copy(update={"folder": here / each.folder}) for name, each in file.commands.items()}
     return file.model_copy(update={"commands": commands})

@@ -1,9 +1,8 @@
 """Every error, whoever raises it, as `application/problem+json` (RFC 9457)."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from http import HTTPStatus
-from itertools import islice
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -20,10 +19,10 @@ from tilegate.store.history.models import Unknown
 from tilegate.store.intake import QueueFull
 from tilegate.store.jobs import KeyReused
 from tilegate.store.vault import StorageFailed
+from tilegate.util.validation import Invalid, describe
 
 MEDIA_TYPE = "application/problem+json"
 STATUSES: dict[type[Exception], int] = {Unknown: 404, Rejected: 422, BadCursor: 422, KeyReused: 422, QueueFull: 429}
-MAX_EXPLAINED = 10
 
 log = logging.getLogger(__name__)
 
@@ -41,13 +40,9 @@ def documented(reasons: Mapping[int | str, str]) -> dict[int | str, dict[str, An
     return {status: {"description": reason, "content": content} for status, reason in reasons.items()}
 
 
-def explain(errors: Iterable[Mapping[str, Any]], within: str | None = None) -> str:
-    """Pydantic's errors as one line. The input is left out: it may be an upload."""
-    faults = []
-    for error in islice(errors, MAX_EXPLAINED):
-        place = ".".join(str(step) for step in (within, *error["loc"]) if step is not None)
-        faults.append(f"{place or 'body'}: {error['msg'].removeprefix('Value error, ')}")
-    return "; ".join(faults) + "."
+def explain(error: Invalid, within: str = "") -> str:
+    """Word what is wrong with a request as one sentence."""
+    return f"{describe(error, within=within, whole='body')}."
 
 
 def install(app: FastAPI) -> None:
@@ -57,7 +52,7 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> Response:
-        return _reply(422, explain(error.errors()))
+        return _reply(422, explain(error))
 
     async def refused_by_store(_: Request, error: Exception) -> Response:
         status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))

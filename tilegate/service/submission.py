@@ -112,11 +112,11 @@ def _require_installed(target: str) -> None:
 
 
 @contextmanager
-def _as_422(within: str | None = None) -> Iterator[None]:
+def _as_422(within: str = "") -> Iterator[None]:
     try:
         yield
     except ValidationError as problem:
-        raise HTTPException(422, explain(problem.errors(), within)) from None
+        raise HTTPException(422, explain(problem, within)) from None
     except (ValueError, Rejected) as problem:
         raise HTTPException(422, f"{str(problem).rstrip('.')}.") from None
 

@@ -1,15 +1,14 @@
 """Targets from the built-in files, or from a user's TOML."""
 
 import os
-import tomllib
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from tilegate.errors import Rejected
 from tilegate.targets.schema import Target
+from tilegate.util import toml
+from tilegate.util.validation import validate
 
 
 def builtin_names() -> list[str]:
@@ -26,18 +25,9 @@ def builtin(name: str) -> Target:
 
 
 def parse(content: bytes) -> Target:
-    try:
-        return Target.model_validate(tomllib.loads(content.decode("utf-8-sig")))
-    except UnicodeDecodeError:
-        raise Rejected("The target file is not UTF-8 text, which TOML requires.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as problem:
-        raise Rejected(f"The target file is not valid TOML: {problem}.") from None
-    except ValidationError as problem:
-        faults = []
-        for error in problem.errors():
-            key, message = ".".join(map(str, error["loc"])), error["msg"].removeprefix("Value error, ")
-            faults.append(f"{key}: {message}" if key else message)
-        raise Rejected(f"The target file is wrong at {'; '.join(faults)}.") from None
+    """Make a target from a TOML file's content."""
+    what = "The target file"
+    return validate(Target, toml.parse(content, what), what)
 
 
 def load(target: Target | str | os.PathLike[str]) -> Target:
@@ -45,9 +35,7 @@ def load(target: Target | str | os.PathLike[str]) -> Target:
     if isinstance(target, Target):
         return target
     path = Path(target)
-    if isinstance(target, str) and (target in builtin_names() or not (path.suffix == ".toml" or path.exists())):
+    if isinstance(target, str) and (target in builtin_names() or not (toml.is_toml_name(target) or path.exists())):
         return builtin(target)
-    try:
-        return parse(path.read_bytes())
-    except OSError as problem:
-        raise Rejected(f"Cannot read the target file {path}: {problem.strerror}.") from None
+    what = f"The target file {path.name}"
+    return validate(Target, toml.read(path, what), what)

@@ -2,12 +2,9 @@
 
 import gc
 import math
-import multiprocessing
-import os
 import resource
 import signal
 import sys
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
@@ -15,6 +12,7 @@ from multiprocessing.connection import Connection
 
 from tilegate.report import PassReport, Progress, Report
 from tilegate.report.encoding import as_json
+from tilegate.util.children import die_with_parent
 
 Work = Callable[[Progress], Report]
 
@@ -61,15 +59,9 @@ def _live_and_die_with_parent(caps: Caps) -> None:
     # Ctrl-C reaches the whole process group. Dying of it would count against the job; the worker releases it instead.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    threading.Thread(target=_exit_after_parent, daemon=True).start()
-    # That thread needs the interpreter's lock. The kernel ends an orphan whose native code never lets go of it.
+    die_with_parent()
+    # That needs the interpreter's lock. The kernel ends an orphan whose native code never lets go of it.
     signal.alarm(math.ceil(caps.seconds) + 30)
-
-
-def _exit_after_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
 
 
 def _limit_memory(limit: int) -> None:

@@ -4,9 +4,10 @@ import time
 from pathlib import Path
 
 from tilegate.report import Blame, Finding, PassReport, Report
+from tilegate.util.children import NoAnswer, OutOfTime
 
 from .heartbeat import Heartbeat
-from .sandbox import NoAnswer, OutOfMemory, OutOfTime
+from .sandbox import OutOfMemory
 from .workspace import without_paths
 
 GATHER_SECONDS = 0.1  # passes that end this close together share a transaction, which would outlast each of them

@@ -16,12 +16,13 @@ from tilegate.store.jobs import ORDER, Lease, LeaseLost
 from tilegate.store.logs import about_job
 from tilegate.store.request import JobRequest
 from tilegate.store.store import Store
+from tilegate.util.children import NoAnswer
 from tilegate.util.identity import compiler_identity
 
 from . import compiler
 from .heartbeat import Heartbeat
 from .recorder import Recorder, blames_a_cap
-from .sandbox import Abandoned, NoAnswer, Sandbox
+from .sandbox import Abandoned, Sandbox
 from .workspace import keep_artifacts, lay_out, without_paths
 
 BUDGET_SHARE = 0.8  # of the time limit, that a reduction may have: it needs the rest to write its result

@@ -2,17 +2,13 @@
 
 import multiprocessing
 import os
-import signal
-import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from functools import partial
 from multiprocessing import forkserver
-from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
 from typing import Protocol
 
 from tilegate.report import PassReport, Progress, Report
+from tilegate.util.children import Launcher, NoAnswer, OutOfTime
 
 from . import child
 from .child import Caps, Message, Work
@@ -28,16 +24,8 @@ ENVIRONMENT = {
 }
 
 
-class NoAnswer(Exception):
-    """The child ended without a report. The message says how."""
-
-
-class OutOfTime(NoAnswer):
-    pass
-
-
 class OutOfMemory(NoAnswer):
-    pass
+    """The child ran past its memory limit."""
 
 
 class Abandoned(Exception):
@@ -55,9 +43,9 @@ class Sandbox:
     def __init__(self, caps: Caps, preload: Sequence[str] = ()) -> None:
         self.caps = caps
         os.environ.update(ENVIRONMENT)
-        self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload([child.__name__, *preload])
-        self._lock = threading.Lock()  # starting a process polls all the others, which races with reaping one
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload([child.__name__, *preload])
+        self._launcher = Launcher(context)
 
     def warm_up(self) -> None:
         """Start the fork server's imports now, instead of during the first job."""
@@ -65,38 +53,21 @@ class Sandbox:
 
     def run(self, work: Work, progress: Listener, abandoned: Callable[[], bool]) -> Report:
         """Call `work`, which must pickle, in a new child. However this ends, the child is gone."""
-        with self._child(work) as (process, pipe):
-            deadline = time.monotonic() + self.caps.seconds
-            while not abandoned():
-                if pipe.poll(POLL_SECONDS) and (report := self._relay(self._receive(process, pipe), progress)):
-                    return report
-                progress.tick()
-                if time.monotonic() > deadline and not pipe.poll():
-                    raise OutOfTime(f"the job ran past its time limit of {self.caps.seconds:g} s")
-            raise Abandoned
 
-    @contextmanager
-    def _child(self, work: Work) -> Iterator[tuple[BaseProcess, Connection]]:
-        pipe, childs_end = self._context.Pipe(duplex=False)
-        process = self._context.Process(target=child.main, args=(work, self.caps, childs_end))
-        with pipe:
-            with childs_end, self._lock:
-                process.start()
-            try:
-                yield process, pipe
-            finally:
-                with self._lock:
-                    process.kill()
-                    process.join()
-                    process.close()
+        def tick() -> None:
+            progress.tick()
+            if abandoned():
+                raise Abandoned
 
-    def _receive(self, process: BaseProcess, pipe: Connection) -> bytes:
         try:
-            return pipe.recv_bytes()
-        except (EOFError, OSError):
-            with self._lock:
-                process.join(1)
-                raise NoAnswer(f"its process {_death(process.exitcode)}") from None
+            with self._launcher.start(partial(child.main, work, self.caps)) as running:
+                messages = running.messages(self.caps.seconds, tick, POLL_SECONDS)
+                report = None
+                while report is None:
+                    report = self._relay(next(messages), progress)
+                return report
+        except OutOfTime as overrun:
+            raise OutOfTime(f"the job {overrun}") from None
 
     def _relay(self, message: bytes, progress: Progress) -> Report | None:
         body = message[1:]
@@ -110,11 +81,3 @@ class Sandbox:
             case Message.REPORT:
                 return Report.model_validate_json(body)
         return None
-
-
-def _death(exit_code: int | None) -> str:
-    if exit_code is None:
-        return "stopped reporting"
-    if exit_code < 0:
-        return f"was killed by signal {-exit_code} ({signal.strsignal(-exit_code)})"
-    return f"exited with status {exit_code}"

@@ -11,6 +11,7 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, Validation
 
 from tilegate.errors import Rejected
 from tilegate.frontends.formats import as_text, graph_bytes
+from tilegate.util.validation import describe
 
 TIERS = {0: "UB", 1: "L1", 2: "L0A", 3: "L0B", 4: "L0C", 15: "DDR"}
 DTYPES = {
@@ -153,9 +154,7 @@ def read_dump(path: Path) -> Dump:
     try:
         return Dump.model_validate_json(as_text(graph_bytes(path, path.name)) or "")
     except ValidationError as problem:
-        error = problem.errors()[0]
-        place = "".join(f"{'.'.join(map(str, error['loc']))}: " for _ in error["loc"][:1])
-        raise Rejected(f"{path.name} cannot be read as a PyPTO dump: {place}{error['msg']}.") from None
+        raise Rejected(f"{path.name} cannot be read as a PyPTO dump: {describe(problem, limit=1)}.") from None
 
 
 def _by_tensor(pairs: Iterator[tuple[int | None, Operation]]) -> defaultdict[int | None, list[Operation]]:

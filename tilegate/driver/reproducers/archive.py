@@ -7,28 +7,31 @@ evidence/      what only the compiler knew; see `packing`. A job that was killed
 """
 
 import os
-import shutil
-import zipfile
-from collections.abc import Callable, Iterator, Mapping
-from io import BytesIO, RawIOBase
+from collections.abc import Iterator
+from io import BytesIO
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
 from tilegate.errors import Rejected
 from tilegate.report import Report
 from tilegate.report.encoding import as_json
+from tilegate.util import archives
+from tilegate.util.validation import describe
 
 MANIFEST, GRAPH, EVIDENCE = "manifest.json", "graph", "evidence"
-_CHUNK_BYTES = 1 << 20
-
-Members = Mapping[str, Callable[[], IO[bytes]]]
+VERSION = 1
 
 
-class Manifest(BaseModel):
+class _Versioned(BaseModel):
+    """What the manifest of every version begins with."""
+
     format: Literal["tilegate-reproducer"] = "tilegate-reproducer"
-    version: Literal[1] = 1
+    version: int = VERSION
+
+
+class Manifest(_Versioned):
     graph: str | None  # None for a trace
     inputs: list[str] = []
     expected: list[str] = []
@@ -42,41 +45,31 @@ def is_reproducer(given: object) -> bool:
     if not isinstance(given, str | os.PathLike) or not Path(given).is_file():
         return False
     try:
-        with zipfile.ZipFile(given) as archive:
-            return MANIFEST in archive.namelist()
-    except (OSError, zipfile.BadZipFile):
+        with archives.Archive(given) as archive:
+            return MANIFEST in archive
+    except archives.BadArchive:
         return False
 
 
-def packed(manifest: Manifest, report: Report, members: Members) -> Iterator[bytes]:
+def packed(manifest: Manifest, report: Report, members: archives.Members) -> Iterator[bytes]:
     """The archive, piece by piece, so that a large model is never in memory."""
     records = {MANIFEST: manifest, "report.json": report}
     written = {name: lambda each=each: BytesIO(as_json(each, indent=2).encode()) for name, each in records.items()}
-    with zipfile.ZipFile(sink := _Sink(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name, opener in {**written, **members}.items():
-            with opener() as source, archive.open(name, "w", force_zip64=True) as member:
-                while chunk := source.read(_CHUNK_BYTES):
-                    member.write(chunk)
-                    yield sink.drain()
-    yield sink.drain()
+    return archives.stream({**written, **members})
 
 
 def unpack(path: Path, folder: Path) -> Manifest:
+    refusal = f"{path.name} is no reproducer that this version reads"
     try:
-        with zipfile.ZipFile(path) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-            if size > shutil.disk_usage(folder).free:
-                raise Rejected(f"{path.name} unpacks to {size:,} bytes, which the temporary folder has no room for.")
-            archive.extractall(folder)  # which keeps every member inside the folder, and makes no links
-        return Manifest.model_validate_json((folder / MANIFEST).read_bytes())
+        with archives.Archive(path) as archive:
+            archive.unpack(folder)
+            manifest = archive.read(MANIFEST)
+        archives.require_version(_Versioned.model_validate_json(manifest).version, VERSION)
+        return Manifest.model_validate_json(manifest)
     except ValidationError as problem:
-        error = problem.errors()[0]
-        where = ".".join(map(str, error["loc"]))
-        raise Rejected(f"{path.name} is no reproducer that this version reads: {where}: {error['msg']}.") from None
-    except Rejected:
-        raise
-    except Exception as problem:  # zipfile and its codecs raise half a dozen kinds
-        raise Rejected(f"{path.name} is a damaged archive: {problem}.") from None
+        raise Rejected(f"{refusal}: {describe(problem, limit=1)}.") from None
+    except archives.BadArchive as problem:
+        raise Rejected(f"{refusal}: {problem}.") from None
 
 
 def member(folder: Path, name: str) -> Path:
@@ -85,16 +78,3 @@ def member(folder: Path, name: str) -> Path:
     if not path.is_relative_to(folder.resolve()) or not path.exists():
         raise Rejected(f"The reproducer names {name!r}, and does not hold it.")
     return path
-
-
-class _Sink(RawIOBase):
-    def __init__(self) -> None:
-        self.pieces: list[bytes] = []
-
-    def write(self, piece: Any) -> int:
-        self.pieces.append(bytes(piece))
-        return len(piece)
-
-    def drain(self) -> bytes:
-        drained, self.pieces = b"".join(self.pieces), []
-        return drained

@@ -4,11 +4,11 @@ import io
 import json
 from functools import cache
 from typing import Any, TypeVar
-from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 from pydantic import TypeAdapter
 
 from tilegate.report.details.records import VERSION, Index, MemoryMap, Schedule
+from tilegate.util import archives
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ class Unreadable(Exception):
 class Writer:
     def __init__(self) -> None:
         self._buffer = io.BytesIO()
-        self._zip = ZipFile(self._buffer, "w", ZIP_DEFLATED, compresslevel=1)
+        self._zip = archives.create(self._buffer)
         self._texts: dict[str, int] = {}
         self._counts = {"memory": 0, "schedule": 0}
         self.characters = 0
@@ -52,11 +52,13 @@ class Writer:
 class Details:
     def __init__(self, content: bytes) -> None:
         try:
-            self._zip = ZipFile(io.BytesIO(content))
-            if (version := int(self._zip.read("version"))) != VERSION:
-                raise Unreadable(f"Its details are in format {version}, and this tilegate reads {VERSION}. Rerun it.")
+            self._zip = archives.Archive(io.BytesIO(content))
+            archives.require_version(int(self._zip.read("version")), VERSION)
             self.index = self._read(Index, "index")
-        except (BadZipFile, KeyError, ValueError):
+        except archives.WrongVersion as version:
+            message = f"Its details are in format {version.found}, and this tilegate reads {VERSION}. Rerun it."
+            raise Unreadable(message) from None
+        except (archives.BadArchive, ValueError):
             raise Unreadable("Its stored details are damaged. Rerun it.") from None
 
     def text(self, number: int) -> str:

@@ -33,7 +33,7 @@ def jobs_page(visit: Visitor) -> Response:
         visit.who.require(wanted.project)
         found = visit.store.queries.jobs(wanted, visit.who.projects, PAGE_SIZE, cursor)
     except ValidationError as invalid:
-        found, problem = Page(items=[], next=None), explain(invalid.errors())
+        found, problem = Page(items=[], next=None), explain(invalid)
     return visit.page(
         "jobs",
         status=422 if problem else 200,

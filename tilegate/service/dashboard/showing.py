@@ -113,7 +113,7 @@ def _explained(problem: Exception) -> tuple[int, str]:
     if isinstance(problem, HTTPException):
         return problem.status_code, problem.detail
     if isinstance(problem, RequestValidationError):
-        return 422, f"The address cannot be used. {explain(problem.errors())}"
+        return 422, f"The address cannot be used. {explain(problem)}"
     for kind, status in STATUSES.items():
         if isinstance(problem, kind):
             return status, str(problem)
