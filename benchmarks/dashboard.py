@@ -19,8 +19,7 @@ from benchmarks.service.measuring import Connection, seconds_of
 from tests.support.cluster import cluster
 from tilegate.client import Client
 from tilegate.store.database import Database
-from tilegate.store.history_tables import CauseRow
-from tilegate.store.tables import Job
+from tilegate.store.tables import CauseRow, Job
 
 COMMITS = 1000
 SAMPLES = 7

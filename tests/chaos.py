@@ -23,7 +23,7 @@ from tests.support.cluster import cluster
 from tests.support.processes import EXAMPLES, eventually, is_alive
 from tests.support.servers import free_port
 from tilegate.client import Client
-from tilegate.store.jobs import LEASE_SECONDS, MAX_LOSSES
+from tilegate.store.jobs.state_machine import LEASE_SECONDS, MAX_LOSSES
 
 # The database itself notes each write of an outcome, so the audit does not take the service's word for it.
 AUDIT = """

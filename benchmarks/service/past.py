@@ -15,9 +15,8 @@ from tilegate.store.database import Database
 from tilegate.store.history.commits import rank_of
 from tilegate.store.history.models import Measures
 from tilegate.store.history.results import key_of
-from tilegate.store.history_tables import CauseRow, Commit, FindingRow, ResultRow
-from tilegate.store.request import JobRequest, Upload
-from tilegate.store.tables import Job, PassRow
+from tilegate.store.jobs.request import JobRequest, Upload
+from tilegate.store.tables import CauseRow, Commit, FindingRow, Job, PassRow, ResultRow
 
 Row = dict[str, Any]
 

@@ -15,7 +15,7 @@ from tests.support.servers import free_port
 from tests.support.stores import enqueue
 from tilegate.client import Client, weights_of
 from tilegate.errors import Rejected
-from tilegate.store.request import JobRequest
+from tilegate.store.jobs.request import JobRequest
 from tilegate.workers.child import Caps
 from tilegate.workers.runner import Runner
 from tilegate.workers.sandbox import Sandbox

@@ -8,7 +8,7 @@ from tests.support.canned import canned
 from tests.support.stores import finish_next, upload
 from tilegate.client import Client, ServiceError, Unavailable
 from tilegate.errors import Rejected
-from tilegate.store.request import JobRequest
+from tilegate.store.jobs.request import JobRequest
 
 ACCEPTED = (202, {}, {"id": "job"})
 SPEC = {"graph": {}}

@@ -98,7 +98,7 @@ def test_the_overview_keeps_itself_up_to_date(page, shown):
     expect(queued).to_have_text("0")
     expect(page.locator("#side")).to_contain_text("No worker is running")
     submit(shown.store, b"graph")
-    shown.store.roster.announce("rack-3:71", 2)
+    shown.store.workers.announce("rack-3:71", 2)
     page.clock.fast_forward(3000)
     expect(queued).to_have_text("1")
     expect(page.locator("#side li", has_text="rack-3:71")).to_contain_text("2 slots")

@@ -16,7 +16,7 @@ from tilegate.report import Blame, Finding, PassReport, Report
 from tilegate.report.details.records import FILE
 from tilegate.report.model import Snapshot
 from tilegate.store.filters import JobFilter
-from tilegate.store.jobs import ORDER
+from tilegate.store.jobs.state_machine import ORDER
 
 TABS = ("", "/memory", "/timeline")
 
@@ -29,7 +29,9 @@ def text_of(reply, status=200):
 def finished(store, report, files=None, **options):
     job_id = submit(store, b"graph", **options)
     lease, job = store.jobs.claim("worker")
-    artifacts = {name: store.vault.keep(job.project, io.BytesIO(content)) for name, content in (files or {}).items()}
+    artifacts = {
+        name: store.ownership.keep(job.project, io.BytesIO(content)) for name, content in (files or {}).items()
+    }
     store.jobs.finish(lease, report, artifacts=artifacts)
     return job_id
 
@@ -75,7 +77,7 @@ def test_history_pages_tell_new_breakage_from_mended(store):
 def test_a_devices_lease_shows_but_another_projects_job_does_not(store):
     store.lab.check_in("board", ["fpga"], "rev B", None, None)
     submit(store, b"graph", name="resnet", devices=["board"])
-    order = {ORDER: store.vault.keep("default", io.BytesIO(b"order"))}
+    order = {ORDER: store.ownership.keep("default", io.BytesIO(b"order"))}
     store.jobs.park(store.jobs.claim("worker")[0], Report(verdict="passed", summary="Sound."), order, ["board"], 60)
     assert store.lab.claim("board")
     api = client_of(store)

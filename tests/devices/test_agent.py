@@ -12,7 +12,7 @@ from tests.support.stores import PASSED, report_of
 from tilegate.agent.child import in_a_child
 from tilegate.service.app import create_app
 from tilegate.service.context import Context
-from tilegate.store.jobs import ORDER, NewJob
+from tilegate.store.jobs.state_machine import ORDER, NewJob
 from tilegate.util.children import NoAnswer
 
 PASS = {"name": "any", "status": "passed"}

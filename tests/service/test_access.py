@@ -10,8 +10,8 @@ from sqlalchemy import select
 
 from tests.support.api import client_of, post, problem
 from tests.support.stores import batch_of, failed, finish_next, ran, upload
-from tilegate.store.farm_tables import TokenRow
 from tilegate.store.history.models import NewWaiver
+from tilegate.store.tables import TokenRow
 
 OPEN = {"/healthz", "/readyz"}
 # These name no project. They answer anyone, with only what is theirs.

@@ -12,7 +12,7 @@ from tests.support.stores import PASSED
 from tilegate import migrations
 from tilegate.report import PassReport
 from tilegate.service.app import specification
-from tilegate.store.request import JobRequest
+from tilegate.store.jobs.request import JobRequest
 from tilegate.store.settings import Settings
 from tilegate.store.store import Store
 

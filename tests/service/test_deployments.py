@@ -109,6 +109,10 @@ class TestEmbedded:
         assert done.returncode == 2 and "Another `tilegate serve`" in done.stderr
 
 
+def _files_in(package):
+    return {path.relative_to(package) for path in package.rglob("*") if path.is_file() and path.suffix != ".pyc"}
+
+
 def test_an_installed_wheel_serves_a_job_from_another_folder(tmp_path):
     source, environment = tmp_path / "source", tmp_path / "environment"
     source.mkdir()
@@ -121,6 +125,7 @@ def test_an_installed_wheel_serves_a_job_from_another_folder(tmp_path):
     # The dependencies are borrowed. A folder added this way has no hooks run, so the checkout stays out of sight.
     [packages] = environment.glob("lib/*/site-packages")
     Path(packages, "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    assert _files_in(packages / "tilegate") == _files_in(source / "tilegate")
     shutil.rmtree(source)
 
     program = environment / "bin/tilegate"

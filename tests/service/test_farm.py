@@ -9,7 +9,7 @@ from tests.support.api import post, problem
 from tests.support.stores import failed, finish_next, passed, ran, upload
 from tilegate.report import Blame, PassReport
 from tilegate.service import exports, limits
-from tilegate.store.request import JobRequest
+from tilegate.store.jobs.request import JobRequest
 
 
 def test_a_repeated_key_gives_the_first_job_and_another_request_under_it_is_refused(api):
@@ -19,7 +19,7 @@ def test_a_repeated_key_gives_the_first_job_and_another_request_under_it_is_refu
 
 
 def test_a_full_queue_says_when_to_come_back(api, sqlite_store):
-    sqlite_store.intake.max_queued = 1
+    sqlite_store.admission.max_queued = 1
     post(api)
     assert "may have 1" in problem(reply := post(api), 429) and reply.headers["retry-after"] == "10"
 

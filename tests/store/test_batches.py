@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.stores import PASSED, batch_of, failed, finish_next, request_for
-from tilegate.store.intake import QueueFull
-from tilegate.store.jobs import KeyReused
+from tilegate.store.jobs.admission import QueueFull
+from tilegate.store.jobs.state_machine import KeyReused
 
 
 def test_a_batch_has_the_worst_verdict_once_its_last_job_ends(store):
@@ -33,13 +33,13 @@ def test_jobs_that_end_at_once_finish_their_batch_once(store):
 
 
 def test_a_full_queue_refuses_a_whole_batch_but_not_a_retry_or_another_project(store):
-    store.intake.max_queued = 3
+    store.admission.max_queued = 3
     first = batch_of(store, "a", "b", key="build 1")
     with pytest.raises(QueueFull):
         batch_of(store, "c", "d")
     assert batch_of(store, "a", "b", key="build 1").id == first.id
     with pytest.raises(KeyReused):
         batch_of(store, "a", "c", key="build 1")
-    store.intake.submit(request_for(store))
+    store.admission.submit(request_for(store))
     assert store.jobs.count_queued() == 3
     assert batch_of(store, "a", "b", key="build 1", project="other").id != first.id

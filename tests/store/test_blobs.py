@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 
-from tilegate.store.blobs import FolderBlobs, open_blobs
+from tilegate.store.blobs.storage import FolderBlobs, open_blobs
 from tilegate.store.settings import BadSetting
 
 DIGEST = hashlib.sha256(b"weights").hexdigest()

@@ -49,7 +49,7 @@ def test_only_what_got_worse_blocks(store):
 def test_a_job_with_no_answer_is_never_green_even_if_waived_or_failing_before(store):
     ran(store, failed(), **BASE)
     waive(store, "model.onnx")
-    job = store.intake.submit(request_for(store, **HEAD))
+    job = store.admission.submit(request_for(store, **HEAD))
     assert (gate(store).verdict, gate(store).pending) == ("error", 1)
     store.jobs.cancel(job.id)
     assert (gate(store).verdict, gate(store).pending) == ("error", 0)

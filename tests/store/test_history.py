@@ -44,15 +44,15 @@ def test_the_first_failure_is_where_the_present_run_of_failures_began(store):
     for number, report in past.items():
         at(store, number, report)
     at(store, 6, branch="mend")
-    onset = store.history.onset(MODEL)
+    onset = store.history.first_bad_commit(MODEL)
     assert (onset.failing, onset.last_passed.commit, onset.latest.commit) == (True, "c2", "c5")
     assert (onset.first_failed.commit, onset.first_failed.blamed_pass, onset.unanswered) == ("c4", "tile", ["c3"])
     at(store, 4)  # a rerun takes the first job's place
-    assert store.history.onset(MODEL).first_failed.commit == "c5"
+    assert store.history.first_bad_commit(MODEL).first_failed.commit == "c5"
     at(store, 7)
-    assert not store.history.onset(MODEL).failing
+    assert not store.history.first_bad_commit(MODEL).failing
     with pytest.raises(Unknown, match="No job named 'other'"):
-        store.history.onset(ModelFilter(name="other"))
+        store.history.first_bad_commit(ModelFilter(name="other"))
 
 
 def test_failures_are_one_bug_when_pass_rule_and_kind_of_op_agree(store):
@@ -111,7 +111,7 @@ def test_findings_are_filtered_and_paged_and_a_nul_in_a_nodes_name_is_escaped(st
     report.passes[0].findings *= 3
     job_id = at(store, 1, report)
     at(store, 2, failed("fuse", "other", "add#1"), name="other")
-    store.intake.submit(request_for(store))
+    store.admission.submit(request_for(store))
     for wanted in ({"pass": "tile"}, {"rule": "fits"}, {"op_kind": "view"}, {"commit": "c1"}, {"job": job_id}):
         first = store.queries.findings(FindingFilter(**wanted), None, 2)
         second = store.queries.findings(FindingFilter(**wanted), None, 2, first.next)

@@ -5,8 +5,8 @@ from sqlalchemy.exc import IntegrityError
 from tests.support.racing import at_once
 from tests.support.stores import PASSED, report_of
 from tilegate.report import Blame, Finding, Numerics, PassReport, Report
-from tilegate.store.jobs import MAX_LOSSES, MAX_OVERRUNS, Jobs, KeyReused, LeaseLost, NewJob
-from tilegate.store.request import JobRequest
+from tilegate.store.jobs.request import JobRequest
+from tilegate.store.jobs.state_machine import MAX_LOSSES, MAX_OVERRUNS, Jobs, KeyReused, LeaseLost, NewJob
 from tilegate.store.tables import Artifact, Job
 
 

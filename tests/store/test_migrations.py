@@ -8,7 +8,7 @@ from sqlalchemy import inspect
 from tests.support.processes import TILEGATE
 from tilegate import migrations
 from tilegate.store.database import Database
-from tilegate.store.schema import metadata
+from tilegate.store.tables import metadata
 
 
 def constraints(connection):

@@ -5,7 +5,7 @@ from sqlalchemy import update
 from tests.support.stores import PASSED
 from tilegate.report import Blame, Report
 from tilegate.store.filters import JobFilter
-from tilegate.store.jobs import NewJob
+from tilegate.store.jobs.state_machine import NewJob
 from tilegate.store.tables import Job
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)

@@ -2,9 +2,9 @@ import pytest
 
 from tests.support.stores import batch_of, failed, finish_next, ran, request_for, upload
 from tilegate.store import retention
+from tilegate.store.blobs.ownership import BlobOwnership
 from tilegate.store.filters import FindingFilter
 from tilegate.store.history.questions import CauseFilter
-from tilegate.store.vault import Vault
 
 
 @pytest.fixture
@@ -18,10 +18,10 @@ def contents(store):
 
 def test_old_jobs_go_with_their_blobs_but_never_a_pinned_or_an_open_one(store, no_grace):
     old = [ran(store, failed(), graph=graph) for graph in (b"old", b"shared")]
-    store.intake.submit(request_for(store, b"shared"))
+    store.admission.submit(request_for(store, b"shared"))
     pinned = finish_next(store, failed(), {"file": upload(store, "file", b"artifact").digest})
-    store.intake.amend(store.queries.job(pinned), None, pinned=True)
-    queued = store.intake.submit(request_for(store, b"queued")).id
+    store.admission.amend(store.queries.job(pinned), None, pinned=True)
+    queued = store.admission.submit(request_for(store, b"queued")).id
 
     assert dict(store.retention.prune(days=1)) == {"jobs": 0, "blobs": 0}
     assert store.retention.count_prunable(days=0) == 2
@@ -45,4 +45,4 @@ def test_a_blob_waits_a_while_for_its_job_and_is_then_asked_for_again(store, req
     assert store.retention.prune(None).blobs == 0
     request.getfixturevalue("no_grace")
     assert store.retention.prune(None).blobs == 1
-    assert Vault(store.database, store.blobs).missing("default", [digest]) == [digest]
+    assert BlobOwnership(store.database, store.blobs).missing("default", [digest]) == [digest]

@@ -9,7 +9,7 @@ import onnx
 import tilegate
 from tests.support.processes import EXAMPLES
 from tests.support.stores import upload
-from tilegate.store.request import JobOptions, JobRequest
+from tilegate.store.jobs.request import JobOptions, JobRequest
 from tilegate.workers import kinds
 from tilegate.workers.workspace import keep_artifacts, lay_out
 
@@ -33,7 +33,7 @@ def racing_seed():
 
 def submit(store, graph, **options):
     options = JobOptions(**options)
-    return store.intake.submit(JobRequest(options=options, graph=upload(store, "m.onnx", graph, options.project))).id
+    return store.admission.submit(JobRequest(options=options, graph=upload(store, "m.onnx", graph, options.project))).id
 
 
 class _Rows:
@@ -57,7 +57,7 @@ def work(store, after_pass=lambda name: None):
     with tempfile.TemporaryDirectory() as folder:
         submission = lay_out(request, store.blobs, Path(folder))
         report = kinds.KINDS[request.kind](submission, _Rows(store, lease, after_pass))
-        store.jobs.finish(lease, report, artifacts=keep_artifacts(submission.out, store.vault, job.project))
+        store.jobs.finish(lease, report, artifacts=keep_artifacts(submission.out, store.ownership, job.project))
     return job.id
 
 

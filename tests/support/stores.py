@@ -7,8 +7,8 @@ from dataclasses import replace
 from tilegate import migrations
 from tilegate.report import Blame, Finding, Numerics, PassReport, Report
 from tilegate.report.model import Run
-from tilegate.store.jobs import NewJob
-from tilegate.store.request import BatchSpec, JobOptions, JobRequest, Upload
+from tilegate.store.jobs.request import BatchSpec, JobOptions, JobRequest, Upload
+from tilegate.store.jobs.state_machine import NewJob
 from tilegate.store.settings import Settings
 from tilegate.store.store import Store
 
@@ -45,7 +45,7 @@ class Stores:
 
 
 def upload(store, name, content, project="default"):
-    return Upload(name=name, digest=store.vault.keep(project, io.BytesIO(content)))
+    return Upload(name=name, digest=store.ownership.keep(project, io.BytesIO(content)))
 
 
 def enqueue(store, graph, **parts):
@@ -84,12 +84,12 @@ def finish_next(store, report=PASSED, artifacts=None):
 
 def ran(store, report=PASSED, **options):
     """Submit a job to an empty queue, end it with this report, and return its id."""
-    store.intake.submit(request_for(store, **options))
+    store.admission.submit(request_for(store, **options))
     return finish_next(store, report)
 
 
 def batch_of(store, *names, key=None, **options):
     jobs = [request_for(store, name=name, **options) for name in names]
-    return store.intake.submit_batch(
+    return store.admission.submit_batch(
         BatchSpec(jobs=[job.model_dump(include={"graph", "options"}) for job in jobs]), key
     )

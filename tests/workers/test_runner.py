@@ -10,8 +10,8 @@ import pytest
 from tests.support import scripted
 from tests.support.processes import eventually, is_alive
 from tests.support.stores import PASSED, enqueue, open_store, report_of, upload
-from tilegate.store.jobs import MAX_LOSSES, Lease
-from tilegate.store.request import JobOptions
+from tilegate.store.jobs.request import JobOptions
+from tilegate.store.jobs.state_machine import MAX_LOSSES, Lease
 from tilegate.workers.child import Caps
 from tilegate.workers.runner import Runner
 from tilegate.workers.sandbox import Sandbox
@@ -177,6 +177,6 @@ def test_with_s3_a_worker_needs_no_disk_of_the_apis(s3, tmp_path):
     with closing(open_store(tmp_path / "api", **urls)) as api, closing(open_store(tmp_path / "other", **urls)) as other:
         job_id = enqueue(api, "leave notes/a.txt hello")
         runner(other).run_queued()
-        with api.vault.open(api.queries.artifact(api.queries.job(job_id), "notes/a.txt")) as artifact:
+        with api.ownership.open(api.queries.artifact(api.queries.job(job_id), "notes/a.txt")) as artifact:
             assert artifact.read() == b"hello"
     assert not list(tmp_path.rglob("blobs"))

@@ -132,7 +132,7 @@ def remove(webhook_id: str, database_url: str | None, data: Path) -> None:
 def prune(days: int, dry_run: bool, database_url: str | None, data: Path, blob_url: str | None) -> None:
     """Remove old jobs that are not pinned, and blobs that no job needs."""
     from tilegate.cli import running
-    from tilegate.store.blobs import open_blobs
+    from tilegate.store.blobs.storage import open_blobs
     from tilegate.store.retention import Retention
     from tilegate.store.settings import Settings
 

@@ -73,7 +73,7 @@ def serve(
         else:
             store, scratch = stack.enter_context(running.embedded_store(data, blob_url))
             stack.enter_context(running.worker(store, scratch, **worker_settings))
-        store.intake.max_queued = max_queued
+        store.admission.max_queued = max_queued
         hosts = tuple(name.lower() for name in (host, *allowed_host))
         context = Context(store, max_upload_mib * 2**20, allow_anonymous or is_loopback(listener), hosts)
         api = Server(create_app(context))

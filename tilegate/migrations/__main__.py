@@ -1,4 +1,4 @@
-"""Draft a migration from the difference between the existing ones and `tilegate.store.schema`."""
+"""Draft a migration from the difference between the existing ones and `tilegate.store.tables`."""
 
 import sys
 

@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from tilegate.store.schema import metadata
+from tilegate.store.tables import metadata
 
 context.configure(
     connection=context.config.attributes["connection"],

@@ -15,13 +15,13 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPBearer
 from sqlalchemy.exc import OperationalError
 
-from tilegate.store.tokens import UNREAD, Keyring, Scope, Token
+from tilegate.store.tokens import UNREAD, Keyring, Token, TokenScope
 
 from .context import context_of
 from .dashboard.cookies import secret_in_cookie
 from .problems import documented
 
-GRANTS: dict[Scope, set[Scope]] = {
+GRANTS: dict[TokenScope, set[TokenScope]] = {
     "read": {"read"},
     "submit": {"submit", "read"},
     "agent": {"agent"},
@@ -34,7 +34,7 @@ REFUSALS = documented({401: "The token is missing, unknown or revoked.", 403: "T
 @dataclass(frozen=True)
 class Principal:
     name: str
-    scopes: frozenset[Scope]
+    scopes: frozenset[TokenScope]
     projects: frozenset[str] | None  # None for all
 
     @classmethod
@@ -81,7 +81,7 @@ async def principal_for(request: Request, secret: str | None) -> Principal:
     raise HTTPException(401, reason, {"WWW-Authenticate": "Bearer"})
 
 
-def needs(scope: Scope) -> Callable[..., Awaitable[Principal]]:
+def needs(scope: TokenScope) -> Callable[..., Awaitable[Principal]]:
     async def principal(who: Annotated[Principal, Depends(identify)]) -> Principal:
         if scope not in who.scopes:
             raise HTTPException(403, f"The token lacks the scope `{scope}`.")

@@ -7,7 +7,7 @@ from fastapi import Depends, FastAPI
 from fastapi_offline import FastAPIOffline
 from pydantic.json_schema import models_json_schema
 
-from tilegate.store.request import JobOptions, JobSpec
+from tilegate.store.jobs.request import JobOptions, JobSpec
 
 from . import access, problems
 from .context import Context

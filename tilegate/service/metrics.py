@@ -71,7 +71,7 @@ class JobMetrics(Collector):
         yield _by("verdict", "tilegate_recent_jobs", "Done in 15 minutes.", dict.fromkeys(EXIT_CODES, 0) | recent)
         waited = (now - (load.oldest_queued or now)).total_seconds()
         yield GaugeMetricFamily("tilegate_oldest_queued_seconds", "The age of the oldest queued job.", waited)
-        yield GaugeMetricFamily("tilegate_workers", "Workers that are alive.", len(self.store.roster.alive()))
+        yield GaugeMetricFamily("tilegate_workers", "Workers that are alive.", len(self.store.workers.alive()))
         yield GaugeMetricFamily("tilegate_busy_workers", "Workers that hold a job.", len(load.workers))
         hooks = [hook for hook in self.store.webhooks.all() if self.projects is None or hook.project in self.projects]
         messages = {state: sum(getattr(hook, state) for hook in hooks) for state in ("owed", "given_up")}

@@ -14,11 +14,11 @@ from starlette.requests import ClientDisconnect
 
 from tilegate.errors import Rejected
 from tilegate.report.encoding import as_json
+from tilegate.store.blobs.ownership import StorageFailed
 from tilegate.store.filters import BadCursor
 from tilegate.store.history.models import Unknown
-from tilegate.store.intake import QueueFull
-from tilegate.store.jobs import KeyReused
-from tilegate.store.vault import StorageFailed
+from tilegate.store.jobs.admission import QueueFull
+from tilegate.store.jobs.state_machine import KeyReused
 from tilegate.util.validation import Invalid, describe
 
 MEDIA_TYPE = "application/problem+json"

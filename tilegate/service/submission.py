@@ -13,8 +13,8 @@ from starlette.datastructures import FormData, UploadFile
 
 from tilegate import targets
 from tilegate.errors import Rejected
-from tilegate.store.request import JobOptions, JobRequest, JobSpec, Upload, confined, require_distinct
-from tilegate.store.vault import Vault
+from tilegate.store.blobs.ownership import BlobOwnership
+from tilegate.store.jobs.request import JobOptions, JobRequest, JobSpec, Upload, confined, require_distinct
 from tilegate.util.identity import PLUGIN_GROUP
 
 from .access import Principal
@@ -55,7 +55,7 @@ class Form:
         }
         return {"requestBody": {"required": True, "content": content}}
 
-    def from_parts(self, given: FormData, who: Principal, vault: Vault) -> JobRequest:
+    def from_parts(self, given: FormData, who: Principal, ownership: BlobOwnership) -> JobRequest:
         """Store the files of a valid form, or raise a 422 that names the part at fault."""
         with _as_422(within="options"):
             self._require_known_parts(given)
@@ -66,7 +66,7 @@ class Form:
             require_distinct(name for name, _ in files[self.subject] + files.get("weights", []))
         fields: dict[str, Any] = {}
         for part, named in files.items():
-            kept = [Upload(name=name, digest=vault.keep(options.project, file.file)) for name, file in named]
+            kept = [Upload(name=name, digest=ownership.keep(options.project, file.file)) for name, file in named]
             fields[part] = kept if self.parts[part]["type"] == "array" else kept[0]
         return JobRequest(kind="check" if "graph" in fields else "trace", options=options, **fields)
 

@@ -13,10 +13,8 @@ from sqlalchemy.orm import Session
 from tilegate.report import Verdict
 from tilegate.report.model import Severity
 from tilegate.store.database import storable
-from tilegate.store.farm_tables import BatchRow
-from tilegate.store.history_tables import FindingRow, ResultRow
-from tilegate.store.request import HISTORY_KINDS, Kind, Label, Time
-from tilegate.store.tables import Job
+from tilegate.store.jobs.request import HISTORY_KINDS, Kind, Label, Time
+from tilegate.store.tables import BatchRow, FindingRow, Job, ResultRow
 from tilegate.store.tokens import Projects
 from tilegate.store.views import ItemT, Page, State
 

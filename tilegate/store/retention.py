@@ -7,14 +7,12 @@ from pydantic import BaseModel
 from sqlalchemy import ColumnElement, delete, func, select, update
 from sqlalchemy.orm import Session
 
-from tilegate.store.blobs import Blobs
+from tilegate.store.blobs.ownership import GRACE_SECONDS
+from tilegate.store.blobs.storage import Blobs
 from tilegate.store.database import Clock, Database
-from tilegate.store.farm_tables import BatchRow, Blob, Delivery, JobUpload
-from tilegate.store.history_tables import CauseRow, ResultRow
-from tilegate.store.jobs import OPEN
-from tilegate.store.request import Contents
-from tilegate.store.tables import Artifact, Job
-from tilegate.store.vault import GRACE_SECONDS
+from tilegate.store.jobs.request import Contents
+from tilegate.store.jobs.state_machine import OPEN
+from tilegate.store.tables import Artifact, BatchRow, Blob, CauseRow, Delivery, Job, JobUpload, ResultRow
 
 CHUNK = 200  # jobs to a transaction, so that no worker waits long for a lock
 

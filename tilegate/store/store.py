@@ -4,22 +4,22 @@ from contextlib import suppress
 
 from sqlalchemy.exc import ArgumentError
 
-from tilegate.store.batches import Batches
-from tilegate.store.blobs import open_blobs
+from tilegate.store.blobs.ownership import BlobOwnership
+from tilegate.store.blobs.storage import open_blobs
 from tilegate.store.broker import Broker
 from tilegate.store.database import Database
+from tilegate.store.devices.runs import Lab
 from tilegate.store.history.questions import History
 from tilegate.store.history.waivers import WaiverBook
-from tilegate.store.intake import Intake
-from tilegate.store.jobs import Jobs
-from tilegate.store.lab import Lab
-from tilegate.store.queries import Queries
+from tilegate.store.jobs.admission import Admission
+from tilegate.store.jobs.batches import Batches
+from tilegate.store.jobs.queries import Queries
+from tilegate.store.jobs.state_machine import Jobs
 from tilegate.store.retention import Retention
-from tilegate.store.roster import Roster
 from tilegate.store.settings import BadSetting, Settings
 from tilegate.store.tokens import Tokens
-from tilegate.store.vault import Vault
 from tilegate.store.webhooks import Webhooks
+from tilegate.store.worker_registry import WorkerRegistry
 
 
 class Store:
@@ -30,10 +30,10 @@ class Store:
         self.broker = Broker(settings.broker_url)
         self.blobs = open_blobs(settings.blob_url)
         self.jobs = Jobs(self.database)
-        self.vault = Vault(self.database, self.blobs)
-        self.intake = Intake(self.jobs, self.vault)
+        self.ownership = BlobOwnership(self.database, self.blobs)
+        self.admission = Admission(self.jobs, self.ownership)
         self.tokens = Tokens(self.database)
-        self.roster = Roster(self.database)
+        self.workers = WorkerRegistry(self.database)
         self.lab = Lab(self.database)
         self.queries = Queries(self.database)
         self.batches = Batches(self.database)

@@ -13,9 +13,9 @@ from pydantic import BaseModel
 from sqlalchemy import func, select, update
 
 from tilegate.store.database import Database, storable
-from tilegate.store.farm_tables import TokenRow
+from tilegate.store.tables import TokenRow
 
-Scope = Literal["read", "submit", "agent", "admin"]
+TokenScope = Literal["read", "submit", "agent", "admin"]
 Projects = Collection[str] | None  # None stands for all
 
 KEYRING_SECONDS = 1.0  # how long an API process may go by what it last read
@@ -24,7 +24,7 @@ KEYRING_SECONDS = 1.0  # how long an API process may go by what it last read
 class Token(BaseModel):
     id: str
     name: str
-    scopes: list[Scope]
+    scopes: list[TokenScope]
     projects: list[str] | None
     created: datetime
     revoked: datetime | None
@@ -58,7 +58,7 @@ class Tokens:
         self.database = database
         self.keyring = UNREAD
 
-    def create(self, name: str, scopes: Collection[Scope], projects: Projects = None) -> tuple[Token, str]:
+    def create(self, name: str, scopes: Collection[TokenScope], projects: Projects = None) -> tuple[Token, str]:
         """The token, and its secret, which cannot be had again."""
         secret = f"tg_{secrets.token_urlsafe(32)}"
         row = TokenRow(

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tilegate.report import Verdict
 from tilegate.report.model import Severity
-from tilegate.store.request import Kind
+from tilegate.store.jobs.request import Kind
 
 State = Literal["queued", "running", "done", "cancelled"]
 ItemT = TypeVar("ItemT")

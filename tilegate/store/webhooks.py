@@ -13,7 +13,7 @@ from sqlalchemy import delete, func, or_, select, update
 from sqlalchemy.orm import Session
 
 from tilegate.store.database import Clock, Database, storable
-from tilegate.store.farm_tables import Delivery, WebhookRow
+from tilegate.store.tables import Delivery, WebhookRow
 from tilegate.store.views import Batch, View
 
 RETRY_SECONDS = (5, 30, 120, 600, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600)

@@ -8,7 +8,7 @@ from typing import ParamSpec, Self, TypeVar
 
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
-from tilegate.store.jobs import Jobs, Lease, LeaseLost
+from tilegate.store.jobs.state_machine import Jobs, Lease, LeaseLost
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -38,7 +38,7 @@ class Heartbeat:
         """Whether another worker may have the job by now."""
         return time.monotonic() > self._good_until
 
-    def patiently(self, write: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    def with_retries(self, write: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Ride out a restart of the database. Repeating a write is safe: each one is fenced by the lease."""
         give_up = time.monotonic() + self.jobs.lease_seconds
         while True:

@@ -20,7 +20,7 @@ from tilegate.report import Progress, Report
 from tilegate.report.details import records
 from tilegate.report.devices import with_devices
 from tilegate.report.model import DeviceReport
-from tilegate.store.jobs import ORDER
+from tilegate.store.jobs.state_machine import ORDER
 
 from .compiler import Submission
 

@@ -12,16 +12,16 @@ from pathlib import Path
 
 from sqlalchemy.exc import OperationalError
 
-from tilegate.store.jobs import ORDER, Lease, LeaseLost
+from tilegate.store.jobs.request import JobRequest
+from tilegate.store.jobs.state_machine import ORDER, Lease, LeaseLost
 from tilegate.store.logs import about_job
-from tilegate.store.request import JobRequest
 from tilegate.store.store import Store
 from tilegate.util.children import NoAnswer
 from tilegate.util.identity import compiler_identity
 
 from . import compiler
 from .heartbeat import Heartbeat
-from .recorder import Recorder, blames_a_cap
+from .progress import StoredProgress, blames_a_cap
 from .sandbox import Abandoned, Sandbox
 from .workspace import keep_artifacts, lay_out, without_paths
 
@@ -75,7 +75,7 @@ class Runner:
         try:
             return self._answer(lease, JobRequest.model_validate_json(request), heartbeat)
         except Abandoned:
-            heartbeat.patiently(jobs.release, lease)
+            heartbeat.with_retries(jobs.release, lease)
             return "released"
         except (LeaseLost, OperationalError):
             raise
@@ -84,35 +84,35 @@ class Runner:
                 log.exception("the worker broke")
             if isinstance(problem, OSError):  # storage that is restarting would use up every attempt at once
                 self.stopping.wait(jobs.lease_seconds / 2)
-            heartbeat.patiently(jobs.lose, lease, _reason(problem))
+            heartbeat.with_retries(jobs.lose, lease, _reason(problem))
             return f"lost: {_reason(problem)}"
 
     def _answer(self, lease: Lease, request: JobRequest, heartbeat: Heartbeat) -> str:
-        jobs, options, patiently = self.store.jobs, request.options, heartbeat.patiently
+        jobs, options, with_retries = self.store.jobs, request.options, heartbeat.with_retries
         fingerprint = request.fingerprint(self.identity)
-        if fingerprint and not options.fresh and patiently(jobs.reuse, lease, fingerprint):
+        if fingerprint and not options.fresh and with_retries(jobs.reuse, lease, fingerprint):
             return "ended with the report of an equal job"
         with tempfile.TemporaryDirectory(prefix="tilegate-job-", dir=self.scratch) as folder:
             workspace = Path(folder).resolve()
             submission = self._within_caps(lay_out(request, self.store.blobs, workspace))
-            recorder = Recorder(heartbeat, workspace)
+            progress = StoredProgress(heartbeat, workspace)
             try:
-                report = self.sandbox.run(partial(self.check, submission), recorder, self._abandoned(heartbeat))
+                report = self.sandbox.run(partial(self.check, submission), progress, self._abandoned(heartbeat))
             except NoAnswer as cause:
-                if (blame := recorder.blame(cause)) is None:
-                    recorder.store()
+                if (blame := progress.blame(cause)) is None:
+                    progress.store()
                     raise
-                patiently(jobs.overrun, lease, blame)
+                with_retries(jobs.overrun, lease, blame)
                 return f"overran: {cause}"
             report = without_paths(report, workspace)
-            artifacts = patiently(keep_artifacts, submission.out, self.store.vault, options.project)
+            artifacts = with_retries(keep_artifacts, submission.out, self.store.ownership, options.project)
             if blames_a_cap(report) and request.kind != "reduce":
-                patiently(jobs.overrun, lease, report, artifacts)
+                with_retries(jobs.overrun, lease, report, artifacts)
                 return f"overran: {report.summary}"
             if ORDER in artifacts and options.devices:
-                patiently(jobs.park, lease, report, artifacts, options.devices, options.device_seconds)
+                with_retries(jobs.park, lease, report, artifacts, options.devices, options.device_seconds)
                 return "parked, to wait for devices"
-            patiently(jobs.finish, lease, report, artifacts, fingerprint)
+            with_retries(jobs.finish, lease, report, artifacts, fingerprint)
             return f"ended: {report.verdict}"
 
     def _abandoned(self, heartbeat: Heartbeat) -> Callable[[], bool]:

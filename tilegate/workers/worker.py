@@ -15,9 +15,9 @@ from celery.worker import state
 
 from tilegate.store.broker import WAKE_TASK
 
-from .courier import deliver_due
 from .reconciler import reconcile
 from .runner import Runner
+from .webhook_delivery import deliver_due
 
 RECONCILE_SECONDS = 2.0
 ANNOUNCE_SECONDS = 4.0
@@ -116,7 +116,7 @@ class Worker:
         reconcile(self.runner.store, idle_slots=idle)
 
     def _announce(self) -> None:
-        self.runner.store.roster.announce(self.runner.name, 0 if self.runner.draining.is_set() else self.concurrency)
+        self.runner.store.workers.announce(self.runner.name, 0 if self.runner.draining.is_set() else self.concurrency)
 
     def _prune(self) -> None:
         pruned = self.runner.store.retention.prune(self.retention_days)

@@ -17,10 +17,10 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from tilegate.report.encoding import as_json
-from tilegate.store.blobs import CHUNK_BYTES, Blobs
+from tilegate.store.blobs.ownership import BlobOwnership
+from tilegate.store.blobs.storage import CHUNK_BYTES, Blobs
 from tilegate.store.database import storable
-from tilegate.store.request import JobRequest, Upload
-from tilegate.store.vault import Vault
+from tilegate.store.jobs.request import JobRequest, Upload
 
 from .compiler import Submission
 
@@ -54,13 +54,13 @@ def lay_out(request: JobRequest, blobs: Blobs, root: Path) -> Submission:
     )
 
 
-def keep_artifacts(out: Path, vault: Vault, project: str) -> dict[str, str]:
+def keep_artifacts(out: Path, ownership: BlobOwnership, project: str) -> dict[str, str]:
     """Store each file in the folder, and return the digests by name."""
     artifacts = {}
     for path in sorted(out.rglob("*")):
         if path.is_file() and not path.is_symlink():
             with path.open("rb") as file:
-                artifacts[storable(path.relative_to(out).as_posix())] = vault.keep(project, file)
+                artifacts[storable(path.relative_to(out).as_posix())] = ownership.keep(project, file)
     return artifacts
 
 

@@ -1,1 +1,1 @@
-"""Web pages of a job and of the service. Nothing here needs a server, and only `details.capture` needs the compiler."""
+"""A job's web pages, from its report and its details. Nothing here needs a server or the compiler."""

@@ -10,7 +10,7 @@ from tilegate.report.details.records import Footprint, RuleText, Timeline
 from tilegate.report.html.links import Links
 
 
-class Fault(NamedTuple):
+class LocatedFinding(NamedTuple):
     position: int  # of its pass
     number: int  # among that pass's findings
     finding: Finding
@@ -25,11 +25,11 @@ class JobPages:
     why_none: str = "This job left no details to draw."
 
     @cached_property
-    def fault(self) -> Fault | None:
+    def fault(self) -> LocatedFinding | None:
         """The finding behind the blame. Its row may be another than the blamed pass's, such as the next one checked."""
         blame = self.report.blame if self.report else None
         faults = [
-            Fault(position, number, finding)
+            LocatedFinding(position, number, finding)
             for position, row in enumerate(self.passes)
             for number, finding in enumerate(row.findings)
             if finding.severity == "error"

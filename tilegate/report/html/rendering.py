@@ -1,13 +1,11 @@
 """The templates' environment."""
 
-import hashlib
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from tilegate.report.html import filters
@@ -21,8 +19,9 @@ STYLES = ("base.css", "parts.css", "figures.css")
 MAX_TEXT = 1500  # characters of any one value, since a graph's names have no limit of their own
 
 
-def render(template: str, /, **values: Any) -> bytes:
-    return _environment().get_template(template).render(values).encode(errors="replace")
+def render(environment: Environment, template: str, /, **values: Any) -> bytes:
+    """Fill a template, and encode it. A name from a graph may hold a lone surrogate, which is replaced."""
+    return environment.get_template(template).render(values).encode(errors="replace")
 
 
 def address(path: str, fields: Mapping[str, object] | None = None, /, **query: object) -> str:
@@ -31,16 +30,10 @@ def address(path: str, fields: Mapping[str, object] | None = None, /, **query: o
     return f"{path}?{urlencode(given, doseq=True, errors='replace')}" if given else path
 
 
-@cache
-def static(name: str) -> str:
-    """An address that changes with the file, so that no browser keeps an older release's."""
-    return address(f"/static/{name}", v=hashlib.sha256((STATIC / name).read_bytes()).hexdigest()[:8])
-
-
-@cache
-def _environment() -> Environment:
+def new_environment(*loaders: BaseLoader) -> Environment:
+    """Make an environment that has a job's templates, and those of `loaders`, which may import them."""
     environment = Environment(
-        loader=PackageLoader("tilegate.report.html"),
+        loader=ChoiceLoader([PackageLoader("tilegate.report.html"), *loaders]),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_bounded,
@@ -49,9 +42,7 @@ def _environment() -> Environment:
         auto_reload=False,
     )
     environment.filters |= {each.__name__: each for each in filters.FILTERS}
-    environment.globals |= {
-        each.__name__: each for each in (address, static, Scale, heat_map, lanes_of, outline, tier_maps)
-    }
+    environment.globals |= {each.__name__: each for each in (address, Scale, heat_map, lanes_of, outline, tier_maps)}
     environment.globals["styles"] = STYLES
     return environment
 

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from functools import cache
 
 from markupsafe import Markup
 
@@ -10,10 +11,12 @@ from tilegate.report.details.archive import Details
 from tilegate.report.html.job import JobPages
 from tilegate.report.html.links import FileLinks
 from tilegate.report.html.passes import BUDGET, PassPage
-from tilegate.report.html.rendering import STATIC, STYLES, render
+from tilegate.report.html.rendering import STATIC, STYLES, new_environment, render
 
 MAX_FIGURES = 6  # memory maps, and as many schedules
 ALL_PASSES = 1_200_000  # characters of IR, for those that did not fail
+
+_environment = cache(new_environment)
 
 
 def single_file(name: str, report: Report, details: bytes | None, inject: str | None = None) -> bytes:
@@ -32,7 +35,7 @@ def single_file(name: str, report: Report, details: bytes | None, inject: str | 
     policy = f"default-src 'none'; img-src data:; style-src '{_hash(style)}'; script-src '{_hash(script)}'"
     icon = base64.b64encode((STATIC / "icon.svg").read_bytes()).decode()
     assets = {"style": Markup(style), "script": Markup(script), "policy": policy, "icon": icon}
-    return render("single_file.html", name=name, inject=inject, job=job, passes=passes, **assets)
+    return render(_environment(), "single_file.html", name=name, inject=inject, job=job, passes=passes, **assets)
 
 
 def _hash(text: str) -> str:

@@ -1,1 +1,1 @@
-"""The dashboard: its routes and its sign-in. `tilegate.report.html` has the templates."""
+"""The dashboard: its routes, its templates and its login. A job's own templates are in `tilegate.report.html`."""

@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import Query, Response
 
 from tilegate.store.history.models import Gate, Result, Thresholds, Unknown
-from tilegate.store.request import Label
+from tilegate.store.jobs.request import Label
 
-from .showing import Choice, Visitor, page_router
+from .page_helpers import Choice, Visitor, page_router
 
 router = page_router()
 
@@ -21,7 +21,7 @@ TRUNKS = ("main", "master", "trunk", "develop")
 def builds_page(
     visit: Visitor, project: Choice = None, branch: Choice = None, commits: Annotated[int, Query(ge=1, le=30)] = 10
 ) -> Response:
-    known = visit.surveys.branches(visit.scope(project), MAX_BRANCHES)
+    known = visit.queries.branches(visit.scope(project), MAX_BRANCHES)
     project = project or (known[0].project if known else None)
     branches = [each.name for each in known if each.project == project]
     branch = branch or _trunk(branches)
@@ -35,26 +35,26 @@ def builds_page(
     return visit.page(
         "builds",
         project=project,
-        projects=visit.surveys.projects(visit.who.projects),
+        projects=visit.queries.projects(visit.who.projects),
         branch=branch,
         branches=branches,
         commits=commits,
         builds=builds,
         rows=shown,
         models=len(rows),
-        injected=visit.surveys.injected(failed),
+        injected=visit.queries.injected(failed),
     )
 
 
 @router.get("/build")
 def build_page(visit: Visitor, project: Label, commit: Label, against: Choice = None) -> Response:
-    branches = [each.name for each in visit.surveys.branches(visit.scope(project), MAX_BRANCHES)]
+    branches = [each.name for each in visit.queries.branches(visit.scope(project), MAX_BRANCHES)]
     against = against or _trunk(branches)
     if against is None:
         raise Unknown(f"No job of the project {project!r} names a branch, so there is no baseline.")
     gate: Gate = visit.store.history.gate(project, commit, against, Thresholds())
     changes = gate.changes[:MAX_CHANGES]
-    injected = visit.surveys.injected(change.after.job_id for change in changes if change.after)
+    injected = visit.queries.injected(change.after.job_id for change in changes if change.after)
     return visit.page("build", project=project, branches=branches, gate=gate, changes=changes, injected=injected)
 
 

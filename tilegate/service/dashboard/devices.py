@@ -2,9 +2,9 @@
 
 from fastapi import Response
 
-from tilegate.store.lab_queries import LabQueries
+from tilegate.store.devices.queries import LabQueries
 
-from .showing import Visitor, page_router
+from .page_helpers import Visitor, page_router
 
 router = page_router()
 
@@ -17,5 +17,5 @@ def devices_page(visit: Visitor) -> Response:
     devices = LabQueries(visit.store.database).devices(visit.who.projects)
     shown = sorted(devices, key=lambda device: URGENT_FIRST.index(device.state))[:MAX_DEVICES]
     jobs = {job for device in shown for job in (device.job, *(event.job for event in device.history)) if job}
-    names, leases = visit.surveys.names(jobs), visit.surveys.leases()
+    names, leases = visit.queries.names(jobs), visit.queries.leases()
     return visit.page("devices", devices=shown, total=len(devices), names=names, leases=leases)

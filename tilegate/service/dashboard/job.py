@@ -12,13 +12,13 @@ from tilegate.report.html.job import JobPages
 from tilegate.report.html.links import ServiceLinks
 from tilegate.report.html.passes import Focus, PassPage
 from tilegate.store import tables
+from tilegate.store.blobs.ownership import StorageFailed
 from tilegate.store.filters import JobFilter
-from tilegate.store.request import HISTORY_KINDS
+from tilegate.store.jobs.request import HISTORY_KINDS
 from tilegate.store.store import Store
-from tilegate.store.vault import StorageFailed
 
 from ..parameters import StoredJob
-from .showing import Visit, Visitor, page_router
+from .page_helpers import Visit, Visitor, page_router
 
 router = page_router()
 
@@ -86,7 +86,7 @@ def _details(store: Store, job: tables.Job) -> Details:
     if digest is None:
         raise Unreadable(_why_none(job))
     try:
-        with store.vault.open(digest) as blob:
+        with store.ownership.open(digest) as blob:
             return Details(blob.read())
     except (StorageFailed, OSError):
         raise Unreadable("The blob store did not give this job's details. Try again shortly.") from None

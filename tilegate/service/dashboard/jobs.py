@@ -8,13 +8,13 @@ from pydantic import ValidationError
 from tilegate import targets
 from tilegate.report.html.rendering import address
 from tilegate.store.filters import JobFilter
-from tilegate.store.request import Label
+from tilegate.store.jobs.request import Label
 from tilegate.store.views import Page
 
 from ..context import Service
 from ..parameters import find_job
 from ..problems import explain
-from .showing import Visitor, page_router, redirect
+from .page_helpers import Visitor, page_router, redirect
 
 router = page_router()
 
@@ -41,9 +41,9 @@ def jobs_page(visit: Visitor) -> Response:
         cursor=cursor,
         problem=problem,
         found=found,
-        projects=visit.surveys.projects(visit.who.projects),
+        projects=visit.queries.projects(visit.who.projects),
         targets=targets.builtin_names(),
-        injected=visit.surveys.injected(job.id for job in found.items),
+        injected=visit.queries.injected(job.id for job in found.items),
     )
 
 
@@ -56,4 +56,4 @@ def compare_page(visit: Visitor, service: Service, job: Annotated[list[Label] | 
         raise HTTPException(409, f"The job {unfinished[0].name!r} is not done, so it has no report to compare.")
     if made := [each for each in pair if each.kind not in ("check", "trace")]:
         raise HTTPException(409, f"The job {made[0].name!r} only made a file. Compare the job that it came from.")
-    return visit.page("compare", diff=visit.store.history.diff_jobs(*pair), injected=visit.surveys.injected(job))
+    return visit.page("compare", diff=visit.store.history.diff_jobs(*pair), injected=visit.queries.injected(job))

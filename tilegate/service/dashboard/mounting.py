@@ -7,17 +7,16 @@ from fastapi import FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from tilegate.report.html.rendering import STATIC
-
-from . import builds, devices, job, jobs, overview, rules, signing, trends
-from .showing import error_page
+from . import builds, devices, job, jobs, login, overview, rules, trends
+from .page_helpers import error_page
+from .rendering import STATIC_PACKAGES
 
 
 def mount(app: FastAPI) -> None:
     """Call it after the API's error handlers are installed."""
-    for resource in (overview, builds, jobs, job, trends, devices, rules, signing):
+    for resource in (overview, builds, jobs, job, trends, devices, rules, login):
         app.include_router(resource.router)
-    app.mount("/static", StaticFiles(directory=STATIC))
+    app.mount("/static", StaticFiles(packages=list(STATIC_PACKAGES)))
     as_problem = app.exception_handlers[HTTPException]
 
     @app.exception_handler(404)

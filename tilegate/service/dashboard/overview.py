@@ -5,14 +5,14 @@ from typing import Literal, NamedTuple
 
 from fastapi import Response
 
+from tilegate.store.dashboard_queries import MAX_TALLIED, Streak
+from tilegate.store.devices.queries import LabQueries
 from tilegate.store.filters import JobFilter
 from tilegate.store.history.models import Cause
 from tilegate.store.history.questions import CauseFilter
-from tilegate.store.lab_queries import LabQueries
-from tilegate.store.surveys import MAX_TALLIED, Streak
 from tilegate.store.tokens import Projects
 
-from .showing import Choice, Visit, Visitor, page_router
+from .page_helpers import Choice, Visit, Visitor, page_router
 
 router = page_router()
 
@@ -45,29 +45,29 @@ class Breakage(NamedTuple):
 
 @router.get("/")
 def overview_page(visit: Visitor, project: Choice = None, span: SpanName | None = None) -> Response:
-    store, surveys, scope, now = visit.store, visit.surveys, visit.scope(project), datetime.now(UTC)
-    chosen = span or _covering(surveys.first_submitted(scope), now)
+    store, queries, scope, now = visit.store, visit.queries, visit.scope(project), datetime.now(UTC)
+    chosen = span or _covering(queries.first_submitted(scope), now)
     starts = _starts(SPANS[chosen], now)
     breakages, more = _breakages(visit, scope, starts[0])
-    branches = surveys.branches(scope, MAX_BRANCHES)
+    branches = queries.branches(scope, MAX_BRANCHES)
     recent = store.queries.jobs(JobFilter(), scope, 6).items
     return visit.page(
         "overview",
         project=project,
-        projects=surveys.projects(visit.who.projects),
+        projects=queries.projects(visit.who.projects),
         span=chosen,
         spans=SPANS,
-        tallies=surveys.tallies(starts, scope),
+        tallies=queries.tallies(starts, scope),
         most_tallied=MAX_TALLIED,
         load=store.queries.load(scope),
-        workers=store.roster.alive(),
-        working=surveys.working(scope, 12),
+        workers=store.workers.alive(),
+        working=queries.working(scope, 12),
         devices=LabQueries(store.database).devices(scope),
         breakages=breakages,
         more_breakages=more,
-        builds=[(branch, surveys.latest_builds(branch, COMMITS)) for branch in branches],
+        builds=[(branch, queries.latest_builds(branch, COMMITS)) for branch in branches],
         recent=recent,
-        injected=surveys.injected([*(each.cause.last.job_id for each in breakages), *(job.id for job in recent)]),
+        injected=queries.injected([*(each.cause.last.job_id for each in breakages), *(job.id for job in recent)]),
     )
 
 
@@ -94,7 +94,7 @@ def _breakages(visit: Visit, scope: Projects, since: datetime) -> tuple[list[Bre
 
 
 def _judged(visit: Visit, cause: Cause, since: datetime) -> Breakage:
-    streak = visit.surveys.streak(cause.project, (cause.last.name, cause.last.target), cause.last.branch)
+    streak = visit.queries.streak(cause.project, (cause.last.name, cause.last.target), cause.last.branch)
     if streak.last_passed and not streak.failing:
         return Breakage(cause, streak, "mended")
     began = streak.first_failed.created if streak.first_failed else cause.first_seen

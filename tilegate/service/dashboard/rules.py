@@ -5,7 +5,7 @@ from typing import Any
 
 from fastapi import HTTPException, Response
 
-from .showing import Choice, Visitor, page_router
+from .page_helpers import Choice, Visitor, page_router
 
 router = page_router()
 

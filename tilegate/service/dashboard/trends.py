@@ -7,7 +7,7 @@ from tilegate.report.html.drawing.trend import Series, series
 from tilegate.store.history.models import Measures
 from tilegate.store.history.questions import ModelFilter
 
-from .showing import Choice, Visitor, page_router
+from .page_helpers import Choice, Visitor, page_router
 
 router = page_router()
 
@@ -18,8 +18,8 @@ COMMITS = 50
 
 @router.get("/trends")
 def models_page(visit: Visitor, project: Choice = None, find: Choice = None) -> Response:
-    models = visit.surveys.models(visit.scope(project), find, MAX_MODELS + 1)
-    projects = visit.surveys.projects(visit.who.projects)
+    models = visit.queries.models(visit.scope(project), find, MAX_MODELS + 1)
+    projects = visit.queries.projects(visit.who.projects)
     shown = {"models": models[:MAX_MODELS], "more": len(models) > MAX_MODELS}
     return visit.page("models", project=project, projects=projects, find=find, **shown)
 
@@ -30,7 +30,7 @@ def trend_page(
 ) -> Response:
     if not (project and name):
         return models_page(visit, project)
-    branches = [each.name for each in visit.surveys.branches(visit.scope(project), 300)]
+    branches = [each.name for each in visit.queries.branches(visit.scope(project), 300)]
     wanted = ModelFilter(project=project, name=name, target=target, branch=branch)
     points = visit.store.history.trend(wanted, COMMITS).points
     # A job that failed stopped part of the way, so its figures would only look like an improvement.
@@ -39,12 +39,12 @@ def trend_page(
         "trend",
         wanted=wanted,
         branches=branches,
-        targets=visit.surveys.targets(project, name),
+        targets=visit.queries.targets(project, name),
         points=points,
-        onset=visit.store.history.onset(wanted),
+        onset=visit.store.history.first_bad_commit(wanted),
         charts=_charts(measures),
         passes=_passes(measures),
-        injected=visit.surveys.injected(point.job_id for point in points if point.verdict == "failed"),
+        injected=visit.queries.injected(point.job_id for point in points if point.verdict == "failed"),
     )
 
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from tilegate.store.filters import Filter
-from tilegate.store.request import BatchSpec
+from tilegate.store.jobs.request import BatchSpec
 from tilegate.store.views import Batch, Page
 
 from ..access import Principal, Reader, Submitter
@@ -33,7 +33,7 @@ def submit_batch(
 ) -> Batch:
     """Queue all of these jobs, or none. `GET /v1/jobs?batch=ID` lists them."""
     require_allowed(spec.jobs, who)
-    batch = service.store.intake.submit_batch(spec, idempotency_key)
+    batch = service.store.admission.submit_batch(spec, idempotency_key)
     service.store.broker.wake_soon()
     log.info("accepted %d jobs", batch.size, extra={"batch_id": batch.id, "project": batch.project})
     response.headers["Location"] = f"/v1/batches/{batch.id}"

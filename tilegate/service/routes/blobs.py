@@ -7,8 +7,8 @@ from fastapi import APIRouter, HTTPException, Request, UploadFile
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ConfigDict, Field
 
-from tilegate.store.blobs import CHUNK_BYTES
-from tilegate.store.request import Digest, Label
+from tilegate.store.blobs.storage import CHUNK_BYTES
+from tilegate.store.jobs.request import Digest, Label
 
 from ..access import Submitter
 from ..context import Service
@@ -34,7 +34,7 @@ class Missing(BaseModel):
 def find_missing_blobs(who: Submitter, offer: Offer, service: Service) -> Missing:
     """Which of these the project has yet to send. What other projects hold does not count."""
     who.require(offer.project)
-    return Missing(missing=service.store.vault.missing(offer.project, offer.digests))
+    return Missing(missing=service.store.ownership.missing(offer.project, offer.digests))
 
 
 @router.put("/{digest}", status_code=204, openapi_extra={"requestBody": BYTES})
@@ -51,4 +51,4 @@ async def put_blob(
         if seen.hexdigest() != digest:
             raise HTTPException(422, f"The body's SHA-256 is {seen.hexdigest()}, which is not the one in the path.")
         file.seek(0)
-        await run_in_threadpool(service.store.vault.keep, project, file, digest)
+        await run_in_threadpool(service.store.ownership.keep, project, file, digest)

@@ -6,7 +6,7 @@ from fastapi import APIRouter, HTTPException, Query
 from pydantic import ConfigDict, Field
 
 from tilegate.store.history.models import Gate, NewWaiver, Thresholds, Waiver, Waivers
-from tilegate.store.request import Label
+from tilegate.store.jobs.request import Label
 
 from ..access import Admin, Reader
 from ..context import Service

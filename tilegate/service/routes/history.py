@@ -7,7 +7,7 @@ from pydantic import Field
 
 from tilegate.store.history.models import BuildDiff, Builds, Causes, JobDiff, Onset, Trend
 from tilegate.store.history.questions import CauseFilter, ModelFilter
-from tilegate.store.request import Label
+from tilegate.store.jobs.request import Label
 
 from ..access import Reader
 from ..context import Service
@@ -31,7 +31,7 @@ class CauseQuery(CauseFilter):
 def find_first_failure(who: Reader, wanted: Annotated[ModelFilter, Query()], service: Service) -> Onset:
     """At which commit did this model start to fail, and in which pass?"""
     who.require(wanted.project)
-    return service.store.history.onset(wanted)
+    return service.store.history.first_bad_commit(wanted)
 
 
 @router.get("/causes")

@@ -12,8 +12,8 @@ from pydantic import BaseModel, ConfigDict
 
 from tilegate.report import Report
 from tilegate.report.encoding import as_json
-from tilegate.store.blobs import CHUNK_BYTES
-from tilegate.store.request import Priority
+from tilegate.store.blobs.storage import CHUNK_BYTES
+from tilegate.store.jobs.request import Priority
 from tilegate.store.views import Job
 
 from ..access import Reader, Submitter
@@ -46,7 +46,7 @@ async def get_job(job: StoredJob, request: Request, who: Reader, service: Servic
 @router.patch("")
 def change_job(who: Submitter, job: StoredJob, change: JobChange, service: Service) -> Job:
     """Set a job's priority, or pin it so that retention leaves it."""
-    service.store.intake.amend(job, change.priority, change.pinned)
+    service.store.admission.amend(job, change.priority, change.pinned)
     return service.store.queries.describe(find_job(job.id, who, service))
 
 
@@ -115,7 +115,7 @@ def get_artifact(job: StoredJob, name: str, service: Service) -> Response:
         "ETag": f'"{digest}"',
         "X-Content-Type-Options": "nosniff",
     }
-    return StreamingResponse(_chunks(service.store.vault.open(digest)), 200, headers, "application/octet-stream")
+    return StreamingResponse(_chunks(service.store.ownership.open(digest)), 200, headers, "application/octet-stream")
 
 
 def _chunks(blob: IO[bytes]) -> Iterator[bytes]:

@@ -11,10 +11,10 @@ from pydantic import BaseModel, Field
 
 from tilegate.agent.protocol import NAME, Assignment, CheckIn, Claim
 from tilegate.report.model import DeviceReport
-from tilegate.store.blobs import CHUNK_BYTES
-from tilegate.store.jobs import LeaseLost
-from tilegate.store.lab import RunLease
-from tilegate.store.lab_queries import Device, DeviceEvent, LabQueries, Standing
+from tilegate.store.blobs.storage import CHUNK_BYTES
+from tilegate.store.devices.queries import Device, DeviceEvent, LabQueries, Standing
+from tilegate.store.devices.runs import RunLease
+from tilegate.store.jobs.state_machine import LeaseLost
 
 from ..access import Agent, Principal, Reader
 from ..context import Service
@@ -119,7 +119,7 @@ def get_work_order(lease: Lease, service: Service) -> Response:
     """For an agent: the program, its inputs, and what the model made of them."""
     with _held():
         digest = service.store.lab.order(lease)
-    return StreamingResponse(_chunks(service.store.vault.open(digest)), media_type="application/zip")
+    return StreamingResponse(_chunks(service.store.ownership.open(digest)), media_type="application/zip")
 
 
 @router.post(f"{RUN}/renew", status_code=204, responses=NOT_HELD)

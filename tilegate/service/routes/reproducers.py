@@ -7,7 +7,7 @@ from fastapi.responses import StreamingResponse
 
 from tilegate.driver.reproducers.archive import EVIDENCE, GRAPH, Manifest, packed
 from tilegate.report import Report
-from tilegate.store.request import HISTORY_KINDS, JobRequest, Upload
+from tilegate.store.jobs.request import HISTORY_KINDS, JobRequest, Upload
 
 from ..context import Service
 from ..parameters import NO_JOB, StoredJob
@@ -43,7 +43,7 @@ def get_reproducer(job: StoredJob, service: Service) -> Response:
     names = (name for name in queries.describe(job).artifacts if name.startswith(f"{EVIDENCE}/"))
     evidence = {name: digest for name in names if (digest := queries.artifact(job, name))}
     digests = graph | inputs | expected | target | evidence
-    members = {name: partial(service.store.vault.open, digest) for name, digest in digests.items()}
+    members = {name: partial(service.store.ownership.open, digest) for name, digest in digests.items()}
     headers = {"Content-Disposition": f'attachment; filename="reproducer-{job.id}.zip"'}
     return StreamingResponse(packed(manifest, report, members), 200, headers, "application/zip")
 

@@ -9,7 +9,7 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from tilegate.store import tables
-from tilegate.store.request import MAX_FILES, JobRequest
+from tilegate.store.jobs.request import MAX_FILES, JobRequest
 from tilegate.store.views import Job
 
 from ..access import Principal, Submitter
@@ -53,7 +53,7 @@ def rerun_job(
     """Queue an ended job's request again, never reusing a report. In history the new job takes its place."""
     if job.finished is None:
         raise HTTPException(409, "The job has not ended. Wait for it, or cancel it first.")
-    return _accepted(service.store.intake.rerun(job, idempotency_key), response, service)
+    return _accepted(service.store.admission.rerun(job, idempotency_key), response, service)
 
 
 @router.post("/jobs/{id}/reduce", status_code=202, responses=DERIVED)
@@ -70,7 +70,7 @@ def reduce_job(
         raise HTTPException(409, "Only a check that has failed can be reduced. A trace's passes cannot be run again.")
     if job.blamed_pass is None:
         raise HTTPException(409, "It failed on a device. Run `tilegate reduce` on its reproducer, beside that device.")
-    return _accepted(service.store.intake.reduce(job, seconds, idempotency_key), response, service)
+    return _accepted(service.store.admission.reduce(job, seconds, idempotency_key), response, service)
 
 
 @router.post("/jobs/{id}/sources", status_code=202, responses=DERIVED)
@@ -78,14 +78,14 @@ def write_sources(_: Submitter, job: StoredJob, response: Response, service: Ser
     """The job that writes this one's C sources, as its artifact. Asking again gives the same job."""
     if job.kind != "check" or job.state != "done":
         raise HTTPException(409, "Only a check that is done has C sources.")
-    return _accepted(service.store.intake.sources(job), response, service)
+    return _accepted(service.store.admission.sources(job), response, service)
 
 
 async def _submit(form: Form, request: Request, response: Response, who: Principal, key: str | None) -> Job:
     service = context_of(request)
 
     def enqueue(read: Callable[[], JobRequest]) -> Job:
-        return _accepted(service.store.intake.submit(read(), key), response, service)
+        return _accepted(service.store.admission.submit(read(), key), response, service)
 
     match request.headers.get("content-type", "").partition(";")[0].strip().lower():
         case "application/json":
@@ -93,7 +93,7 @@ async def _submit(form: Form, request: Request, response: Response, who: Princip
         case "multipart/form-data":
             # Large files are spooled to disk, and deleted when the block ends.
             async with streaming(request).form(max_files=MAX_FILES, max_fields=len(form.parts)) as parts:
-                return await run_in_threadpool(enqueue, partial(form.from_parts, parts, who, service.store.vault))
+                return await run_in_threadpool(enqueue, partial(form.from_parts, parts, who, service.store.ownership))
     raise HTTPException(415, f"Send multipart/form-data with the file part `{form.subject}`, or JSON that names blobs.")
 
 

@@ -10,7 +10,7 @@ from sqlalchemy import bindparam, func, select, update
 from sqlalchemy.orm import Session
 
 from tilegate.store.database import is_postgres
-from tilegate.store.history_tables import Commit, ResultRow
+from tilegate.store.tables import Commit, ResultRow
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Built once, and run past the ORM: nearly every submission asks it.

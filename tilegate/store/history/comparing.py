@@ -20,7 +20,7 @@ from tilegate.store.history.models import (
     Unknown,
 )
 from tilegate.store.history.results import Model
-from tilegate.store.request import JobRequest
+from tilegate.store.jobs.request import JobRequest
 from tilegate.store.tables import Job
 
 Models = Mapping[Model, Result]

@@ -9,8 +9,7 @@ from sqlalchemy.orm import Session
 from tilegate.store.history import comparing, results, waivers
 from tilegate.store.history.models import Change, Gate, JudgedChange, Result, Thresholds, Unknown, Waivable, Waiver
 from tilegate.store.history.results import NEWEST_FIRST, Model
-from tilegate.store.history_tables import Commit, ResultRow
-from tilegate.store.tables import Job
+from tilegate.store.tables import Commit, Job, ResultRow
 
 MAX_ANCESTORS = 1000
 BLOCKING = {

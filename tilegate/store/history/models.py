@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from tilegate.report import Finding, Report, Status, Verdict
-from tilegate.store.request import Label, Prose, Time
+from tilegate.store.jobs.request import Label, Prose, Time
 from tilegate.store.views import State, View
 
 Waivable = Literal["new_failure", "missing", "cycles", "memory"]

@@ -4,7 +4,6 @@ from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import select, tuple_
 from sqlalchemy.orm import Session
 
-from tilegate.store.batches import worst
 from tilegate.store.database import Database
 from tilegate.store.filters import among, equal
 from tilegate.store.history import comparing, gating, results
@@ -23,9 +22,9 @@ from tilegate.store.history.models import (
     Unknown,
 )
 from tilegate.store.history.results import NEWEST_FIRST, OLDEST_FIRST, Model
-from tilegate.store.history_tables import CauseRow, ResultRow
-from tilegate.store.request import Label, Time
-from tilegate.store.tables import Job
+from tilegate.store.jobs.batches import worst
+from tilegate.store.jobs.request import Label, Time
+from tilegate.store.tables import CauseRow, Job, ResultRow
 from tilegate.store.tokens import Projects
 
 
@@ -54,7 +53,7 @@ class History:
     def __init__(self, database: Database) -> None:
         self.database = database
 
-    def onset(self, wanted: ModelFilter) -> Onset:
+    def first_bad_commit(self, wanted: ModelFilter) -> Onset:
         """At which commit did this model start to fail, and in which pass?"""
         with self.database.reading() as session:
             model = _model(session, wanted)

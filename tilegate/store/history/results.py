@@ -10,9 +10,8 @@ from sqlalchemy.orm import Session, aliased
 
 from tilegate.store.filters import equal
 from tilegate.store.history.models import Measures, Result
-from tilegate.store.history_tables import ResultRow
-from tilegate.store.request import HISTORY_KINDS, Contents
-from tilegate.store.tables import Job
+from tilegate.store.jobs.request import HISTORY_KINDS, Contents
+from tilegate.store.tables import Job, ResultRow
 from tilegate.store.views import shown
 
 NEWEST_FIRST = (ResultRow.rank.desc(), ResultRow.created.desc())

@@ -10,7 +10,7 @@ from tilegate.errors import Rejected
 from tilegate.store.database import Database, storable
 from tilegate.store.filters import among
 from tilegate.store.history.models import NewWaiver, Waiver, Waivers
-from tilegate.store.history_tables import WaiverRow
+from tilegate.store.tables import WaiverRow
 from tilegate.store.tokens import Projects
 
 

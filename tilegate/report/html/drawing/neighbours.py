@@ -12,7 +12,7 @@ DEPTH = 2
 REACH = 1500  # lines searched on each side of the fault
 
 
-class Node(NamedTuple):
+class OpBox(NamedTuple):
     x: float
     y: float
     label: str
@@ -28,7 +28,7 @@ class Edge(NamedTuple):
 class Drawing(NamedTuple):
     width: float
     height: float
-    nodes: list[Node]
+    nodes: list[OpBox]
     edges: list[Edge]
     left_out: int
     box: tuple[int, int] = (WIDTH, HEIGHT)
@@ -95,13 +95,13 @@ def _laid_out(
     for level, (row, span) in enumerate(zip(rows, spans, strict=True)):
         for k, number in enumerate(row):
             x, y = (width - span) / 2 + k * (WIDTH + gap(row)), 2 + level * (HEIGHT + DOWN)
-            nodes[number] = Node(x, y, graph.label(number), graph.ops[number].type, roles.get(number, "plain"))
+            nodes[number] = OpBox(x, y, graph.label(number), graph.ops[number].type, roles.get(number, "plain"))
     pairs = ((nodes[a], nodes[b], role) for a, b, role in links if a in nodes and b in nodes)
     edges = [Edge(_path(a, b), role) for a, b, role in pairs if role == "clash" or b.y - a.y == HEIGHT + DOWN]
     return Drawing(width, len(rows) * (HEIGHT + DOWN) - DOWN + 4, list(nodes.values()), edges, left_out)
 
 
-def _path(a: Node, b: Node) -> str:
+def _path(a: OpBox, b: OpBox) -> str:
     if a.y == b.y:
         left, right = sorted((a.x, b.x))
         return f"M{left + WIDTH:g} {a.y + HEIGHT / 2:g}H{right:g}"

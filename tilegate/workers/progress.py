@@ -24,9 +24,9 @@ def blames_a_cap(report: Report) -> bool:
     return report.blame is not None and report.blame.rule in {rule for rule, _, _ in CAP_RULES.values()}
 
 
-class Recorder:
+class StoredProgress:
     def __init__(self, heartbeat: Heartbeat, workspace: Path) -> None:
-        self.jobs, self.lease, self.patiently = heartbeat.jobs, heartbeat.lease, heartbeat.patiently
+        self.jobs, self.lease, self.with_retries = heartbeat.jobs, heartbeat.lease, heartbeat.with_retries
         self.workspace = workspace
         self.rows: list[PassReport] = []
         self.current: str | None = None
@@ -47,7 +47,7 @@ class Recorder:
     def store(self) -> None:
         if self._stored != (state := (len(self.rows), self.current)):
             count = self._stored[0]
-            self.patiently(self.jobs.record, self.lease, count, self.rows[count:], self.current)
+            self.with_retries(self.jobs.record, self.lease, count, self.rows[count:], self.current)
             self._stored, self._stored_at = state, time.monotonic()
 
     def blame(self, cause: NoAnswer) -> Report | None:

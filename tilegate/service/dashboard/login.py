@@ -6,7 +6,7 @@ from fastapi import HTTPException, Request, Response
 
 from ..access import principal_for
 from . import cookies
-from .showing import page, page_router, redirect
+from .page_helpers import page, page_router, redirect
 
 router = page_router()
 

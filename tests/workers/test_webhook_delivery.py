@@ -6,7 +6,7 @@ import json
 from tests.support.canned import canned
 from tests.support.stores import batch_of, failed, finish_next
 from tilegate.store import webhooks
-from tilegate.workers.courier import deliver_due
+from tilegate.workers.webhook_delivery import deliver_due
 
 OK = (200, {}, {})
 

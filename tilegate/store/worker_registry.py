@@ -3,12 +3,12 @@
 from sqlalchemy import delete, select
 
 from tilegate.store.database import Clock, Database, upsert
-from tilegate.store.farm_tables import WorkerRow
+from tilegate.store.tables import WorkerRow
 
 SILENT_SECONDS = 15.0
 
 
-class Roster:
+class WorkerRegistry:
     def __init__(self, database: Database) -> None:
         self.database = database
 

@@ -13,11 +13,9 @@ from tilegate.report import PassReport
 from tilegate.store import views
 from tilegate.store.database import Database, storable
 from tilegate.store.filters import Cursor, FindingFilter, JobFilter, among, newest_first
-from tilegate.store.history_tables import FindingRow
-from tilegate.store.jobs import OPEN, ORDER, recorded_passes
-from tilegate.store.lab_tables import DeviceRun
-from tilegate.store.request import HISTORY_KINDS
-from tilegate.store.tables import Artifact, Job
+from tilegate.store.jobs.request import HISTORY_KINDS
+from tilegate.store.jobs.state_machine import OPEN, ORDER, recorded_passes
+from tilegate.store.tables import Artifact, DeviceRun, FindingRow, Job
 from tilegate.store.tokens import Projects
 from tilegate.store.views import FoundFinding, JobLink, Load, Page, shown
 

@@ -1,54 +1,11 @@
-"""The tables of jobs. Invariants of the state machine are constraints here. `schema` gathers all the tables."""
+"""The tables of jobs and batches. Invariants of the state machine are constraints here."""
 
-from datetime import UTC, datetime
-from typing import Any, ClassVar
+from datetime import datetime
 
-from sqlalchemy import (
-    BigInteger,
-    CheckConstraint,
-    DateTime,
-    Dialect,
-    Double,
-    ForeignKey,
-    Index,
-    MetaData,
-    Text,
-    TypeDecorator,
-    false,
-    text,
-)
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+from sqlalchemy import CheckConstraint, ForeignKey, Index, false
+from sqlalchemy.orm import Mapped, mapped_column
 
-
-class UtcDateTime(TypeDecorator[datetime]):
-    """SQLite drops a time's offset without converting it, so convert on the way in and out."""
-
-    impl = DateTime(timezone=True)
-    cache_ok = True
-
-    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value and value.astimezone(UTC)
-
-    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
-
-
-class Base(DeclarativeBase):
-    metadata = MetaData(
-        naming_convention={
-            "pk": "pk_%(table_name)s",
-            "fk": "fk_%(table_name)s_%(column_0_name)s",
-            "ix": "ix_%(table_name)s_%(column_0_name)s",
-            "ck": "ck_%(table_name)s_%(constraint_name)s",
-        }
-    )
-    type_annotation_map: ClassVar[dict[Any, Any]] = {str: Text, float: Double, int: BigInteger, datetime: UtcDateTime}
-
-
-def sparse_index(name: str, column: str, *others: str) -> Index:
-    """An index that leaves out the rows whose first column is null."""
-    known = text(f'"{column}" IS NOT NULL')
-    return Index(name, column, *others, postgresql_where=known, sqlite_where=known)
+from tilegate.store.tables.base import Base, sparse_index
 
 
 class Job(Base):
@@ -130,3 +87,26 @@ class PassRow(Base):
     seconds: Mapped[float]
     max_abs_error: Mapped[float | None]
     report: Mapped[str]  # JSON: the whole row, findings included
+
+
+class BatchRow(Base):
+    __tablename__ = "batches"
+    __table_args__ = (
+        CheckConstraint("remaining >= 0", name="remaining"),
+        Index("ix_batches_created", "created", "id"),
+        Index("ix_batches_project", "project", "created", "id"),
+        Index("ix_batches_key", "project", "idempotency_key", unique=True),
+    )
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    created: Mapped[datetime]
+    project: Mapped[str]
+    name: Mapped[str | None]
+    branch: Mapped[str | None]
+    commit: Mapped[str | None]
+    idempotency_key: Mapped[str | None]
+    digest: Mapped[str]  # of the request, to tell a retry from a reused key
+    size: Mapped[int]
+    remaining: Mapped[int]  # jobs that have not ended
+    finished: Mapped[datetime | None]
+    verdict: Mapped[str | None]

@@ -15,16 +15,17 @@ from sqlalchemy import exc
 from starlette.exceptions import HTTPException
 
 from tilegate.report.html.rendering import address, render
-from tilegate.store.request import Label
+from tilegate.store.blobs.ownership import StorageFailed
+from tilegate.store.dashboard_queries import DashboardQueries
+from tilegate.store.jobs.request import Label
 from tilegate.store.store import Store
-from tilegate.store.surveys import Surveys
 from tilegate.store.tokens import Projects
-from tilegate.store.vault import StorageFailed
 
 from ..access import ANONYMOUS, Principal, Reader
 from ..context import context_of
 from ..problems import STATUSES, explain
 from .cookies import COOKIE, csrf_token
+from .rendering import environment
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
@@ -48,8 +49,8 @@ class Visit:
         return context_of(self.request).store
 
     @property
-    def surveys(self) -> Surveys:
-        return Surveys(self.store.database)
+    def queries(self) -> DashboardQueries:
+        return DashboardQueries(self.store.database)
 
     def scope(self, project: str | None) -> Projects:
         """The one project that the address names, or else all that the visitor may see."""
@@ -72,7 +73,7 @@ def page(request: Request, template: str, who: Principal | None, status: int = 2
     signed_in = who is not None and who is not ANONYMOUS and COOKIE in request.cookies
     frame = {"who": who, "signed_in": signed_in, "csrf": csrf_token(request), "origin": str(request.base_url)[:-1]}
     frame["upload_project"] = _upload_project(request, who)
-    return HTMLResponse(render(f"site/{template}.html", **frame, **values), status, HEADERS)
+    return HTMLResponse(render(environment(), f"site/{template}.html", **frame, **values), status, HEADERS)
 
 
 def error_page(request: Request, status: int, detail: str) -> Response:

@@ -10,9 +10,8 @@ from sqlalchemy.orm import Session
 from tilegate.report import EXIT_CODES, Verdict
 from tilegate.store import webhooks
 from tilegate.store.database import Database, storable
-from tilegate.store.farm_tables import BatchRow
 from tilegate.store.filters import Filter, among, newest_first
-from tilegate.store.tables import Job
+from tilegate.store.tables import BatchRow, Job
 from tilegate.store.tokens import Projects
 from tilegate.store.views import Batch, Page, shown
 

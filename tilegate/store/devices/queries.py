@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from tilegate.store import lab_tables as tables
+from tilegate.store import tables
 from tilegate.store.database import Clock, Database
 from tilegate.store.tables import Job
 

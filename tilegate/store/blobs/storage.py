@@ -17,7 +17,7 @@ CHUNK_BYTES = 2**20
 
 
 class Blobs(Protocol):
-    """Every method raises `OSError` when the storage fails. Write through `Vault`, which knows who holds what."""
+    """A place for blobs. Its methods raise `OSError` when it fails. Write through `BlobOwnership`, not directly."""
 
     def put(self, digest: str, content: IO[bytes]) -> None:
         """Store a stream durably, whole or not at all."""
@@ -82,7 +82,7 @@ def open_blobs(url: str) -> Blobs:
     """The storage at an `s3://` URL, a `file://` URL or a plain path."""
     address = urlsplit(url)
     if address.scheme == "s3":
-        from tilegate.store.s3 import S3Blobs  # boto3 takes a while to import
+        from tilegate.store.blobs.s3 import S3Blobs  # boto3 takes a while to import
 
         return S3Blobs(url)
     if address.scheme not in ("", "file") or address.netloc:

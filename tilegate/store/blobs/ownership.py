@@ -12,9 +12,9 @@ from typing import IO
 
 from sqlalchemy import select, update
 
-from tilegate.store.blobs import Blobs, digest_of
+from tilegate.store.blobs.storage import Blobs, digest_of
 from tilegate.store.database import Clock, Database, upsert
-from tilegate.store.farm_tables import Blob, Holding
+from tilegate.store.tables import Blob, Holding
 
 GRACE_SECONDS = 6 * 3600.0  # longer than it takes to upload the files of a batch
 TRUST_SECONDS = 60.0  # how long a touch stands in for the next one
@@ -24,7 +24,7 @@ class StorageFailed(OSError):
     """The folder or the bucket cannot be used just now."""
 
 
-class Vault:
+class BlobOwnership:
     def __init__(self, database: Database, blobs: Blobs) -> None:
         self.database, self.blobs = database, blobs
         self._touched: set[tuple[str, str]] = set()

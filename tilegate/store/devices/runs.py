@@ -21,11 +21,10 @@ from tilegate.report import Report
 from tilegate.report.devices import with_devices
 from tilegate.report.encoding import as_json
 from tilegate.report.model import DeviceReport
-from tilegate.store import jobs
 from tilegate.store.database import Clock, Database, storable
-from tilegate.store.jobs import LEASE_SECONDS, MAX_LOSSES, ORDER, Lease, LeaseLost
-from tilegate.store.lab_tables import Device, DeviceEvent, DeviceLabel, DeviceRun
-from tilegate.store.tables import Artifact, Job
+from tilegate.store.jobs import state_machine
+from tilegate.store.jobs.state_machine import LEASE_SECONDS, MAX_LOSSES, ORDER, Lease, LeaseLost
+from tilegate.store.tables import Artifact, Device, DeviceEvent, DeviceLabel, DeviceRun, Job
 
 
 class UnknownDevice(Exception):
@@ -183,7 +182,7 @@ def _end(session: Session, run: DeviceRun, report: DeviceReport) -> None:
         attempt, draft = session.execute(select(Job.attempt, Job.draft).where(Job.id == run.job_id)).one()
         assert draft is not None
         whole = with_devices(Report.model_validate_json(draft), [each for each in reports if each])
-        jobs.end(session, Lease(run.job_id, attempt), whole)
+        state_machine.end(session, Lease(run.job_id, attempt), whole)
 
 
 def _silence(name: str, reason: str) -> DeviceReport:

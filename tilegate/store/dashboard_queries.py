@@ -10,15 +10,13 @@ from typing import NamedTuple
 from sqlalchemy import CTE, case, func, select
 
 from tilegate.report import Verdict
-from tilegate.store.batches import worst
 from tilegate.store.database import Clock, Database
 from tilegate.store.filters import among
 from tilegate.store.history.results import NEWEST_FIRST, answers
-from tilegate.store.history_tables import ResultRow
-from tilegate.store.jobs import OPEN
-from tilegate.store.lab_tables import DeviceRun
-from tilegate.store.request import HISTORY_KINDS
-from tilegate.store.tables import Job
+from tilegate.store.jobs.batches import worst
+from tilegate.store.jobs.request import HISTORY_KINDS
+from tilegate.store.jobs.state_machine import OPEN
+from tilegate.store.tables import DeviceRun, Job, ResultRow
 from tilegate.store.tokens import Projects
 
 MAX_TALLIED = 10_000
@@ -70,7 +68,7 @@ class Lease(NamedTuple):
     attempt: int
 
 
-class Surveys:
+class DashboardQueries:
     def __init__(self, database: Database) -> None:
         self.database = database
 
@@ -93,7 +91,7 @@ class Surveys:
             return [Branch._make(found) for found in session.execute(query.limit(limit))]
 
     def streak(self, project: str, model: tuple[str, str], branch: str | None) -> Streak:
-        """`History.onset` in one query, for a page that asks it of many models. It looks back `MAX_STREAK` commits."""
+        """Find a model's first bad commit among its last `MAX_STREAK`. It takes one query, since a page asks often."""
         columns = (getattr(ResultRow, field) for field in Answer._fields)
         query = answers(project, model, branch).with_only_columns(*columns).order_by(*NEWEST_FIRST).limit(MAX_STREAK)
         with self.database.reading() as session:

@@ -11,11 +11,10 @@ from sqlalchemy import func, select, update
 from sqlalchemy.exc import IntegrityError
 
 from tilegate.errors import Rejected
-from tilegate.store.farm_tables import BatchRow
-from tilegate.store.jobs import Jobs, KeyReused, NewJob, enqueue
-from tilegate.store.request import BatchSpec, JobRequest, Kind
-from tilegate.store.tables import Job
-from tilegate.store.vault import Vault
+from tilegate.store.blobs.ownership import BlobOwnership
+from tilegate.store.jobs.request import BatchSpec, JobRequest, Kind
+from tilegate.store.jobs.state_machine import Jobs, KeyReused, NewJob, enqueue
+from tilegate.store.tables import BatchRow, Job
 
 MAX_QUEUED = 50_000
 RECOUNT_SECONDS = 1.0
@@ -25,9 +24,9 @@ class QueueFull(Exception):
     """The project has as many jobs queued as it may."""
 
 
-class Intake:
-    def __init__(self, jobs: Jobs, vault: Vault, max_queued: int = MAX_QUEUED) -> None:
-        self.jobs, self.vault, self.database, self.max_queued = jobs, vault, jobs.database, max_queued
+class Admission:
+    def __init__(self, jobs: Jobs, ownership: BlobOwnership, max_queued: int = MAX_QUEUED) -> None:
+        self.jobs, self.ownership, self.database, self.max_queued = jobs, ownership, jobs.database, max_queued
         self._depths: dict[str, int] = {}
         self._recount_at = 0.0
 
@@ -103,7 +102,7 @@ class Intake:
 
     def _require_files(self, requests: Sequence[JobRequest]) -> None:
         digests = {digest for request in requests for digest in request.digests}
-        if missing := self.vault.missing(requests[0].options.project, digests):
+        if missing := self.ownership.missing(requests[0].options.project, digests):
             raise Rejected(f"The project holds no blob {missing[0]}. Send it with PUT /v1/blobs/{{digest}}.")
 
     def _require_room(self, project: str, count: int, table: type[Job | BatchRow], key: str | None) -> None:

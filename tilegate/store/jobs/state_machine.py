@@ -1,4 +1,4 @@
-"""The job state machine. Every change of a job's state is made here, or for its device runs in `lab`.
+"""The job state machine. Every change of a job's state is made here, or for its device runs in `devices.runs`.
 
     queued ── claim ──► running ── finish, reuse, lose too often ──► done
       ▲                  │   │                                        ▲
@@ -23,10 +23,9 @@ from sqlalchemy.orm import Session, aliased
 
 from tilegate.report import PassReport, Report
 from tilegate.report.encoding import as_json
-from tilegate.store import indexing
 from tilegate.store.database import Clock, Database, storable
-from tilegate.store.lab_tables import DeviceRun
-from tilegate.store.tables import Artifact, Job, PassRow
+from tilegate.store.history import indexing
+from tilegate.store.tables import Artifact, DeviceRun, Job, PassRow
 
 LEASE_SECONDS = 12.0
 MAX_LOSSES = 3

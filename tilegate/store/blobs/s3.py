@@ -13,7 +13,7 @@ from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from tilegate.store.blobs import place_of
+from tilegate.store.blobs.storage import place_of
 from tilegate.store.settings import BadSetting
 
 PATIENCE = Config(connect_timeout=5, read_timeout=60, retries={"mode": "standard", "total_max_attempts": 3})

@@ -8,15 +8,13 @@ from sqlalchemy.orm import Session
 
 from tilegate.report import Blame, Finding, Report
 from tilegate.report.encoding import as_json
-from tilegate.store import batches
 from tilegate.store.database import storable, upsert
-from tilegate.store.farm_tables import JobUpload
 from tilegate.store.history import commits
 from tilegate.store.history.models import Measures
 from tilegate.store.history.results import key_of
-from tilegate.store.history_tables import CauseRow, Commit, FindingRow, ResultRow
-from tilegate.store.request import HISTORY_KINDS, Contents
-from tilegate.store.tables import Job
+from tilegate.store.jobs import batches
+from tilegate.store.jobs.request import HISTORY_KINDS, Contents
+from tilegate.store.tables import CauseRow, Commit, FindingRow, Job, JobUpload, ResultRow
 
 
 def submitted(session: Session, job: Job) -> None:

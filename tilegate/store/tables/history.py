@@ -5,7 +5,7 @@ from datetime import datetime
 from sqlalchemy import ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column
 
-from tilegate.store.tables import Base, sparse_index
+from tilegate.store.tables.base import Base, sparse_index
 
 
 class Commit(Base):

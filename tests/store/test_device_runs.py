@@ -3,9 +3,9 @@ import pytest
 from tests.support.racing import at_once
 from tests.support.stores import PASSED, report_of
 from tilegate.report.model import DeviceReport
-from tilegate.store.jobs import MAX_LOSSES, ORDER, LeaseLost, NewJob
-from tilegate.store.lab import Lab, UnknownDevice
-from tilegate.store.lab_queries import LabQueries
+from tilegate.store.devices.queries import LabQueries
+from tilegate.store.devices.runs import Lab, UnknownDevice
+from tilegate.store.jobs.state_machine import MAX_LOSSES, ORDER, LeaseLost, NewJob
 
 DIGEST = "0" * 64
 

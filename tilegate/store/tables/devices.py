@@ -5,7 +5,7 @@ from datetime import datetime
 from sqlalchemy import BigInteger, CheckConstraint, ForeignKey, Index, Integer, text
 from sqlalchemy.orm import Mapped, mapped_column
 
-from tilegate.store.tables import Base
+from tilegate.store.tables.base import Base
 
 _RUNNING = text("state = 'running'")
 
