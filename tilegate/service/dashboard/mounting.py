@@ -16,7 +16,7 @@ def mount(app: FastAPI) -> None:
     """Call it after the API's error handlers are installed."""
     for resource in (overview, builds, jobs, job, trends, devices, rules, login):
         app.include_router(resource.router)
-    app.mount("/static", StaticFiles(packages=list(STATIC_PACKAGES)))
+    app.mount("/static", StaticFiles(packages=[(package, "static") for package in STATIC_PACKAGES]))
     as_problem = app.exception_handlers[HTTPException]
 
     @app.exception_handler(404)
