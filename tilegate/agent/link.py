@@ -18,6 +18,8 @@ TIMEOUT_SECONDS = 30
 
 
 class Refused(Exception):
+    """The service will not do what the agent asked, however often it is asked."""
+
     def __init__(self, status: int, detail: str) -> None:
         super().__init__(f"The service refused the agent ({status}): {detail}")
         self.status = status
@@ -25,6 +27,8 @@ class Refused(Exception):
 
 @dataclass(frozen=True)
 class Link:
+    """One device's connection to the service. Each method is one request, tried once."""
+
     url: str
     device: str
     token: str | None = field(default=None, repr=False)

@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Agent:
+    """The go-between of one device and a service."""
+
     link: Link
     driver: Driver
     labels: Sequence[str]
@@ -38,7 +40,7 @@ class Agent:
     health_seconds: float
 
     def serve(self, attached: Callable[[], None]) -> NoReturn:
-        """Rides out a service that is down. Raises `Refused` if the service will not have this agent."""
+        """Work for the service, and ride out its outages. Raises `Refused` if it will not have this agent."""
         health = self._check_in()
         attached()
         while True:
@@ -55,7 +57,7 @@ class Agent:
         return health
 
     def _work(self, healthy: bool) -> None:
-        """Until a health check is due. A quarantined device asks too, which shows that its agent is alive."""
+        """Take runs until a health check is due. A quarantined device asks too, which shows that its agent is alive."""
         due = time.monotonic() + (self.health_seconds if healthy else min(self.health_seconds, RECHECK_SECONDS))
         while time.monotonic() < due:
             try:
@@ -98,7 +100,7 @@ class Agent:
                 return self._silence(f"Its agent could not get the work order: {problem}")
 
     def _renew(self, run: Assignment) -> None:
-        """Only the service knows that a lease is lost, so the run goes on while the service is away."""
+        """Renew a run's lease. Only the service knows that one is lost, so the run goes on while it is away."""
         with suppress(Unavailable):
             self.link.renew(run)
 

@@ -54,7 +54,10 @@ for command in (
 
 
 def main() -> NoReturn:
-    """Status 1 means that a check found a fault, so nothing else may end with it, as click and Python would."""
+    """Run the command line, and exit.
+
+    Status 1 means that a check found a fault, so nothing else may end with it, as click and Python would.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -1,3 +1,5 @@
+"""Runs the command line, as `python -m tilegate.cli`."""
+
 from tilegate.cli import main
 
 main()

@@ -1,3 +1,5 @@
+"""`tilegate agent`: attaches a device to a service."""
+
 import logging
 import re
 import signal

@@ -84,12 +84,12 @@ checking = together(
 
 
 def chosen_target(target: str) -> str | None:
-    """None if the flag was left out, for a reproducer or a trace, which know their own."""
+    """Return `--target`, or None if it was left out. A reproducer or a trace knows its own."""
     return None if click.get_current_context().get_parameter_source("target") is ParameterSource.DEFAULT else target
 
 
 def check_options(flags: dict[str, Any]) -> dict[str, Any]:
-    """The options that were given, validated. Those left out keep the defaults of whoever runs the check."""
+    """Validate the options that were given. Those left out keep the defaults of whoever runs the check."""
     from pydantic import ValidationError
 
     from tilegate.options import CheckOptions

@@ -113,9 +113,10 @@ def trend(client: Client, as_json: bool, passes: bool, **query: Any) -> None:
 def builds(client: Client, as_json: bool, **query: Any) -> None:
     """The newest commits of BRANCH, with the models that did not pass."""
     found = client.history("builds", **query)["items"]
-    for build in () if as_json else found:
-        build["models"] = len(build["results"])
-        build["not_passed"] = ", ".join(each["name"] for each in build["results"] if each["verdict"] != "passed")
+    if not as_json:
+        for build in found:
+            build["models"] = len(build["results"])
+            build["not_passed"] = ", ".join(each["name"] for each in build["results"] if each["verdict"] != "passed")
     remote.print_records(found, ("commit", "verdict", "models", "not_passed"), as_json)
 
 
@@ -135,7 +136,9 @@ def diff_jobs(client: Client, as_json: bool, **query: Any) -> None:
     for sign, key in (("-", "findings_gone"), ("+", "findings_new")):
         for finding in diff[key]:
             remote.say(f"{sign} {finding['rule']}: {finding['message']}")
-    return None if rows or diff["findings_gone"] or diff["findings_new"] else remote.say("Only their times differ.")
+    if not (rows or diff["findings_gone"] or diff["findings_new"]):
+        remote.say("Only their times differ.")
+    return None
 
 
 @history.command()

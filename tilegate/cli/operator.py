@@ -61,8 +61,9 @@ def list_tokens(database_url: str | None, data: Path, as_json: bool) -> None:
 
     with running.database(database_url, data) as opened:
         tokens = [each.model_dump(mode="json") for each in Tokens(opened).all()]
-    for each in () if as_json else tokens:
-        each["projects"] = each["projects"] or "(all)"
+    if not as_json:
+        for each in tokens:
+            each["projects"] = each["projects"] or "(all)"
     remote.print_records(tokens, ("id", "name", "scopes", "projects", "created", "revoked"), as_json)
 
 

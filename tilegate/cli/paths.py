@@ -11,6 +11,8 @@ import click
 
 
 class OutputFolder(click.ParamType[Path]):
+    """A flag's type for a folder that must be writable. It is made if it is missing."""
+
     name = "folder"
 
     def convert(self, value: str | Path, param: click.Parameter | None, ctx: click.Context | None) -> Path:
@@ -27,6 +29,8 @@ class OutputFolder(click.ParamType[Path]):
 
 
 class OutputFile(OutputFolder):
+    """A flag's type for a file that must be writable."""
+
     name = "file"
 
     def prepare(self, path: Path) -> None:
@@ -39,7 +43,7 @@ class OutputFile(OutputFolder):
 
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
-    """For what no early look can foresee, such as a disk that fills."""
+    """Turn a failed write into a message. No early look can foresee a disk that fills."""
     try:
         yield path
     except OSError as problem:

@@ -1,3 +1,5 @@
+"""`tilegate reduce`: shrinks a graph that fails."""
+
 from pathlib import Path
 from typing import Any
 

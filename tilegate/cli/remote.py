@@ -79,20 +79,22 @@ def print_json(value: Any) -> None:
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Plain columns that are never wrapped or cut, so that an id can be copied and a log searched."""
+    """Print plain columns that are never wrapped or cut, so that an id can be copied and a log searched."""
     from rich.cells import cell_len
 
     from tilegate.report.text import one_line
 
     lines = [list(columns), *([one_line(_cell(value)) for value in row] for row in rows)]
+    if len(lines) == 1:
+        return
     widths = [max(cell_len(line[k]) for line in lines) for k in range(len(columns))]
-    for number, line in enumerate(lines if lines[1:] else ()):
+    for number, line in enumerate(lines):
         text = "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
         click.secho(text.rstrip(), bold=number == 0)
 
 
 def print_records(records: Sequence[Mapping[str, Any]], fields: Sequence[str], as_json: bool) -> None:
-    """Some fields as a table, or all as JSON."""
+    """Print some fields as a table, or all as JSON."""
     if as_json:
         print_json(records)
     elif records:

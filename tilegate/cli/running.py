@@ -64,7 +64,7 @@ def shared_store(database_url: str | None, broker_url: str | None, blob_url: str
 
 @contextmanager
 def embedded_store(data: Path, blob_url: str | None) -> Iterator[tuple[Store, Path]]:
-    """A migrated store in a folder, and an empty scratch folder on the same disk."""
+    """Open a migrated store in a folder, and an empty scratch folder on the same disk."""
     settings, scratch = Settings.embedded(data), data.resolve() / "tilegate-scratch"
     with ExitStack() as stack:
         try:
@@ -84,7 +84,7 @@ def embedded_store(data: Path, blob_url: str | None) -> Iterator[tuple[Store, Pa
 
 @contextmanager
 def database(database_url: str | None, data: Path, create: bool = False) -> Iterator[Database]:
-    """For an operator's command. An embedded service's database is migrated, as `serve` would do."""
+    """Open the database for an operator's command. An embedded service's is migrated, as `serve` would do."""
     if not (database_url or data.is_dir() or create):
         raise click.UsageError("Name the database with --database-url, or an embedded service's folder with --data.")
     if not database_url:

@@ -13,7 +13,7 @@ POSITIVE = click.IntRange(min=1)
 
 
 def setting(flag: str, **details: Any) -> Flag:
-    """A flag that its `TILEGATE_*` variable can stand in for."""
+    """Declare a flag that its `TILEGATE_*` variable can stand in for."""
     variable = "TILEGATE_" + flag.removeprefix("--").replace("-", "_").upper()
     return click.option(flag, envvar=variable, show_envvar=True, show_default=True, **details)
 

@@ -1,3 +1,5 @@
+"""`tilegate submit`: sends graphs to a service, and can wait for their reports."""
+
 from __future__ import annotations
 
 from collections import Counter
@@ -80,7 +82,8 @@ def submit(
     # An empty label counts as none: it is what a CI system gives for the branch of a tag.
     options = {option: value for option in JOB_OPTIONS if (value := given.pop(option))}
     file = target_file(target)
-    options |= {} if file else {"target": target}
+    if file is None:
+        options["target"] = target
     if any(value not in (None, (), {}) for value in given.values()):  # judging them takes pydantic, which loads slowly
         options |= flags.check_options(given)
 
@@ -94,7 +97,8 @@ def submit(
     for count, (graph, job_name) in enumerate(zip(graphs, names, strict=True), 1):
         if wait or job_name in sender.unanswered:
             title = f"{graph.name} ({count} of {len(graphs)})" if graphs[1:] else graph.name
-            reports.append((str(graph), report := sender.report(job_name, title)))
+            report = sender.report(job_name, title)
+            reports.append((str(graph), report))
             _show(str(graph), report, stderr=not wait)
     return _conclude(reports, report_path, junit_path, markdown_path) if reports else 0
 
@@ -113,7 +117,10 @@ def _conclude(
 
 
 class _Sender:
-    """Sees that each graph, known by its job's name, ends with a report, whatever happens to the others."""
+    """The sender of one command's jobs.
+
+    Each graph, known by its job's name, gets a report, whatever befalls the rest.
+    """
 
     def __init__(self, client: Client) -> None:
         self.client = client
@@ -172,19 +179,23 @@ class _Sender:
 
 
 def _names(graphs: Sequence[Path], given: str | None) -> list[str]:
-    """History knows a model by its name, so files of one name, such as `*/model.onnx`, go by their paths."""
+    """Name each graph's job.
+
+    History knows a model by its name, so files of one name, such as `*/model.onnx`, go by their paths.
+    """
     if given and len(graphs) == 1:
         return [given]
     shared, seen, names = Counter(graph.name for graph in graphs), Counter[str](), []
     for graph in graphs:
         name = (f"{given}/" if given else "") + (str(graph) if shared[graph.name] > 1 else graph.name)
-        seen[name := name.encode(errors="replace").decode()[-245:]] += 1
+        name = name.encode(errors="replace").decode()[-245:]
+        seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
     return names
 
 
 def target_file(target: str) -> Path | None:
-    """Any other name is left for the service to judge: it may have targets that this version lacks."""
+    """Find the file that `--target` names, if any. Other names are for the service, which may have more targets."""
     path = Path(target)
     if not is_toml_name(target) and not path.is_file():
         return None

@@ -24,7 +24,9 @@ PathLike = str | os.PathLike[str]
 
 
 class Client:
-    """A request that fails is tried again, with backoff, for `patience` seconds. No retry can make a second job.
+    """A connection to a tilegate service.
+
+    A request that fails is tried again, with backoff, for `patience` seconds. No retry can make a second job.
 
     `token` defaults to `TILEGATE_TOKEN`. `tell` gets a line for each retry, and as a large file is sent.
     """
@@ -111,7 +113,7 @@ class Client:
         return Report.model_validate(self._get(f"{_job(job_id)}/report"))
 
     def wait(self, job_id: str, progress: Progress | None = None) -> Report:
-        """The job's report, however long it is queued. A cancelled job gets one that says so."""
+        """Wait for the job's report, however long it is queued. A cancelled job gets one that says so."""
         from tilegate.report import Report
 
         told = 0
@@ -139,11 +141,11 @@ class Client:
         return str(self._make(f"{_job(job_id)}/rerun")["id"])
 
     def reduce(self, job_id: str, seconds: float | None = None) -> str:
-        """The id of a new job, whose artifacts will hold a smaller graph that fails the same way."""
+        """Queue a job whose artifacts will hold a smaller graph that fails the same way. Returns its id."""
         return str(self._make(f"{_job(job_id)}/reduce", params={"seconds": seconds})["id"])
 
     def sources(self, job_id: str) -> str:
-        """The id of the job whose artifacts hold, or will hold, this one's C sources."""
+        """Return the id of the job whose artifacts hold, or will hold, this one's C sources."""
         return str(self._transport.ask("POST", f"{_job(job_id)}/sources")["id"])
 
     def download_reproducer(self, job_id: str, destination: PathLike) -> None:
@@ -154,23 +156,26 @@ class Client:
         self._transport.download(f"{_job(job_id)}/artifacts/{_segment(artifact)}", Path(destination))
 
     def jobs(self, **filters: Any) -> Iterator[Json]:
-        """Every job that matches, newest first. The filters are the route's, with `pass_` for `pass`."""
+        """Yield every job that matches, newest first. The filters are the route's, with `pass_` for `pass`."""
         return self._pages("/v1/jobs", filters)
 
     def findings(self, **filters: Any) -> Iterator[Json]:
         return self._pages("/v1/findings", filters)
 
     def export(self, what: str, format: str, **filters: Any) -> Iterator[bytes]:
-        """`jobs` or `findings`, as `csv` or `jsonl`. An export that is cut short raises, and is not tried again."""
+        """Stream `jobs` or `findings`, as `csv` or `jsonl`.
+
+        An export that is cut short raises, and is not tried again.
+        """
         with self._transport.stream("GET", f"/v1/exports/{what}", _query(filters | {"format": format})) as reply:
             yield from reply.iter_bytes()
 
     def history(self, question: str, **query: Any) -> Json:
-        """`first-failure`, `causes`, `trend`, `builds`, `diff/jobs` or `diff/builds`."""
+        """Ask history a question: `first-failure`, `causes`, `trend`, `builds`, `diff/jobs` or `diff/builds`."""
         return self._get(f"/v1/history/{question}", **query)
 
     def gate(self, project: str, commit: str, against: str, wait: float = 0, **thresholds: float | None) -> Json:
-        """`wait` gives jobs that have not ended this many seconds to do so."""
+        """Compare a commit with a branch. `wait` gives jobs that have not ended this many seconds to do so."""
         deadline = monotonic() + wait
         while True:
             gate = self._get("/v1/gate", project=project, commit=commit, against=against, **thresholds)
@@ -179,7 +184,7 @@ class Client:
             sleep(1)
 
     def waive(self, project: str, name: str, reason: str, expires: datetime, **narrowing: str | None) -> Json:
-        """`target` and `change` narrow what is waived."""
+        """Let a model get worse without blocking the gate. `target` and `change` narrow what is waived."""
         waiver = {"project": project, "name": name, "reason": reason, "expires": expires.isoformat(), **narrowing}
         return self._transport.ask("POST", "/v1/waivers", json=waiver)
 

@@ -21,6 +21,8 @@ ANNOUNCED_BYTES = 16 * 2**20  # a smaller file is sent before anyone would wonde
 
 @dataclass(frozen=True)
 class File:
+    """A local file, with the name and the digest that the service will know it by."""
+
     name: str
     path: Path
     digest: str
@@ -32,6 +34,8 @@ class File:
 
 
 class Uploader:
+    """A sender of files, which hashes a large one once and skips those that the service holds."""
+
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
         self._digests: dict[tuple[int, ...], str] = {}  # the jobs of a batch often share a large file
@@ -63,8 +67,10 @@ class Uploader:
     def _chunks(self, file: File, content: IO[bytes]) -> Iterator[bytes]:
         told = None
         for sent in range(0, file.size, CHUNK_BYTES):
-            if file.size >= ANNOUNCED_BYTES and told != (told := 25 * (4 * sent // file.size)):
-                self.transport.tell(f"Sending {file.name}: {told}% of {file.size / 2**20:,.0f} MiB")
+            percent = 25 * (4 * sent // file.size)
+            if file.size >= ANNOUNCED_BYTES and percent != told:
+                told = percent
+                self.transport.tell(f"Sending {file.name}: {percent}% of {file.size / 2**20:,.0f} MiB")
             wanted = min(CHUNK_BYTES, file.size - sent)
             if len(chunk := content.read(wanted)) < wanted:
                 raise Rejected(f"{file.path} changed while it was being sent.")
@@ -80,7 +86,7 @@ def readable() -> Iterator[None]:
 
 
 def snapshots_in(folder: Path) -> dict[str, Path]:
-    """The files of a trace, by their paths from its folder. Hidden ones are no part of it."""
+    """List the files of a trace, by their paths from its folder. Hidden ones are no part of it."""
     if folder.is_file():  # one of PyPTO's dumps
         return {folder.name: folder}
     paths = [path.relative_to(folder) for path in sorted(folder.rglob("*")) if not path.is_dir()]
@@ -93,7 +99,7 @@ def snapshots_in(folder: Path) -> dict[str, Path]:
 
 
 def weights_of(graph: Path) -> list[str]:
-    """The files that a graph keeps its weights in, as paths from its folder."""
+    """List the files that a graph keeps its weights in, as paths from its folder."""
     sidecar = f"{graph.name}.weights"
     names = [sidecar] if (graph.parent / sidecar).is_file() else []
     if _may_name_external_data(graph):

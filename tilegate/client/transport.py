@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 
 class Transport:
+    """The client's HTTP connection."""
+
     def __init__(self, url: str, token: str | None, patience: float, tell: Callable[[str], None]) -> None:
         token = token and token.strip()
         if token and not (token.isascii() and token.isprintable()):
@@ -30,7 +32,7 @@ class Transport:
         self.address, self.patience, self.tell = retries.address_of(self.http), patience, tell
 
     def ask(self, method: str, path: str, **details: Any) -> Json:
-        """The request must be safe to repeat."""
+        """Send a request, with retries, and return its JSON. It must be safe to repeat."""
 
         def once() -> Json:
             with self.stream(method, path, **details) as reply:
@@ -41,7 +43,7 @@ class Transport:
         return self.with_retries(once)
 
     def download(self, path: str, destination: Path) -> None:
-        """The file appears whole or not at all."""
+        """Save a reply in a file, with retries. The file appears whole or not at all."""
         draft = destination.with_name(f".{uuid.uuid4().hex}.part")
 
         def once() -> None:
@@ -60,7 +62,7 @@ class Transport:
 
     @contextmanager
     def stream(self, method: str, path: str, params: Json | None = None, **details: Any) -> Iterator[httpx.Response]:
-        """One try, whose reply is a success and has yet to be read."""
+        """Send a request once, and give its unread reply. Anything but a success raises."""
         params = {key: value for key, value in (params or {}).items() if value is not None}
         try:
             with retries.attempt(self.http, method, path, params=params, **details) as reply:

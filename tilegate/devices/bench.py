@@ -18,6 +18,8 @@ class Broken(Exception):
 
 
 class Exited(Broken):
+    """A command that ended with a status other than 0."""
+
     def __init__(self, step: str, status: int, output: str) -> None:
         saying = f": {last}" if (last := last_line(output)) else ""
         super().__init__(f"Its {step} command {describe_exit(status)}{saying}")
@@ -26,6 +28,8 @@ class Exited(Broken):
 
 @dataclass(frozen=True)
 class Bench:
+    """A driver's scratch folder and log."""
+
     folder: Path
     lines: list[str] = field(default_factory=list)
 
@@ -37,7 +41,7 @@ class Bench:
         self.lines.append(line)
 
     def fresh(self) -> "Bench":
-        """An empty folder, and the same log."""
+        """Make a bench with an empty folder and the same log."""
         return Bench(Path(tempfile.mkdtemp(dir=self.folder)), self.lines)
 
     def run(self, step: str, command: CommandLine, seconds: float, stdout: Path | None = None) -> str:

@@ -26,6 +26,8 @@ class Commands(BaseModel):
 
 
 class Board(CompiledDriver):
+    """The driver of a board that is described by its commands."""
+
     def __init__(self, commands: Commands, seconds: float, here: Path) -> None:
         self.commands, self.seconds, self.here = commands, seconds, here
 
@@ -53,7 +55,10 @@ class Board(CompiledDriver):
         return bench.run(step, self._filled(command), self.seconds).strip().partition("\n")[0] if command else ""
 
     def _filled(self, command: str, **words: Sequence[str]) -> str:
-        """Other braces are the shell's. The words are fixed file names: nothing from a graph gets here."""
+        """Fill a command's placeholders.
+
+        Other braces are the shell's. The words are fixed file names: nothing from a graph gets here.
+        """
         for name, values in {**words, "here": [str(self.here)]}.items():
             command = command.replace(f"{{{name}}}", shlex.join(values))
         return command

@@ -42,6 +42,8 @@ class CompiledDriver(Driver):
 
 
 class _Program(Session):
+    """A built program that is on its device."""
+
     def __init__(self, driver: CompiledDriver, module: Module, bench: Bench) -> None:
         self.driver, self.module, self.bench = driver, module, bench
 

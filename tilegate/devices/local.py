@@ -20,6 +20,8 @@ _RUNTIMES: dict[tuple[str, ...], dict[str, bytes]] = {}
 
 @dataclass(frozen=True)
 class Mode:
+    """One way to build and run the C program on this machine."""
+
     name: str
     description: str
     threads: bool = False
@@ -45,6 +47,8 @@ MODES = (
 
 
 class Local(CompiledDriver):
+    """The driver that runs the C program as a process here."""
+
     def __init__(self, mode: Mode) -> None:
         self.mode, self.name, self.description = mode, mode.name, mode.description
         self.compiler = shlex.split(mode.compiler or os.environ.get("CC") or "cc")

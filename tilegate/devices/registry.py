@@ -48,7 +48,10 @@ def _describe(name: str, find: Callable[[str], Driver]) -> dict[str, str]:
 
 
 def find_device(given: str | os.PathLike[str]) -> Driver:
-    """A file holds commands, so `given` must come from the operator and never from a request."""
+    """Make the driver for a name or a file.
+
+    A file holds commands, so `given` must come from the operator and never from a request.
+    """
     name = os.fspath(given)
     if is_toml_name(name):
         return files.read_device(Path(name))

@@ -6,7 +6,7 @@ from tilegate.report.model import Blame, DeviceReport, Report
 
 
 def with_devices(report: Report, devices: Sequence[DeviceReport]) -> Report:
-    """A copy of the report with these devices' answers. They can only overturn a verdict of `passed`.
+    """Copy the report, with these devices' answers. They can only overturn a verdict of `passed`.
 
     A wrong answer outranks a missing one: it is a finding, whatever became of the other devices.
     """

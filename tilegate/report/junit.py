@@ -44,7 +44,10 @@ def _suite(name: str, report: Report) -> Element:
 
 
 def _add(parent: Element, tag: str, text: str = "", **attributes: str) -> Element:
-    """ElementTree escapes markup, but writes out the characters that XML forbids."""
+    """Add an element whose text is printable.
+
+    ElementTree escapes markup, but writes out the characters that XML forbids.
+    """
     element = SubElement(parent, tag, {key: printable(value) for key, value in attributes.items()})
     element.text = printable(text)
     return element

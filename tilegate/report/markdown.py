@@ -13,7 +13,7 @@ MAX_CELL = 300
 
 
 def of_reports(reports: Sequence[tuple[str, Report]]) -> str:
-    """The worst come first, so that they survive the cut."""
+    """Summarise reports as a table. The worst come first, so that they survive the cut."""
     ranked = sorted(reports, key=lambda each: -EXIT_CODES[each[1].verdict])
     counts = Counter(report.verdict for _, report in ranked)
     rows = [(name, report.verdict, _blame(report), _cycles(report), report.summary) for name, report in ranked]
@@ -26,7 +26,7 @@ def of_reports(reports: Sequence[tuple[str, Report]]) -> str:
 
 
 def of_gate(gate: Mapping[str, Any]) -> str:
-    """`gate` is the reply of `GET /v1/gate`."""
+    """Summarise a reply of `GET /v1/gate`."""
     return _page(f"tilegate gate: {gate['verdict']}", gate_sentence(gate), GATE_COLUMNS, gate_rows(gate))
 
 
@@ -49,7 +49,7 @@ def gate_rows(gate: Mapping[str, Any]) -> list[tuple[str, ...]]:
 
 
 def escaped(text: str) -> str:
-    """Text that renders as itself, on one line, even in a table."""
+    """Escape text so that it renders as itself, on one line, even in a table."""
     return re.sub(r"[\\`*_\[\]<>|&~$#!@]|:(?=\S)|(?<=www)\.", r"\\\g<0>", one_line(text))
 
 
@@ -63,7 +63,8 @@ def _page(title: str, lead: str, columns: Sequence[str], rows: Sequence[Sequence
 
 
 def _row(cells: Iterable[str]) -> str:
-    return "| " + " | ".join(escaped(cell[:MAX_CELL] + "…" * (len(cell) > MAX_CELL)) for cell in cells) + " |"
+    clipped = (cell if len(cell) <= MAX_CELL else f"{cell[:MAX_CELL]}…" for cell in cells)
+    return f"| {' | '.join(map(escaped, clipped))} |"
 
 
 def _blame(report: Report) -> str:

@@ -23,6 +23,8 @@ BAR_WIDTH = 20
 
 
 class Spinner:
+    """A `Progress` that keeps one line of a terminal up to date."""
+
     def __init__(self, status: Status, title: str) -> None:
         self.status, self.title, self.done = status, title, 0
 
@@ -35,7 +37,7 @@ class Spinner:
 
 @contextmanager
 def progress(title: str, console: Console) -> Iterator[Progress | None]:
-    """A line that names the running pass and then vanishes. A log file gets none."""
+    """Show a line that names the running pass and then vanishes. A log file gets none."""
     if not console.is_terminal:
         yield None
         return

@@ -16,7 +16,7 @@ def one_line(text: str) -> str:
 
 
 def details(finding: Finding) -> list[str]:
-    """The lines that follow a finding's message: where it is, and what was seen."""
+    """Write the lines that follow a finding's message: where it is, and what was seen."""
     lines = []
     if place := " in ".join(part for part in (finding.op, finding.function) if part):
         lines.append(f"at {place}")

@@ -33,6 +33,8 @@ REFUSALS = documented({401: "The token is missing, unknown or revoked.", 403: "T
 
 @dataclass(frozen=True)
 class Principal:
+    """Whoever made a request, and what they may do."""
+
     name: str
     scopes: frozenset[TokenScope]
     projects: frozenset[str] | None  # None for all
@@ -43,11 +45,11 @@ class Principal:
         return cls(token.name, scopes, None if token.projects is None else frozenset(token.projects))
 
     def sees(self, project: str) -> bool:
-        """For a stored thing. If not, answer 404, as if it did not exist."""
+        """Tell whether a stored thing of this project may be shown. If not, answer 404, as if it did not exist."""
         return self.projects is None or project in self.projects
 
     def require(self, project: str | None) -> None:
-        """For a project that the request itself names."""
+        """Raise a 403 unless the token is for a project that the request itself names."""
         if project is not None and not self.sees(project):
             raise HTTPException(403, f"The token is not for the project {project!r}.")
 
@@ -69,7 +71,7 @@ identify = Identify(scheme_name="token", auto_error=False)
 
 
 async def principal_for(request: Request, secret: str | None) -> Principal:
-    """Whom a secret stands for, wherever in the request it came. Raises a 401."""
+    """Find whom a secret stands for, wherever in the request it came. Raises a 401."""
     context, keyring = context_of(request), await _keyring(request)
     if keyring.empty and context.may_be_anonymous and not secret:
         return ANONYMOUS

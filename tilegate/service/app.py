@@ -33,7 +33,7 @@ def create_app(context: Context) -> FastAPI:
 
 
 def specification() -> dict[str, Any]:
-    """The OpenAPI document, which needs no store."""
+    """Build the OpenAPI document, which needs no store."""
     return _routes().openapi()
 
 

@@ -11,6 +11,8 @@ from tilegate.store.store import Store
 
 @dataclass(frozen=True)
 class Context:
+    """The store and the settings of one API process."""
+
     store: Store
     max_body_bytes: int
     may_be_anonymous: bool = True  # while the service has never had a token

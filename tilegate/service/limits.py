@@ -12,6 +12,8 @@ MAX_JSON_BYTES = 32 * 2**20  # it is parsed in memory; the largest batch takes a
 
 @dataclass(frozen=True)
 class BodyLimit:
+    """Middleware that answers 413 once a body is too large."""
+
     app: ASGIApp
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

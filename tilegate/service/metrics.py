@@ -26,6 +26,8 @@ REQUESTS = Histogram(
 
 @dataclass(frozen=True)
 class Timing:
+    """Middleware that times each request."""
+
     app: ASGIApp
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -52,6 +54,8 @@ class Timing:
 
 @dataclass(frozen=True)
 class JobMetrics(Collector):
+    """The gauges that are read from the database."""
+
     store: Store
     projects: Projects
 
@@ -79,7 +83,10 @@ class JobMetrics(Collector):
 
 
 def exposition(store: Store, projects: Projects) -> bytes:
-    """The process's own figures add up all projects' requests, so only a reader of all projects gets them."""
+    """Write the metrics for Prometheus.
+
+    The process's own figures add up all projects' requests, so only a reader of all projects gets them.
+    """
     return generate_latest(JobMetrics(store, projects)) + (generate_latest(PROCESS) if projects is None else b"")
 
 

@@ -43,7 +43,7 @@ StoredJob = Annotated[tables.Job, Depends(_stored_job)]
 
 
 async def polls(request: Request, seconds: float = float("inf")) -> AsyncIterator[bool]:
-    """The moments to look again, until the time is up, the client leaves or the server stops."""
+    """Yield the moments to look again, until the time is up, the client leaves or the server stops."""
     start, closing = time.monotonic(), context_of(request).closing
     while (waited := time.monotonic() - start) < seconds and not (closing.is_set() or await request.is_disconnected()):
         # A short job is noticed quickly, and a long one costs two queries a second. No thread is held in between.

@@ -35,7 +35,7 @@ class Problem(BaseModel):
 
 
 def documented(reasons: Mapping[int | str, str]) -> dict[int | str, dict[str, Any]]:
-    """A route's `responses`. Naming a `model` there would make FastAPI publish it as plain JSON."""
+    """Make a route's `responses`. Naming a `model` there would make FastAPI publish it as plain JSON."""
     content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
     return {status: {"description": reason, "content": content} for status, reason in reasons.items()}
 

@@ -38,6 +38,8 @@ def url_of(listener: socket.socket) -> str:
 
 
 class Server(uvicorn.Server):
+    """A uvicorn server that lets held replies go as soon as it is told to stop."""
+
     def __init__(self, app: FastAPI) -> None:
         config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5)
         super().__init__(config)

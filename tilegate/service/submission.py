@@ -47,7 +47,10 @@ class Form:
 
     @property
     def documented(self) -> dict[str, Any]:
-        """The route reads its own body, to limit it and to take `options` as a field or a file."""
+        """The route's body, for OpenAPI.
+
+        The route reads its own body, to limit it and to take `options` as a field or a file.
+        """
         form = {"type": "object", "required": [self.subject], "properties": self.parts, "additionalProperties": False}
         content = {
             "multipart/form-data": {"schema": form, "encoding": {"options": {"contentType": "application/json"}}},
@@ -94,7 +97,10 @@ TRACE = Form("snapshots", {**_FILES, "description": "The files of a trace. A par
 
 
 def require_allowed(specs: Iterable[JobSpec], who: Principal) -> None:
-    """A target that is a blob is left for the worker to judge, like the graph."""
+    """Refuse jobs of a project that is not the caller's, or for an unknown target.
+
+    A target that is a blob is left for the worker to judge, like the graph.
+    """
     for spec in specs:
         who.require(spec.options.project)
         if not spec.target:

@@ -22,6 +22,8 @@ sql_transport.Transport.polling_interval = 0.05
 
 
 class Broker:
+    """A connection to Redis, or to the embedded broker."""
+
     def __init__(self, url: str) -> None:
         if not url.startswith(("redis://", "rediss://", "sqla+sqlite://")):
             raise BadSetting("The broker URL must start with redis://, rediss:// or sqla+sqlite://.")
@@ -35,7 +37,7 @@ class Broker:
         self._waker: threading.Thread | None = None
 
     def consumer(self) -> Celery:
-        """A Celery app to run a worker with."""
+        """Make a Celery app to run a worker with."""
         return self._app(
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
@@ -53,7 +55,10 @@ class Broker:
             log.warning("cannot wake a worker: %s", problem)
 
     def wake_soon(self) -> None:
-        """`wake`, without the wait. A burst of calls makes few messages: a worker that finds more wakes the next."""
+        """Wake a worker, without waiting.
+
+        A burst of calls makes few messages: a worker that finds more wakes the next.
+        """
         self._wanted.set()
         if self._waker is None:
             self._waker = threading.Thread(target=self._wake_when_wanted, name="waker", daemon=True)

@@ -35,6 +35,8 @@ class Model(NamedTuple):
 
 
 class Answer(NamedTuple):
+    """A model's verdict at one commit."""
+
     job_id: str
     commit: str | None
     created: datetime
@@ -42,12 +44,16 @@ class Answer(NamedTuple):
 
 
 class Streak(NamedTuple):
+    """A model's present run of failures, if it has one."""
+
     failing: bool
     first_failed: Answer | None  # also None if it is too far back
     last_passed: Answer | None
 
 
 class Tally(NamedTuple):
+    """The verdicts of one span of time."""
+
     start: datetime
     verdicts: dict[str, int]
 
@@ -57,6 +63,8 @@ class Tally(NamedTuple):
 
 
 class Working(NamedTuple):
+    """A job that a worker is running."""
+
     worker: str
     job_id: str
     name: str
@@ -64,11 +72,15 @@ class Working(NamedTuple):
 
 
 class Lease(NamedTuple):
+    """What is left of a device's lease."""
+
     seconds_left: float
     attempt: int
 
 
 class DashboardQueries:
+    """The reads that only pages make."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
 
@@ -79,7 +91,7 @@ class DashboardQueries:
             return [name for name in session.scalars(select(_project_names().c.name)) if name]
 
     def branches(self, projects: Projects, limit: int) -> list[Branch]:
-        """The one with the newest commit first. It hops through an index, as `_project_names` does."""
+        """List branches, the one with the newest commit first. It hops through an index, as `_project_names` does."""
         row, names = ResultRow, _project_names()
         first = select(func.min(row.branch)).where(row.project == names.c.name).scalar_subquery()
         hops = select(names.c.name, first.label("branch")).where(among(names.c.name, projects)).cte(recursive=True)
@@ -116,7 +128,7 @@ class DashboardQueries:
             return sorted(session.scalars(query))
 
     def latest_builds(self, branch: Branch, limit: int) -> dict[str, Verdict | None]:
-        """Each commit's verdict, oldest first, and None while it has open jobs. It reads no measures."""
+        """Give each commit's verdict, oldest first, and None while it has open jobs. It reads no measures."""
         row = ResultRow
         built = select(row.rank, row.commit).filter_by(project=branch.project, branch=branch.name).distinct()
         built = built.where(row.commit.is_not(None)).order_by(row.rank.desc()).limit(limit)
@@ -136,7 +148,7 @@ class DashboardQueries:
             return min(filter(None, map(session.scalar, queries)), default=None)
 
     def tallies(self, starts: Sequence[datetime], projects: Projects) -> list[Tally]:
-        """Verdicts by when they came, in spans that begin at these times. Only the latest `MAX_TALLIED` count."""
+        """Count verdicts by when they came, in spans that begin at these times. Only the latest `MAX_TALLIED` count."""
         # The `+ ""` keeps SQLite on the index of times, which lets it stop at the limit.
         latest = select(Job.finished, Job.verdict).where(Job.finished >= starts[0], among(Job.project + "", projects))
         latest = latest.where(Job.kind.in_(HISTORY_KINDS), (Job.verdict + "").is_not(None))
@@ -157,18 +169,18 @@ class DashboardQueries:
             return [Working._make(found) for found in session.execute(query)]
 
     def leases(self) -> dict[str, Lease]:
-        """By device. They say nothing of the job, which may be another project's."""
+        """List the leases by device. They say nothing of the job, which may be another project's."""
         query = select(DeviceRun.device, DeviceRun.lease_until - Clock(), DeviceRun.attempt).filter_by(state="running")
         with self.database.reading() as session:
             return {str(device): Lease(max(0, left or 0), attempt) for device, left, attempt in session.execute(query)}
 
     def names(self, job_ids: Iterable[str]) -> dict[str, str]:
-        """The caller has made sure that the reader may see these jobs, here and in `injected`."""
+        """Look up jobs' names. The caller has made sure that the reader may see these jobs, here and in `injected`."""
         with self.database.reading() as session:
             return {row.id: row.name for row in session.execute(select(Job.id, Job.name).where(Job.id.in_(job_ids)))}
 
     def injected(self, job_ids: Iterable[str]) -> dict[str, str]:
-        """The fault of each job that asked for one."""
+        """Look up the injected fault of each job that asked for one."""
         with self.database.reading() as session:
             rows = session.execute(select(Job.id, Job.request).where(Job.id.in_(list(job_ids)))).all()
         faults = {row.id: json.loads(row.request).get("options", {}).get("inject") for row in rows}
@@ -176,7 +188,10 @@ class DashboardQueries:
 
 
 def _project_names() -> CTE:
-    """Each step hops to the next name in an index, where DISTINCT would read every job. The last row is null."""
+    """Select every project's name.
+
+    Each step hops to the next name in an index, where DISTINCT would read every job. The last row is null.
+    """
     names = select(func.min(Job.project).label("name")).cte(recursive=True)
     following = select(func.min(Job.project)).where(Job.project > names.c.name).scalar_subquery()
     return names.union_all(select(following).where(names.c.name.is_not(None)))

@@ -38,6 +38,8 @@ def _sqlite_clock(*_: Any, **__: Any) -> str:
 
 
 class Database:
+    """A pool of connections, which gives out sessions for reading or for writing."""
+
     def __init__(self, url: str) -> None:
         address = make_url(url)
         if address.drivername in ("postgres", "postgresql"):
@@ -57,7 +59,7 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
-        """One transaction, committed when the block ends."""
+        """Open one transaction, committed when the block ends."""
         with Session(self.writer, expire_on_commit=False) as session, session.begin():
             yield session
 
@@ -77,7 +79,7 @@ def _begin_sqlite(connection: Connection) -> None:
 
 
 def upsert(session: Session, table: type[Any]) -> postgresql.Insert | sqlite.Insert:
-    """An INSERT that takes `on_conflict_…`, which SQLAlchemy has only by dialect."""
+    """Make an INSERT that takes `on_conflict_…`, which SQLAlchemy has only by dialect."""
     return postgresql.insert(table) if is_postgres(session) else sqlite.insert(table)
 
 

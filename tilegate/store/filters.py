@@ -24,7 +24,7 @@ Conditions = list[ColumnElement[bool]]
 
 
 class BadCursor(Exception):
-    pass
+    """The cursor was not made by this service."""
 
 
 class Filter(BaseModel):
@@ -40,7 +40,10 @@ class Filter(BaseModel):
     until: Time | None = Field(None, description="Submitted before this.")
 
     def wide(self, column: Any) -> Any:
-        """A label that many rows share. SQLite has no statistics, and would take its index over the commit's."""
+        """Keep SQLite off the index of a label that many rows share.
+
+        With no statistics, it would take that index over the commit's.
+        """
         return column + "" if self.commit else column
 
     def labels_of(self, table: Any) -> Conditions:

@@ -22,6 +22,8 @@ def about_job(job_id: str) -> Iterator[None]:
 
 
 class JsonLines(logging.Formatter):
+    """A formatter that writes each record as a line of JSON."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
@@ -36,7 +38,7 @@ class JsonLines(logging.Formatter):
 
 
 def log_as_json() -> None:
-    """To standard error."""
+    """Send the log to standard error, as lines of JSON."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonLines())
     logging.basicConfig(handlers=[handler], level=logging.WARNING)

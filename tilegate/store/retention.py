@@ -23,11 +23,16 @@ class Pruned(BaseModel):
 
 
 class Retention:
+    """The remover of old jobs and unused blobs."""
+
     def __init__(self, database: Database, blobs: Blobs) -> None:
         self.database, self.blobs = database, blobs
 
     def prune(self, days: float | None) -> Pruned:
-        """Without `days`, every job stays, and only blobs go."""
+        """Remove the jobs that ended more than `days` ago, and unused blobs.
+
+        Without `days`, every job stays, and only blobs go.
+        """
         return Pruned(jobs=0 if days is None else self._prune_jobs(_ago(days)), blobs=self._prune_blobs())
 
     def count_prunable(self, days: float) -> int:
@@ -60,9 +65,10 @@ class Retention:
         )
         with self.database.reading() as session:
             doomed = set(session.scalars(select(Blob.digest).where(*unused)))
-            # A job that ends after this line has its uploads on record by the time that `unused` is asked again.
-            for request in session.scalars(select(Job.request).where(Job.state.in_(OPEN))) if doomed else ():
-                doomed -= Contents.model_validate_json(request).digests
+            if doomed:
+                # A job that ends after this line has its uploads on record by the time that `unused` is asked again.
+                for request in session.scalars(select(Job.request).where(Job.state.in_(OPEN))):
+                    doomed -= Contents.model_validate_json(request).digests
         removed = 0
         for digest in doomed:
             with self.database.writing() as session:

@@ -13,13 +13,15 @@ class BadSetting(Exception):
 
 @dataclass(frozen=True, repr=False)  # the URLs may hold passwords
 class Settings:
+    """The addresses of the database, the broker and the blobs."""
+
     database_url: str
     broker_url: str
     blob_url: str
 
     @classmethod
     def embedded(cls, data: Path) -> Self:
-        """Everything in one folder, with no other server."""
+        """Keep everything in one folder, with no other server."""
         data = data.resolve()
         # The broker takes its file's write lock on every poll, so it must not share the jobs' file.
         return cls(_sqlite(data / "jobs.db"), f"sqla+{_sqlite(data / 'broker.db')}", (data / "blobs").as_uri())

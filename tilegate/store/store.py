@@ -23,7 +23,10 @@ from tilegate.store.worker_registry import WorkerRegistry
 
 
 class Store:
-    """Opening one connects to no server, so a process can start before its database or broker does."""
+    """All that the service keeps.
+
+    Opening one connects to no server, so a process can start before its database or broker does.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.database = open_database(settings.database_url)

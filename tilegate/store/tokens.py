@@ -54,12 +54,14 @@ UNREAD = Keyring({}, read_at=float("-inf"))
 
 
 class Tokens:
+    """The stored tokens, and this process's last reading of them."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
         self.keyring = UNREAD
 
     def create(self, name: str, scopes: Collection[TokenScope], projects: Projects = None) -> tuple[Token, str]:
-        """The token, and its secret, which cannot be had again."""
+        """Make a token, and return it with its secret, which cannot be had again."""
         secret = f"tg_{secrets.token_urlsafe(32)}"
         row = TokenRow(
             id=secrets.token_hex(6),
@@ -75,7 +77,7 @@ class Tokens:
         return _token(row), secret
 
     def revoke(self, token_id: str) -> bool:
-        """False if there is no such token. Other processes refuse it within `KEYRING_SECONDS`."""
+        """Revoke a token, or return False if there is none. Other processes refuse it within `KEYRING_SECONDS`."""
         revoke = update(TokenRow).where(TokenRow.id == storable(token_id)).returning(TokenRow.id)
         with self.database.writing() as session:
             found = session.scalar(revoke.values(revoked=func.coalesce(TokenRow.revoked, datetime.now(UTC))))

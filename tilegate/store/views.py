@@ -95,5 +95,5 @@ class Load(View):
 
 
 def shown(state: str) -> str:
-    """A job that waits for devices holds no worker, but to its user it is still running."""
+    """Give a state as users see it. A job that waits for devices holds no worker, but to them it is still running."""
     return "running" if state == "waiting" else state

@@ -32,6 +32,8 @@ class Webhook(View):
 
 @dataclass(frozen=True, repr=False)
 class Message:
+    """One attempt at a delivery, with all that sending it takes."""
+
     id: str
     attempt: int
     webhook_id: str
@@ -41,11 +43,13 @@ class Message:
 
 
 class Webhooks:
+    """The stored webhooks, and their queue of messages."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
 
     def add(self, url: str, project: str | None = None) -> tuple[str, str]:
-        """Its id, and the secret that its messages are signed with."""
+        """Add a webhook. Returns its id, and the secret that its messages are signed with."""
         secret = "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
         row = WebhookRow(id=secrets.token_hex(6), url=url, secret=secret, project=project, created=datetime.now(UTC))
         with self.database.writing() as session:

@@ -9,6 +9,8 @@ SILENT_SECONDS = 15.0
 
 
 class WorkerRegistry:
+    """The workers that have announced themselves lately."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
 
@@ -19,7 +21,7 @@ class WorkerRegistry:
             session.execute(delete(WorkerRow).where(WorkerRow.seen < Clock() - SILENT_SECONDS, WorkerRow.name != name))
 
     def alive(self) -> dict[str, int]:
-        """How many jobs each can run at once. One that is draining has no slots."""
+        """List the live workers, with how many jobs each can run at once. One that is draining has no slots."""
         heard = select(WorkerRow).where(WorkerRow.seen >= Clock() - SILENT_SECONDS).order_by(WorkerRow.name)
         with self.database.reading() as session:
             return {row.name: row.slots for row in session.scalars(heard)}

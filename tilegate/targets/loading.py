@@ -18,7 +18,7 @@ def builtin_names() -> list[str]:
 
 @cache
 def builtin(name: str) -> Target:
-    """A built-in target. Never reads a user's path, so the name may come from a request."""
+    """Load a built-in target. It never reads a user's path, so the name may come from a request."""
     if name not in builtin_names():
         raise Rejected(f"There is no target {name!r}. Built in: {', '.join(builtin_names())}.")
     return parse(files("tilegate.targets").joinpath(f"{name}.toml").read_bytes())
@@ -31,7 +31,7 @@ def parse(content: bytes) -> Target:
 
 
 def load(target: Target | str | os.PathLike[str]) -> Target:
-    """A target given as itself, by a built-in's name, or by the path of a TOML file."""
+    """Load a target given as itself, by a built-in's name, or by the path of a TOML file."""
     if isinstance(target, Target):
         return target
     path = Path(target)

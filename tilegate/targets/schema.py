@@ -99,7 +99,7 @@ class Target(Table):
         return self._paths.get((source, destination))
 
     def route(self, source: str, destination: str) -> tuple[str, ...] | None:
-        """The tiers that a move passes through after `source`, by the fewest copies."""
+        """Find the tiers that a move passes through after `source`, by the fewest copies."""
         routes: dict[str, tuple[str, ...]] = {source: ()}
         frontier = deque([source])
         while frontier and destination not in routes:

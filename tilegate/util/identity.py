@@ -17,7 +17,10 @@ def versions() -> dict[str, str]:
 
 @cache
 def compiler_identity() -> str:
-    """A version is not enough: a checkout changes without one. No plug-in is imported for this."""
+    """Hash the versions and the files of tilegate and its plug-ins.
+
+    A version is not enough: a checkout changes without one. No plug-in is imported for this.
+    """
     digest = hashlib.sha256(repr(sorted(versions().items())).encode())
     packages = {"tilegate", *(entry.module.partition(".")[0] for entry in metadata.entry_points(group=PLUGIN_GROUP))}
     for path in (path for package in sorted(packages) for path in _files(package)):

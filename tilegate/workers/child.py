@@ -19,6 +19,8 @@ Work = Callable[[Progress], Report]
 
 @dataclass(frozen=True)
 class Caps:
+    """The time and the memory that one job may use."""
+
     seconds: float
     memory_bytes: int
 
@@ -34,6 +36,8 @@ class Message(bytes, Enum):
 
 @dataclass(frozen=True)
 class PipedProgress:
+    """A `Progress` that tells the worker."""
+
     pipe: Connection
 
     def started(self, name: str) -> None:

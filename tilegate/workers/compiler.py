@@ -15,6 +15,8 @@ PRELOAD = (__name__, "tilegate.workers.kinds", "onnxruntime")
 
 @dataclass(frozen=True)
 class Submission:
+    """A job's request, with its files on disk."""
+
     kind: Literal["check", "trace", "reduce", "sources"]
     graph: Path  # a folder if the job, or the one that it was made from, is a trace
     inputs: list[Path]

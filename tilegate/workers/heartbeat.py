@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class Heartbeat:
-    """Renews a lease from a thread of its own, since copying a large upload can take longer than the lease."""
+    """A thread that renews a lease, since copying a large upload can take longer than the lease lasts."""
 
     def __init__(self, jobs: Jobs, lease: Lease) -> None:
         self.jobs, self.lease = jobs, lease

@@ -20,11 +20,16 @@ CAP_RULES: dict[type[NoAnswer], tuple[str, str, str]] = {
 
 
 def blames_a_cap(report: Report) -> bool:
-    """The check itself survives a failed allocation, or a command that it had to kill."""
+    """Tell whether a report blames a cap.
+
+    The check itself survives a failed allocation, or a command that it had to kill.
+    """
     return report.blame is not None and report.blame.rule in {rule for rule, _, _ in CAP_RULES.values()}
 
 
 class StoredProgress:
+    """A `Progress` that writes each pass's row to the database."""
+
     def __init__(self, heartbeat: Heartbeat, workspace: Path) -> None:
         self.jobs, self.lease, self.with_retries = heartbeat.jobs, heartbeat.lease, heartbeat.with_retries
         self.workspace = workspace
@@ -51,7 +56,10 @@ class StoredProgress:
             self._stored, self._stored_at = state, time.monotonic()
 
     def blame(self, cause: NoAnswer) -> Report | None:
-        """The report that blames the running pass, if it hit a cap. Any other death says nothing about the pass."""
+        """Make the report that blames the running pass, if it hit a cap.
+
+        Any other death says nothing about the pass.
+        """
         if self.current is None or type(cause) not in CAP_RULES:
             return None
         rule, code, flag = CAP_RULES[type(cause)]

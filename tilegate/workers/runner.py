@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Runner:
+    """What a worker's slots share to run jobs."""
+
     store: Store
     sandbox: Sandbox
     check: compiler.Check = compiler.check
@@ -52,7 +54,8 @@ class Runner:
             while not (self.draining.is_set() or self.stopping.is_set()) and (claimed := self.store.jobs.claim(name)):
                 if first and self.store.jobs.count_queued():
                     self.store.broker.wake_soon()  # the same message may stand for more jobs than this one
-                (lease, job), first = claimed, False
+                first = False
+                lease, job = claimed
                 with about_job(lease.job_id):
                     self._attempt(lease, job.request)
         except OperationalError as problem:  # nothing can be written; the lease runs out, and the job is taken again
@@ -124,7 +127,7 @@ class Runner:
 
 
 def _reason(problem: Exception) -> str:
-    """Why an attempt was lost, in words that a user may see: without the server's paths."""
+    """Say why an attempt was lost, in words that a user may see: without the server's paths."""
     if isinstance(problem, NoAnswer):
         return str(problem)
     cause = problem.strerror if isinstance(problem, OSError) and problem.strerror else type(problem).__name__

@@ -33,12 +33,17 @@ class Abandoned(Exception):
 
 
 class Listener(Progress, Protocol):
+    """A `Progress` that is also told when time passes."""
+
     def tick(self) -> None:
-        """Called after each message, and at least every `POLL_SECONDS`."""
+        """Do what is due. It is called after each message, and at least every `POLL_SECONDS`."""
 
 
 class Sandbox:
-    """Children are forked from a server that has imported `preload`, and holds no thread and no connection."""
+    """A runner of checks, each in a new child.
+
+    Children are forked from a server that has imported `preload`, and holds no thread and no connection.
+    """
 
     def __init__(self, caps: Caps, preload: Sequence[str] = ()) -> None:
         self.caps = caps

@@ -23,7 +23,7 @@ def deliver_due(webhooks: Webhooks) -> None:
 
 
 def _post(message: Message) -> str | None:
-    """What went wrong, if anything. A redirect is a fault: it leads to an address that nobody configured."""
+    """Send a message, and say what went wrong, if anything. A redirect is a fault: nobody configured its address."""
     try:
         with httpx.stream(
             "POST", message.url, content=message.body, headers=_headers(message), timeout=TIMEOUT_SECONDS

@@ -38,7 +38,7 @@ def _celery_app(runner: Runner) -> Celery:
 
 
 class Worker:
-    """Works for as long as its `with` block lasts.
+    """A worker, which works for as long as its `with` block lasts.
 
     Leaving the block drains it: running jobs get `drain_seconds` to end, and are then handed back to the queue.
     """
@@ -99,7 +99,10 @@ class Worker:
                 os.kill(os.getpid(), signal.SIGTERM)
 
     def _every(self, seconds: float, name: str, chore: Callable[[], None]) -> None:
-        """Each chore has a thread, so that a slow webhook or a long prune holds up nothing else."""
+        """Repeat a chore until the worker stops.
+
+        Each chore has a thread, so that a slow webhook or a long prune holds up nothing else.
+        """
 
         def repeat() -> None:
             while not self.runner.stopping.is_set():

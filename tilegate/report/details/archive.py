@@ -14,10 +14,12 @@ T = TypeVar("T")
 
 
 class Unreadable(Exception):
-    """The message is for the page."""
+    """The details cannot be shown. The message is for the page."""
 
 
 class Writer:
+    """A new archive of details, which stores equal texts once."""
+
     def __init__(self) -> None:
         self._buffer = io.BytesIO()
         self._zip = archives.create(self._buffer)
@@ -50,6 +52,8 @@ class Writer:
 
 
 class Details:
+    """A stored archive of details. Only its index is read at once."""
+
     def __init__(self, content: bytes) -> None:
         try:
             self._zip = archives.Archive(io.BytesIO(content))

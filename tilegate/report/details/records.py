@@ -28,6 +28,8 @@ class Block(NamedTuple):
 
 
 class MemoryMap(NamedTuple):
+    """Where one function's buffers lie, by tier."""
+
     ops: int
     loops: list[tuple[int, int]]
     tiers: dict[str, list[Block]]
@@ -35,7 +37,7 @@ class MemoryMap(NamedTuple):
 
 
 class Footprint(NamedTuple):
-    """The one at position K speaks of the memory map K."""
+    """One function's peak use of each tier. The one at position K speaks of the memory map K."""
 
     function: str
     is_kernel: bool
@@ -53,6 +55,8 @@ class Task(NamedTuple):
 
 
 class Slice(NamedTuple):
+    """One instruction's time on its lane."""
+
     lane: int
     task: int
     start: float
@@ -60,6 +64,8 @@ class Slice(NamedTuple):
 
 
 class Race(NamedTuple):
+    """Two accesses that nothing orders."""
+
     rule: str
     message: str
     first: Slice
@@ -80,6 +86,8 @@ class Schedule(NamedTuple):
 
 
 class Kernel(NamedTuple):
+    """What one kernel cost, over all of its calls."""
+
     name: str
     calls: int
     cycles: int
@@ -91,6 +99,8 @@ class Kernel(NamedTuple):
 
 
 class Timeline(NamedTuple):
+    """Where the time went in one run."""
+
     input_set: int
     cycles: int
     clock_mhz: float
@@ -107,6 +117,8 @@ class RuleText(NamedTuple):
 
 
 class Index(NamedTuple):
+    """The archive's table of contents."""
+
     stages: list[Stage]
     rules: dict[str, RuleText]  # those that the findings name
     footprints: list[Footprint]

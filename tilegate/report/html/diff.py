@@ -13,6 +13,8 @@ MAX_SEARCH = 20_000  # pairs of lines in one gap; `difflib` is quadratic
 
 
 class Row(NamedTuple):
+    """One line of a diff."""
+
     kind: Literal["same", "removed", "added"]
     line: Line
     other: Line | None = None  # the same op on the other side
@@ -32,7 +34,10 @@ def diff(before: Sequence[Line], after: Sequence[Line]) -> list[Row]:
 
 
 def _key(line: Line) -> str:
-    """An op is known by its result, so that one whose type or attributes changed still meets its earlier self."""
+    """Make the key that a line is matched by.
+
+    An op is known by its result, so that one whose type or attributes changed still meets its earlier self.
+    """
     code = line.code.lstrip()
     if code.startswith("%"):
         return code.partition(" ")[0].rstrip(":,")
@@ -42,7 +47,10 @@ def _key(line: Line) -> str:
 
 
 def _matches(old: list[str], new: list[str]) -> Iterator[tuple[int, int]]:
-    """Keys that each side has once are the anchors. In SSA that is most of them, so only small gaps need a search."""
+    """Pair the equal keys of two sides, in order.
+
+    Keys that each side has once are the anchors. In SSA that is most of them, so only small gaps need a search.
+    """
     for (i, j), (next_i, next_j) in pairwise([(-1, -1), *_anchors(old, new), (len(old), len(new))]):
         if i >= 0:
             yield i, j
@@ -55,7 +63,7 @@ def _matches(old: list[str], new: list[str]) -> Iterator[tuple[int, int]]:
 
 
 def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
-    """The longest run of such keys that is in the same order on both sides."""
+    """Find the longest run of keys that each side has once, and in the same order."""
     in_old, in_new = Counter(old), Counter(new)
     places = {key: j for j, key in enumerate(new) if in_new[key] == in_old[key] == 1}
     pairs = [(i, places[key]) for i, key in enumerate(old) if key in places]

@@ -15,7 +15,7 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 
 
 def compact(number: float | None) -> str:
-    """For an axis or a cell."""
+    """Write a number in a few characters, for an axis or a cell."""
     if number is None:
         return NOTHING
     if 1000 <= abs(number) < 10_000:
@@ -46,14 +46,18 @@ def duration(seconds: float | None) -> str:
 
 
 def error(value: float | None) -> str:
-    return NOTHING if value is None else f"{value:.2g}" if value == 0 or 0.01 <= value < 100 else f"{value:.1e}"
+    if value is None:
+        return NOTHING
+    return f"{value:.2g}" if value == 0 or 0.01 <= value < 100 else f"{value:.1e}"
 
 
 def percent(share: float | None) -> str:
-    """Only none is 0%, and only all is 100%."""
+    """Write a share as a percentage. Only none is 0%, and only all is 100%."""
     if share is None:
         return NOTHING
-    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+    if 0 < share < 0.01:
+        return "<1%"
+    return ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
 def change(new: float | None, old: float | None) -> str:
@@ -73,7 +77,7 @@ def ago(time: datetime) -> str:
 
 
 def short(name: str) -> str:
-    """A hash by its first digits. Any other name is left whole."""
+    """Shorten a hash to its first digits. Any other name is left whole."""
     return name[:8] if len(name) >= 20 and not name.strip("0123456789abcdef") else name
 
 

@@ -28,7 +28,7 @@ def highlighted(row: Row) -> Markup:
         html = escape(piece, quote=False)
         if index % 2:
             if position == op_at:
-                html = f"<b>{html.removesuffix('(')}</b>{'(' * html.endswith('(')}"
+                html = f"<b>{html[:-1]}</b>(" if html.endswith("(") else f"<b>{html}</b>"
             elif piece[0] == "%":
                 html = f"<var>{html}</var>"
             html = f"<mark>{html}</mark>" if index // 2 in changed else html
@@ -38,12 +38,15 @@ def highlighted(row: Row) -> Markup:
     if len(code) > MAX_CODE:
         html += f"<i> … {len(code) - MAX_CODE:,} more characters</i>"
     if origin and row.kind != "removed":
-        html += f"  <i>{escape(origin[:MAX_ORIGIN], quote=False)}{'…' * (len(origin) > MAX_ORIGIN)}</i>"
+        shown = origin if len(origin) <= MAX_ORIGIN else f"{origin[:MAX_ORIGIN]}…"
+        html += f"  <i>{escape(shown, quote=False)}</i>"
     return Markup(html)
 
 
 def _changed(words: list[str], others: list[str]) -> set[int]:
-    """Between the common start and end, a word stands if the other line has it beside the same neighbour.
+    """Find the positions of the words that changed.
+
+    Between the common start and end, a word stands if the other line has it beside the same neighbour.
 
     That is linear, where a true diff of each line would take longer than all the rest of the page.
     """
@@ -60,7 +63,7 @@ def _common(first: list[str], second: list[str]) -> int:
 
 
 def _closed(mark: re.Match[str]) -> str:
-    """A mark takes in the brackets that close those it opens."""
+    """Extend a mark over the brackets that close those it opens."""
     inside, closers = mark.groups()
     unclosed = max(0, sum(map(inside.count, "([")) - sum(map(inside.count, ")]")))
     return f"<mark>{inside}{closers[:unclosed]}</mark>{closers[unclosed:]}"

@@ -11,6 +11,8 @@ from tilegate.report.html.links import Links
 
 
 class LocatedFinding(NamedTuple):
+    """A finding, and where in the report it is."""
+
     position: int  # of its pass
     number: int  # among that pass's findings
     finding: Finding
@@ -18,6 +20,8 @@ class LocatedFinding(NamedTuple):
 
 @dataclass(frozen=True)
 class JobPages:
+    """What one job's pages are made from."""
+
     links: Links
     passes: list[PassReport]
     report: Report | None  # None until the job is done
@@ -86,10 +90,10 @@ class JobPages:
         return [number for number in numbers if number is not None]
 
     def gap(self, part: str) -> str | None:
-        """Why `ir`, `memory` or `timeline` is missing or incomplete, if that is known."""
+        """Say why `ir`, `memory` or `timeline` is missing or incomplete, if that is known."""
         return self.details.index.gaps.get(part) if self.details else self.why_none
 
     def op_link(self, function: str, op: str | int | None = None) -> str | None:
-        """To a function of the final program, at an op given by its label or its number."""
+        """Link to a function of the final program, at an op given by its label or its number."""
         number = int(op.rpartition("#")[2]) if isinstance(op, str) else op
         return self.links.function(max(self.stages), function, op=number) if self.stages else None

@@ -7,7 +7,7 @@ from tilegate.report.html.rendering import address
 
 
 class Links(Protocol):
-    """None stands for a page that is not there."""
+    """The addresses of a job's pages. None stands for a page that is not there."""
 
     def tab(self, name: str) -> str: ...
 
@@ -26,6 +26,8 @@ class Links(Protocol):
 
 @dataclass(frozen=True)
 class ServiceLinks:
+    """Links between pages that the service serves."""
+
     root: str
 
     def tab(self, name: str) -> str:
@@ -52,6 +54,8 @@ class ServiceLinks:
 
 @dataclass(frozen=True)
 class FileLinks:
+    """Links within a single file."""
+
     maps: list[int] = field(default_factory=list)  # those that the file holds, the one for the tab first
     schedules: list[int] = field(default_factory=list)
     rules: list[str] = field(default_factory=list)
@@ -79,4 +83,6 @@ class FileLinks:
 
 
 def _fragment(tab: str, held: list[int], number: int) -> str | None:
-    return None if number not in held else f"#{tab}" if number == held[0] else f"#{tab}-{number}"
+    if number not in held:
+        return None
+    return f"#{tab}" if number == held[0] else f"#{tab}-{number}"

@@ -17,12 +17,16 @@ _CALL = re.compile(rf"(?:^\s*| = )({QUOTED}|[\w.:-]+)\(((?:{QUOTED}|[^()])*)\)")
 
 
 class Line(NamedTuple):
+    """One line of IR, split from its comment."""
+
     code: str
     number: int | None  # of the op that it begins
     origin: str  # the comment after that number
 
 
 class Statement(NamedTuple):
+    """The op on one line of IR."""
+
     kind: str
     results: list[str]
     operands: list[str]
@@ -61,7 +65,7 @@ def values_in(text: str) -> list[str]:
 
 
 def number_in(label: str | None) -> int | None:
-    """The 2 of `mul#2`."""
+    """Read an op's number from its label: the 2 of `mul#2`."""
     digits = re.search(r"#([0-9]{1,18})$", label or "")
     return int(digits[1]) if digits else None
 

@@ -39,6 +39,8 @@ class Note:
 
 
 class Shown(NamedTuple):
+    """A row of a diff that is on the page."""
+
     row: Row
     html: Markup
     notes: list[Note]
@@ -47,6 +49,8 @@ class Shown(NamedTuple):
 
 
 class Fold(NamedTuple):
+    """A run of rows that is left off the page."""
+
     start: int
     rows: int
     unchanged: bool
@@ -54,6 +58,8 @@ class Fold(NamedTuple):
 
 @dataclass
 class FunctionDiff:
+    """What a pass did to one function."""
+
     name: str
     change: Change
     added: int = 0
@@ -70,6 +76,8 @@ class Focus(NamedTuple):
 
 
 class PassPage:
+    """One pass's findings and diffs, within a budget of characters."""
+
     def __init__(self, job: JobPages, position: int, focus: Focus | None = None, budget: int = BUDGET) -> None:
         self.position, self.row, self.focus, self.budget = position, job.passes[position], focus, budget
         self.before, self.after, self.changes, self.source = _sides(job, position)
@@ -85,7 +93,7 @@ class PassPage:
 
     @property
     def loose_notes(self) -> list[Note]:
-        """Those with no line to stand on."""
+        """The notes that have no line to stand on."""
         return [note for note in self.notes if not note.placed and not self.focus]
 
     def _diffs(self) -> Iterator[FunctionDiff]:
@@ -120,7 +128,9 @@ class PassPage:
             if budget <= 0 and (self.focus or not (at in notes or at in partners)):
                 break
             shown[at] = Shown(rows[at], highlighted(rows[at]), notes.get(at, []), partners.get(at, []), at == sought)
-            budget, self.budget = (left - ROW_COST - len(shown[at].html.encode()) for left in (budget, self.budget))
+            cost = ROW_COST + len(shown[at].html.encode())
+            budget -= cost
+            self.budget -= cost
         self.budget -= 5 * ROW_COST
         added, removed = (sum(row.kind == kind for row in rows) for kind in ("added", "removed"))
         return FunctionDiff(name, self.changes[name], added, removed, list(_with_folds(rows, shown)))
@@ -135,7 +145,9 @@ class PassPage:
             others = [each.op for each in finding.accesses[1:] if each.function == name]
             for at in (at for label in others if (at := _row_named(rows, label)) is not None):
                 partners.setdefault(at, []).append(note)
-            at = None if finding.function != name or not rows else _row_named(rows, finding.op) if finding.op else 0
+            if finding.function != name or not rows:
+                continue
+            at = _row_named(rows, finding.op) if finding.op else 0
             if at is not None:
                 notes.setdefault(at, []).append(note)
                 note.placed = True
@@ -155,13 +167,18 @@ def _gravity(job: JobPages, position: int, number: int, finding: Finding) -> tup
 
 
 def _sides(job: JobPages, position: int) -> tuple[Texts, Texts, dict[str, Change], str | None]:
-    """The functions before and after, how each changed, and `stage`, `input` or `snapshots` for where they are from."""
+    """Find the functions before and after a pass, and how each changed.
+
+    The last item says where they are from: `stage`, `input` or `snapshots`.
+    """
     row, details, earlier = job.passes[position], job.details, [k for at, k in job.stages.items() if at < position]
     if details and (position in job.stages or (earlier and row.status == "failed")):
         stages, ran = details.index.stages, position in job.stages
         stage = stages[job.stages[position] if ran else earlier[-1]]
         new = stage.functions
-        old = new if not ran else {} if stage.earlier is None else stages[stage.earlier].functions
+        old = new
+        if ran:
+            old = {} if stage.earlier is None else stages[stage.earlier].functions
         before, after = ({name: partial(details.text, k) for name, k in side.items()} for side in (old, new))
         return before, after, _changes(old, new), "stage" if ran else "input"
     if job.report and job.report.snapshots and job.fault and job.fault.position == position:
@@ -186,7 +203,10 @@ def _row_of(rows: list[Row], number: int) -> int | None:
 
 
 def _row_named(rows: list[Row], label: str | None) -> int | None:
-    """The kind must fit too: a job compiled twice keeps the IR of only one program, and the findings of both."""
+    """Find the row of the op with this label.
+
+    The kind must fit too: a job compiled twice keeps the IR of only one program, and the findings of both.
+    """
     number, kind = number_in(label), (label or "").rpartition("#")[0]
     fitting = [at for at, row in enumerate(rows) if number is not None and row.line.number == number]
     fitting = [at for at in fitting if kind in rows[at].line.code]

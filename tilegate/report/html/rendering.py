@@ -25,7 +25,10 @@ def render(environment: Environment, template: str, /, **values: Any) -> bytes:
 
 
 def address(path: str, fields: Mapping[str, object] | None = None, /, **query: object) -> str:
-    """Users' text goes only in the query, where quoting keeps it text. Empty values are left out."""
+    """Join a path and a query.
+
+    Users' text goes only in the query, where quoting keeps it text. Empty values are left out.
+    """
     given = {key: value for key, value in {**(fields or {}), **query}.items() if value not in (None, "")}
     return f"{path}?{urlencode(given, doseq=True, errors='replace')}" if given else path
 

@@ -63,6 +63,6 @@ def _trunk(branches: list[str]) -> str | None:
 
 
 def _calm(cells: list[Result | None]) -> tuple[bool, bool]:
-    """Models that fail now come first, and then those that did."""
+    """Rank a row, so that models that fail now come first, and then those that did."""
     fine = [cell.verdict in ("passed", None) for cell in cells if cell]
     return fine[-1], all(fine)

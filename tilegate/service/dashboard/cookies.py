@@ -11,7 +11,7 @@ SAFE_METHODS = ("GET", "HEAD")
 
 
 def csrf_token(request: Request) -> str:
-    """Made from the cookie, so that every API process agrees on it and a page need not hold the token itself."""
+    """Derive a CSRF token from the cookie. Every API process agrees on it, and a page need not hold the secret."""
     secret = request.cookies.get(COOKIE)
     return hmac.new(secret.encode(errors="replace"), b"csrf", "sha256").hexdigest() if secret else ""
 
@@ -22,7 +22,10 @@ def require_proof(request: Request, proof: str) -> None:
 
 
 def secret_in_cookie(request: Request) -> str | None:
-    """A browser sends the cookie with any page's request, so by itself it allows only reading."""
+    """Read the token from the cookie.
+
+    A browser sends the cookie with any page's request, so by itself it allows only reading.
+    """
     secret = request.cookies.get(COOKIE)
     if secret and request.method not in SAFE_METHODS:
         require_proof(request, request.headers.get(CSRF_HEADER, ""))

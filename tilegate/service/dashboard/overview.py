@@ -24,6 +24,8 @@ SpanName = Literal["hour", "day", "week", "month"]
 
 
 class Span(NamedTuple):
+    """A stretch of time that the front page can show, in equal steps."""
+
     step: timedelta
     steps: int
     clock: str  # how to write a time on its axis
@@ -38,6 +40,8 @@ SPANS: dict[SpanName, Span] = {
 
 
 class Breakage(NamedTuple):
+    """A group of failures, and whether it is new, known or mended."""
+
     cause: Cause
     streak: Streak  # of the model that showed it last
     standing: Literal["new", "known", "mended"]
@@ -72,9 +76,11 @@ def overview_page(visit: Visitor, project: Choice = None, span: SpanName | None 
 
 
 def _covering(first: datetime | None, now: datetime) -> SpanName:
-    """A week, unless the service is younger than a shorter span."""
+    """Choose a week, unless the service is younger than a shorter span."""
     age = now - (first or now)
-    return "hour" if age < timedelta(minutes=55) else "day" if age < timedelta(hours=23) else "week"
+    if age < timedelta(minutes=55):
+        return "hour"
+    return "day" if age < timedelta(hours=23) else "week"
 
 
 def _starts(span: Span, now: datetime) -> list[datetime]:
@@ -83,7 +89,10 @@ def _starts(span: Span, now: datetime) -> list[datetime]:
 
 
 def _breakages(visit: Visit, scope: Projects, since: datetime) -> tuple[list[Breakage], bool]:
-    """Causes first seen in the span must not be crowded out by old ones that recur, so they are asked for apart."""
+    """List the groups of failures in a span, and say whether there are more.
+
+    Causes first seen in the span must not be crowded out by old ones that recur, so they are asked for apart.
+    """
     filters = CauseFilter(new_since=since), CauseFilter(since=since)
     found = {
         cause.id: cause for each in filters for cause in visit.store.history.causes(each, scope, MAX_CAUSES + 1).items

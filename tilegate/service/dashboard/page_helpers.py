@@ -41,6 +41,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Visit:
+    """One request for a page, by someone who may read."""
+
     request: Request
     who: Principal
 
@@ -53,7 +55,7 @@ class Visit:
         return DashboardQueries(self.store.database)
 
     def scope(self, project: str | None) -> Projects:
-        """The one project that the address names, or else all that the visitor may see."""
+        """Choose the one project that the address names, or else all that the visitor may see."""
         self.who.require(project)
         return [project] if project else self.who.projects
 
@@ -86,7 +88,7 @@ def redirect(to: str) -> Response:
 
 
 def _upload_project(request: Request, who: Principal | None) -> str | None:
-    """Where a dropped graph goes. None if the visitor may not submit."""
+    """Choose the project that a dropped graph goes to. None if the visitor may not submit."""
     if who is None or "submit" not in who.scopes:
         return None
     wanted = (request.query_params.get("project"), "default", *sorted(who.projects or ()))
@@ -94,6 +96,8 @@ def _upload_project(request: Request, who: Principal | None) -> str | None:
 
 
 class PageRoute(APIRoute):
+    """A route whose errors are pages."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 

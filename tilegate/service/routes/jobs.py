@@ -96,7 +96,9 @@ async def follow_job(
         for row in (await run_in_threadpool(queries.passes, job))[count:]:
             count += 1
             yield ServerSentEvent(event="pass", id=f"{attempt}.{count}", raw_data=as_json(row))
-        if told != (told := (job.state, job.attempt, job.current_pass)):
+        standing = (job.state, job.attempt, job.current_pass)
+        if standing != told:
+            told = standing
             view = await run_in_threadpool(queries.describe, job)
             yield ServerSentEvent(event="end" if job.finished else "job", raw_data=as_json(view))
         if job.finished or not await anext(moments, False):

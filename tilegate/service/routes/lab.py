@@ -56,9 +56,10 @@ def list_devices(who: Reader, queries: Queries) -> Devices:
 @router.get("/{name}", responses=NO_DEVICE)
 def get_device(name: Name, who: Reader, queries: Queries) -> Device:
     """One device, with its state and its latest events."""
-    for device in queries.devices(who.projects, name):
-        return device
-    raise _no_device(name)
+    found = queries.devices(who.projects, name)
+    if not found:
+        raise _no_device(name)
+    return found[0]
 
 
 @router.get("/{name}/history", responses=NO_DEVICE)
@@ -137,7 +138,7 @@ def finish_device_run(lease: Lease, report: DeviceReport, service: Service) -> N
 
 
 def _speaks_for(who: Principal, device: Standing) -> bool:
-    """A device's agent is handed the graphs of every project that the device serves."""
+    """Tell whether a token covers every project that a device serves, since its agent is handed all their graphs."""
     return who.projects is None or (device.projects is not None and device.projects <= who.projects)
 
 

@@ -25,6 +25,8 @@ class StorageFailed(OSError):
 
 
 class BlobOwnership:
+    """The way to the blobs that records which project holds each."""
+
     def __init__(self, database: Database, blobs: Blobs) -> None:
         self.database, self.blobs = database, blobs
         self._touched: set[tuple[str, str]] = set()
@@ -47,7 +49,10 @@ class BlobOwnership:
         return digest
 
     def missing(self, project: str, digests: Collection[str]) -> list[str]:
-        """Those that the project has yet to send. The others are safe from retention for the grace period."""
+        """List the digests that the project has yet to send.
+
+        The others are safe from retention for the grace period.
+        """
         touched = self._recently_touched()
         for digest in sorted({digest for digest in digests if (project, digest) not in touched}):
             held = select(Holding).where(Holding.digest == digest, Holding.project == project).exists()

@@ -22,6 +22,8 @@ TRANSFER = TransferConfig(use_threads=False)
 
 
 class S3Blobs:
+    """Blobs as the objects of a bucket."""
+
     def __init__(self, url: str) -> None:
         address = urlsplit(url)
         if not address.netloc or "@" in address.netloc or ":" in address.netloc or address.query:
@@ -92,7 +94,10 @@ class _Download(io.RawIOBase):
 
 @contextmanager
 def _as_os_errors() -> Iterator[None]:
-    """The message names no endpoint, since it may reach a report. The cause does, for the log."""
+    """Raise S3's failures as `OSError`.
+
+    The message names no endpoint, since it may reach a report. The cause does, for the log.
+    """
     try:
         yield
     except ClientError as problem:

@@ -25,7 +25,7 @@ class Blobs(Protocol):
     def has(self, digest: str) -> bool: ...
 
     def open(self, digest: str) -> IO[bytes]:
-        """A stream that may not be seekable."""
+        """Open a blob as a stream, which may not be seekable."""
 
     def delete(self, digest: str) -> None: ...
 
@@ -36,6 +36,8 @@ class Blobs(Protocol):
 
 
 class FolderBlobs:
+    """Blobs as the files of a folder."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.incoming = root / "incoming"  # on the same file system as the blobs, so that a rename is atomic
@@ -79,7 +81,7 @@ class FolderBlobs:
 
 
 def open_blobs(url: str) -> Blobs:
-    """The storage at an `s3://` URL, a `file://` URL or a plain path."""
+    """Open the storage at an `s3://` URL, a `file://` URL or a plain path."""
     address = urlsplit(url)
     if address.scheme == "s3":
         from tilegate.store.blobs.s3 import S3Blobs  # boto3 takes a while to import
@@ -95,7 +97,7 @@ def open_blobs(url: str) -> Blobs:
 
 
 def digest_of(content: IO[bytes]) -> str:
-    """Reads the whole stream, and rewinds it."""
+    """Hash a whole stream, and rewind it."""
     content.seek(0)
     digest = hashlib.sha256()
     while chunk := content.read(CHUNK_BYTES):
@@ -105,7 +107,7 @@ def digest_of(content: IO[bytes]) -> str:
 
 
 def place_of(digest: str) -> str:
-    """The same in a folder and a bucket, so that one can be copied to the other."""
+    """Give a blob's relative path. It is the same in a folder and a bucket, so that one can be copied to the other."""
     if not re.fullmatch(r"[0-9a-f]{64}", digest):
         raise ValueError(f"{digest!r} is not a digest")
     return f"{digest[:2]}/{digest}"

@@ -1,7 +1,6 @@
 """Devices as a reader sees them. `projects` are the reader's, or None for all: nothing of any other is shown."""
 
 import json
-from collections.abc import Collection
 from datetime import datetime
 from typing import Literal
 
@@ -12,10 +11,11 @@ from sqlalchemy.orm import Session
 from tilegate.store import tables
 from tilegate.store.database import Clock, Database
 from tilegate.store.tables import Job
+from tilegate.store.tokens import Projects
 
 RECENT_EVENTS = 10
 
-Projects = Collection[str] | None
+DeviceState = Literal["idle", "busy", "quarantined", "offline"]
 
 
 class DeviceEvent(BaseModel):
@@ -32,7 +32,7 @@ class Device(BaseModel):
     name: str
     labels: list[str]
     identity: str
-    state: Literal["idle", "busy", "quarantined", "offline"]
+    state: DeviceState
     quarantine: str | None = Field(description="Why it gets no work.")
     job: str | None = Field(description="What it is running, if that is yours to see.")
     history: list[DeviceEvent] = Field(description="Its latest events, newest first.")
@@ -47,14 +47,18 @@ class Standing(BaseModel):
 
 
 class LabQueries:
+    """The reads of devices and their events."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
 
     def standing(self, name: str) -> Standing | None:
         with self.database.reading() as session:
-            for device, online in session.execute(_WITH_PRESENCE.where(tables.Device.name == name)):
-                return Standing(projects=_served(device), online=online, quarantined=device.quarantine is not None)
-        return None
+            row = session.execute(_WITH_PRESENCE.where(tables.Device.name == name)).first()
+            if row is None:
+                return None
+            device, online = row
+            return Standing(projects=_served(device), online=online, quarantined=device.quarantine is not None)
 
     def devices(self, projects: Projects, name: str | None = None) -> list[Device]:
         query = _WITH_PRESENCE if name is None else _WITH_PRESENCE.where(tables.Device.name == name)
@@ -88,11 +92,19 @@ def _view(session: Session, device: tables.Device, online: bool, projects: Proje
         name=device.name,
         labels=sorted(labels),
         identity=device.identity,
-        state="offline" if not online else "busy" if job else "quarantined" if device.quarantine else "idle",
+        state=_state(device, online, busy=job is not None),
         quarantine=device.quarantine,
         job=job.id if job and (projects is None or job.project in projects) else None,
         history=_history(session, device.name, projects, RECENT_EVENTS, None),
     )
+
+
+def _state(device: tables.Device, online: bool, busy: bool) -> DeviceState:
+    if not online:
+        return "offline"
+    if busy:
+        return "busy"
+    return "quarantined" if device.quarantine else "idle"
 
 
 def _history(session: Session, name: str, projects: Projects, limit: int, before: int | None) -> list[DeviceEvent]:

@@ -33,6 +33,8 @@ class UnknownDevice(Exception):
 
 @dataclass(frozen=True)
 class RunLease:
+    """A device's right to one attempt at one run."""
+
     device: str
     job_id: str
     position: int
@@ -40,6 +42,8 @@ class RunLease:
 
 
 class Lab:
+    """The transitions of devices and their runs."""
+
     def __init__(self, database: Database, lease_seconds: float = LEASE_SECONDS) -> None:
         self.database = database
         self.lease_seconds = lease_seconds
@@ -47,7 +51,7 @@ class Lab:
     def check_in(
         self, name: str, labels: Sequence[str], identity: str, projects: Collection[str] | None, fault: str | None
     ) -> None:
-        """An agent tells how its health check went: `fault` says what was wrong. `projects` is None for all."""
+        """Record how an agent's health check went. `fault` says what was wrong, and `projects` is None for all."""
         fault = fault and storable(fault)
         with self.database.writing() as session:
             device = session.get(Device, name, with_for_update=True)
@@ -55,8 +59,13 @@ class Lab:
                 # The name has gone to other projects, which must not read its past.
                 session.execute(delete(DeviceEvent).where(DeviceEvent.device == name, DeviceEvent.job_id.is_(None)))
             was = device and device.quarantine
-            events = ["attached"] * (device is None or device.online_until < _clock(session))
-            events += ["quarantined"] if fault and fault != was else ["restored"] * bool(was and not fault)
+            events = []
+            if device is None or device.online_until < _clock(session):
+                events.append("attached")
+            if fault and fault != was:
+                events.append("quarantined")
+            elif was and not fault:
+                events.append("restored")
             device = device or Device(name=name)
             device.identity, device.quarantine = storable(identity), fault
             device.projects = None if projects is None else json.dumps(sorted(projects))
@@ -68,7 +77,7 @@ class Lab:
                 _log(session, name, kind, detail=fault if kind == "quarantined" else None)
 
     def claim(self, name: str) -> RunLease | None:
-        """The best run for this device, unless it is quarantined or has one. Asking keeps the device online."""
+        """Take the best run for this device, unless it is quarantined or has one. Asking keeps the device online."""
         with self.database.writing() as session:
             device = session.get(Device, name, with_for_update=True)
             if device is None:
@@ -82,7 +91,7 @@ class Lab:
             return RunLease(name, run.job_id, run.position, run.attempt)
 
     def order(self, lease: RunLease) -> str:
-        """The digest of the work order that the lease is for."""
+        """Look up the digest of the work order that the lease is for."""
         with self.database.writing() as session:
             self._hold(session, lease)
             return session.get_one(Artifact, (lease.job_id, ORDER)).digest
@@ -92,7 +101,10 @@ class Lab:
             self._hold(session, lease)
 
     def finish(self, lease: RunLease, report: DeviceReport) -> None:
-        """No answer counts as a loss, and the run is tried again, unless the program is one that cannot be run."""
+        """End an attempt.
+
+        No answer counts as a loss, and the run is tried again, unless the program is one that cannot be run.
+        """
         with self.database.writing() as session:
             run = self._hold(session, lease)
             if report.status == "not_run" and report.cause != "unsupported":
@@ -114,11 +126,13 @@ class Lab:
                 _lock_job(session, job_id)
                 still = select(DeviceRun).where(DeviceRun.job_id == job_id, DeviceRun.position == position)
                 run = session.scalar(still.where(expired | overdue).with_for_update())
-                if run is not None and run.state == "running":
+                if run is None:
+                    continue
+                if run.state == "running":
                     _lose(session, run, _silence(run.device or run.wanted, "its agent stopped renewing the lease"))
-                elif run is not None:
+                else:
                     _end(session, run, _silence(run.wanted, _never_came(session, run)))
-                count += run is not None
+                count += 1
         return count
 
     def _hold(self, session: Session, lease: RunLease) -> DeviceRun:

@@ -84,9 +84,10 @@ def _blame(result: Result) -> tuple[str | None, str | None]:
 
 def _drifts(old: Measures, new: Measures, thresholds: Thresholds) -> Iterator[Remark]:
     yield from _drift("cycles", "Cycles", old.cycles, new.cycles, thresholds.cycles_percent)
-    for tier in old.peak_bytes | new.peak_bytes if old.peak_bytes and new.peak_bytes else ():
-        peaks = old.peak_bytes.get(tier, 0), new.peak_bytes.get(tier, 0)
-        yield from _drift("memory", f"Peak bytes of {tier}", *peaks, thresholds.memory_percent)
+    if old.peak_bytes and new.peak_bytes:
+        for tier in old.peak_bytes | new.peak_bytes:
+            peaks = old.peak_bytes.get(tier, 0), new.peak_bytes.get(tier, 0)
+            yield from _drift("memory", f"Peak bytes of {tier}", *peaks, thresholds.memory_percent)
     yield from _drift("traffic", "Bytes to and from DDR", old.ddr_bytes, new.ddr_bytes, thresholds.memory_percent)
 
 
@@ -132,5 +133,5 @@ def _pair(name: str, old: PassReport | None, new: PassReport | None) -> PassPair
 
 
 def _findings(report: Report) -> dict[object, Finding]:
-    """Ops are renumbered by any change to a pass, so a finding is known by the submitted nodes that it is about."""
+    """Key a report's findings by the submitted nodes that they are about. Any change to a pass renumbers the ops."""
     return {(row.name, each.rule, *each.origin): each for row in report.passes for each in row.findings}

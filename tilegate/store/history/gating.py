@@ -56,13 +56,17 @@ def _is_on(session: Session, row: Commit, branch: str) -> bool:
 
 
 def _ancestor_on(session: Session, head: Commit, branch: str) -> Commit | None:
-    """The fairest baseline: what the branch has broken or mended since is not this commit's doing."""
+    """Find the nearest ancestor that the branch built.
+
+    That is the fairest baseline: what the branch has broken or mended since is not this commit's doing.
+    """
     row = head
     for _ in range(MAX_ANCESTORS):
         parent = session.get(Commit, (head.project, row.parent)) if row.parent else None
         if parent is None or parent is head:
             break
-        if _is_on(session, row := parent, branch):
+        row = parent
+        if _is_on(session, row, branch):
             return row
     return None
 
@@ -79,7 +83,7 @@ def _newest_on(session: Session, head: Commit, branch: str) -> Commit | None:
 def _earlier_answers(
     session: Session, baseline: Commit, branch: str, base: comparing.Models, head: comparing.Models
 ) -> dict[Model, Result]:
-    """For each model that the baseline did not run, or gave no answer for, what the branch last knew."""
+    """Find what the branch last knew of each model that the baseline did not run, or gave no answer for."""
     found = {}
     for model in head:
         if model not in base or not base[model].answered:

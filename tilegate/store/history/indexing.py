@@ -18,7 +18,7 @@ from tilegate.store.tables import CauseRow, Commit, FindingRow, Job, JobUpload, 
 
 
 def submitted(session: Session, job: Job) -> None:
-    """Called once for each job."""
+    """Place a new job's commit in history. Call it once for each job."""
     if job.commit:
         options = Contents.model_validate_json(job.request).options
         commit = (job.project, job.commit, options.parent, options.commit_time)
@@ -28,7 +28,7 @@ def submitted(session: Session, job: Job) -> None:
 
 
 def ended(session: Session, job: Job, report: Report | None) -> None:
-    """Called once for each job. A cancelled one has no report."""
+    """Record an ended job's uploads, result and findings. Call it once for each job. A cancelled one has no report."""
     request = Contents.model_validate_json(job.request)
     session.add_all(JobUpload(job_id=job.id, digest=digest) for digest in request.digests)
     if report and job.kind in HISTORY_KINDS:
@@ -99,5 +99,5 @@ def _kind(op: str | None) -> str | None:
 
 
 def _label(text: str | None) -> str | None:
-    """Names come from graphs and plug-ins, and an index takes only so much."""
+    """Make a name storable, and short. Names come from graphs and plug-ins, and an index takes only so much."""
     return text and storable(text)[:255]

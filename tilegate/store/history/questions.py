@@ -50,11 +50,13 @@ class CauseFilter(BaseModel):
 
 
 class History:
+    """The reads that answer those questions."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
 
     def first_bad_commit(self, wanted: ModelFilter) -> Onset:
-        """At which commit did this model start to fail, and in which pass?"""
+        """Find the commit at which a model started to fail, and the pass."""
         with self.database.reading() as session:
             model = _model(session, wanted)
             answers = results.answers(wanted.project, model, wanted.branch)
@@ -72,7 +74,7 @@ class History:
             return Onset(failing=True, latest=latest, first_failed=failed, last_passed=passed, unanswered=unanswered)
 
     def trend(self, wanted: ModelFilter, limit: int) -> Trend:
-        """How did this model's measures move over its last `limit` commits?"""
+        """List a model's measures over its last `limit` commits."""
         with self.database.reading() as session:
             answers = results.answers(wanted.project, _model(session, wanted), wanted.branch)
             ids = session.scalars(answers.order_by(*NEWEST_FIRST).limit(limit)).all()
@@ -82,7 +84,7 @@ class History:
         return Trend(points=[found[job_id] for job_id in reversed(ids) if job_id in found])
 
     def causes(self, wanted: CauseFilter, projects: Projects, limit: int) -> Causes:
-        """Which failures are the same bug? The one seen most recently comes first."""
+        """Group the failures that are the same bug. The one seen most recently comes first."""
         row = CauseRow
         members = select(ResultRow.job_id).where(ResultRow.cause == row.id, *equal((ResultRow.branch, wanted.branch)))
         ends = [members.order_by(*order).limit(1).scalar_subquery() for order in (OLDEST_FIRST, NEWEST_FIRST)]
@@ -100,7 +102,7 @@ class History:
         return Causes(items=[Cause(**vars(cause), first=found[first], last=found[last]) for cause, first, last in kept])
 
     def builds(self, project: str, branch: str, limit: int) -> Builds:
-        """A branch's last commits, each with its models."""
+        """List a branch's last commits, each with its models."""
         with self.database.reading() as session:
             newest = _newest_commits(session, project, branch, limit)
             commits: dict[str | None, dict[Model, Result]] = {commit: {} for commit in newest}
@@ -109,12 +111,12 @@ class History:
         return Builds(items=[_build(commit, latest) for commit, latest in commits.items() if commit])
 
     def diff_jobs(self, before: Job, after: Job) -> JobDiff:
-        """Both must be done."""
+        """Compare two jobs, which must both be done."""
         with self.database.reading() as session:
             return comparing.jobs(session, before.id, after.id)
 
     def diff_builds(self, project: str, before: str, after: str) -> BuildDiff:
-        """Each build is named by its commit, or by its batch's id."""
+        """Compare two builds. Each build is named by its commit, or by its batch's id."""
         with self.database.reading() as session:
             old, new = (comparing.build(session, project, name) for name in (before, after))
         changes = comparing.changes(old, new, Thresholds(cycles_percent=0, memory_percent=0))
@@ -147,7 +149,7 @@ def _between(session: Session, passed: Result, failed: Result, branch: str | Non
 
 
 def _newest_commits(session: Session, project: str, branch: str, limit: int) -> list[str]:
-    """Reads down the index until it has enough. For DISTINCT, Postgres would read the branch's whole past."""
+    """List a branch's newest commits, by reading down the index. For DISTINCT, Postgres would read its whole past."""
     rows = select(ResultRow.rank, ResultRow.commit).filter_by(project=project, branch=branch)
     page = rows = rows.where(ResultRow.commit.is_not(None)).order_by(ResultRow.rank.desc()).limit(500)
     commits: dict[str, None] = {}

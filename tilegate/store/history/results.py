@@ -34,7 +34,7 @@ def key_of(*parts: str | None) -> str:
 
 
 def answers(project: str, model: Model, branch: str | None) -> Select[str]:
-    """The ids of the jobs that speak for a model: at each commit, the latest that gave an answer."""
+    """Select the ids of the jobs that speak for a model: at each commit, the latest that gave an answer."""
     row, later = ResultRow, aliased(ResultRow)
     superseded = select(later.job_id).where(
         later.model == row.model,
@@ -59,7 +59,7 @@ def first_of(session: Session, ids: Select[str]) -> Result | None:
 
 
 def latest_by_model(session: Session, project: str, condition: ColumnElement[bool]) -> dict[Model, Result]:
-    """Of the matching jobs, ended or not, the one submitted last for each model."""
+    """Find, for each model, the matching job that was submitted last, whether or not it has ended."""
     return {(each.name, each.target): each for each in oldest_first(session, project, condition)}
 
 

@@ -15,6 +15,8 @@ from tilegate.store.tokens import Projects
 
 
 class WaiverBook:
+    """The stored waivers."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
 

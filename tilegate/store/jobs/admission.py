@@ -25,6 +25,8 @@ class QueueFull(Exception):
 
 
 class Admission:
+    """The way into the queue, for work whose files are held and whose project has room."""
+
     def __init__(self, jobs: Jobs, ownership: BlobOwnership, max_queued: int = MAX_QUEUED) -> None:
         self.jobs, self.ownership, self.database, self.max_queued = jobs, ownership, jobs.database, max_queued
         self._depths: dict[str, int] = {}
@@ -67,7 +69,7 @@ class Admission:
         return batch
 
     def rerun(self, job: Job, key: str | None = None) -> Job:
-        """The same request, run afresh. In history it takes the place of the first."""
+        """Queue the same request, to be run afresh. In history it takes the place of the first."""
         request = JobRequest.model_validate_json(job.request)
         request.options = request.options.model_copy(update={"fresh": True, "priority": job.priority})
         return self.submit(request, key, source=job)
@@ -76,7 +78,10 @@ class Admission:
         return self.submit(_derived(job, "reduce", seconds), key, source=job)
 
     def sources(self, job: Job) -> Job:
-        """The job that writes this one's C sources. It is made once, and again only if that gave no answer."""
+        """Find or queue the job that writes this one's C sources.
+
+        It is made once, and again only if that gave no answer.
+        """
         made = select(Job).where(Job.source_id == job.id, Job.kind == "sources").order_by(Job.created)
         with self.database.reading() as session:
             earlier = session.scalars(made).all()
@@ -106,7 +111,10 @@ class Admission:
             raise Rejected(f"The project holds no blob {missing[0]}. Send it with PUT /v1/blobs/{{digest}}.")
 
     def _require_room(self, project: str, count: int, table: type[Job | BatchRow], key: str | None) -> None:
-        """Counting a long queue is slow, so between counts, and while there is room, this keeps its own tally."""
+        """Raise `QueueFull` unless the project has room.
+
+        Counting a long queue is slow, so between counts, and while there is room, this keeps its own tally.
+        """
         if time.monotonic() > self._recount_at:
             self._depths, self._recount_at = {}, time.monotonic() + RECOUNT_SECONDS
         depth = self._depths.get(project, self.max_queued)

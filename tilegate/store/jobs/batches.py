@@ -17,6 +17,8 @@ from tilegate.store.views import Batch, Page, shown
 
 
 class Batches:
+    """The reads of batches."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
 
@@ -26,27 +28,33 @@ class Batches:
             return _describe(session, [row])[0] if row else None
 
     def find(self, wanted: Filter, projects: Projects, limit: int, cursor: str | None = None) -> Page[Batch]:
-        """Newest first."""
+        """List the batches that match, newest first."""
         row = BatchRow
         query = select(row).where(*wanted.labels_of(row), *wanted.span_of(row), among(row.project, projects))
         with self.database.reading() as session:
             return newest_first(session, query, row, _describe, limit, cursor)
 
     def open_jobs(self, batch_id: str) -> list[str]:
-        """The last to run comes first, so that cancelling them in turn does not chase the workers."""
+        """List a batch's jobs that have not ended.
+
+        The last to run comes first, so that cancelling them in turn does not chase the workers.
+        """
         jobs = select(Job.id).where(Job.batch_id == batch_id, Job.finished.is_(None)).order_by(Job.created.desc())
         with self.database.reading() as session:
             return list(session.scalars(jobs))
 
 
 def worst(verdicts: Iterable[Verdict | None]) -> Verdict:
-    """As `tilegate submit` ranks them. A job that ended without one gave no answer, which is never green."""
+    """Pick the worst verdict, as `tilegate submit` ranks them. A job that ended without one is never green."""
     known: list[Verdict] = [verdict or "error" for verdict in verdicts]
     return max(known, key=EXIT_CODES.__getitem__, default="error")
 
 
 def one_ended(session: Session, batch_id: str) -> None:
-    """The row's lock lines up jobs that end at once, so exactly one of them is the last, and it sees the others."""
+    """Count a job off its batch, and finish the batch with the last.
+
+    The row's lock lines up jobs that end at once, so exactly one of them is the last, and it sees the others.
+    """
     count_down = update(BatchRow).where(BatchRow.id == batch_id).values(remaining=BatchRow.remaining - 1)
     batch = session.scalar(count_down.returning(BatchRow), execution_options={"populate_existing": True})
     if batch and batch.remaining == 0:

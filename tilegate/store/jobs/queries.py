@@ -23,6 +23,8 @@ _COLUMNS = [field for field in views.Job.model_fields if hasattr(Job, field)]
 
 
 class Queries:
+    """The reads of jobs and findings."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
 
@@ -35,34 +37,32 @@ class Queries:
             return session.get(Job, storable(job_id))
 
     def describe(self, job: Job) -> views.Job:
-        if (job.state, job.attempt) == (
-            "queued",
-            0,
-        ):  # it has done nothing yet, and a submission need not pay to learn that
+        # It has done nothing yet, and a submission need not pay to learn that.
+        if job.state == "queued" and job.attempt == 0:
             return _view(job, [], [], [])
         with self.database.reading() as session:
             return _describe(session, [job])[0]
 
     def report(self, job: Job) -> str | None:
-        """The JSON as it was stored, or None until the job is done."""
+        """Read a job's report as the JSON that was stored, or None until the job is done."""
         with self.database.reading() as session:
             return session.scalar(select(Job.report).where(Job.id == job.id))
 
     def passes(self, job: Job) -> list[PassReport]:
-        """The rows that the job's current attempt has written so far."""
+        """Read the rows that the job's current attempt has written so far."""
         if job.state == "queued":  # any rows are those of an attempt that was given up
             return []
         with self.database.reading() as session:
             return recorded_passes(session, job.id, job.attempt)
 
     def artifact(self, job: Job, name: str) -> str | None:
-        """Its digest. The work order is for the device that holds the lease, and for nobody else."""
+        """Look up an artifact's digest. The work order is for the device that holds the lease, and for nobody else."""
         with self.database.reading() as session:
             artifact = session.get(Artifact, (job.id, storable(name)))
             return artifact.digest if artifact and name != ORDER else None
 
     def jobs(self, wanted: JobFilter, projects: Projects, limit: int, cursor: str | None = None) -> Page[views.Job]:
-        """Newest first."""
+        """List the jobs that match, newest first."""
         query = select(Job).where(*wanted.conditions(), among(wanted.wide(Job.project), projects))
         with self.database.reading() as session:
             return newest_first(session, query, Job, _describe, limit, cursor)
@@ -70,7 +70,7 @@ class Queries:
     def findings(
         self, wanted: FindingFilter, projects: Projects, limit: int, cursor: str | None = None
     ) -> Page[FoundFinding]:
-        """Those of checks and traces that are done, newest first."""
+        """List the findings of checks and traces that are done, newest first."""
         order = (FindingRow.created, FindingRow.job_id, FindingRow.position)
         query = select(*FindingRow.__table__.c, Job.name, Job.branch, Job.commit).join(Job)
         query = query.where(*wanted.conditions(), among(wanted.wide(FindingRow.project), projects))
@@ -95,7 +95,7 @@ class Queries:
         )
 
     def verdicts(self, since: datetime, projects: Projects, until: datetime | None = None) -> dict[str, int]:
-        """How many checks and traces ended in a span of time, by verdict."""
+        """Count the checks and traces that ended in a span of time, by verdict."""
         query = select(Job.verdict, func.count()).where(Job.finished >= since, among(Job.project, projects))
         query = query.where(Job.kind.in_(HISTORY_KINDS), Job.finished < until if until else true())
         with self.database.reading() as session:

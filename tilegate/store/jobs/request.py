@@ -60,7 +60,7 @@ class JobOptions(CheckOptions):
 
 
 def confined(name: str) -> str:
-    """The normal form of a relative path that stays inside its folder. Raises `ValueError` for any other."""
+    """Return the normal form of a relative path that stays inside its folder. Raises `ValueError` for any other."""
     path = PurePosixPath(name)
     if path.is_absolute() or not path.parts or ".." in path.parts or "\\" in name or "\0" in name:
         raise ValueError(f"{name!r} is not a relative path that stays inside the graph's folder")
@@ -158,7 +158,7 @@ class JobRequest(JobSpec):
         return cls.model_construct(**dict(spec), kind="trace" if spec.snapshots else "check")
 
     def fingerprint(self, compiler: str) -> str | None:
-        """Equal for jobs that must give equal reports. None if the report also depends on a device or the clock."""
+        """Hash all that the report depends on. None if it also depends on a device or the clock."""
         if self.options.devices or self.kind == "reduce":
             return None
         named = bool(self.snapshots or self.weights)  # a lone graph is the same under any name, and a snapshot is not

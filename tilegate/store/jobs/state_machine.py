@@ -48,12 +48,16 @@ class KeyReused(Exception):
 
 @dataclass(frozen=True)
 class Lease:
+    """A worker's right to one attempt at one job."""
+
     job_id: str
     attempt: int
 
 
 @dataclass(frozen=True)
 class NewJob:
+    """The columns that a job is queued with."""
+
     request: str
     project: str
     name: str
@@ -67,6 +71,8 @@ class NewJob:
 
 
 class Jobs:
+    """The transitions of jobs. Each is one transaction."""
+
     def __init__(self, database: Database, lease_seconds: float = LEASE_SECONDS) -> None:
         self.database = database
         self.lease_seconds = lease_seconds
@@ -115,7 +121,10 @@ class Jobs:
     def finish(
         self, lease: Lease, report: Report, artifacts: Artifacts | None = None, fingerprint: str | None = None
     ) -> None:
-        """`fingerprint` stands for all that the report depends on, and offers it to later jobs for reuse."""
+        """End a job with its report.
+
+        `fingerprint` stands for all that the report depends on, and offers it to later jobs for reuse.
+        """
         with self.database.writing() as session:
             self._hold(session, lease, fingerprint=None if report.verdict == "error" else fingerprint)
             _attach(session, lease, artifacts or {})
@@ -157,13 +166,13 @@ class Jobs:
             _move(session, lease, state="queued", worker=None)
 
     def lose(self, lease: Lease, reason: str) -> None:
-        """The attempt gave no answer. Try again, or end the job with `error` once that has happened too often."""
+        """Record that an attempt gave no answer. Try again, or end the job with `error` if that happens too often."""
         with self.database.writing() as session:
             self._hold(session, lease)
             _lose(session, lease, reason)
 
     def overrun(self, lease: Lease, report: Report, artifacts: Artifacts | None = None) -> None:
-        """A pass hit a cap. Try again, or end with the report that blames it, which is never reused."""
+        """Record that a pass hit a cap. Try again, or end with the report that blames it, which is never reused."""
         with self.database.writing() as session:
             self._hold(session, lease, overruns=Job.overruns + 1)
             if session.scalar(select(Job.overruns < MAX_OVERRUNS).where(Job.id == lease.job_id)):
@@ -173,7 +182,7 @@ class Jobs:
                 end(session, lease, report)
 
     def cancel(self, job_id: str) -> bool:
-        """False if the job had ended. Whoever is running it finds out when they next write or renew."""
+        """Cancel a job, or return False if it had ended. Whoever runs it finds out when they next write or renew."""
         stop = update(Job).where(Job.id == job_id, Job.state.in_(OPEN))
         stop = stop.values(state="cancelled", lease_until=None, current_pass=None, draft=None, finished=_now())
         with self.database.writing() as session:
@@ -214,7 +223,7 @@ def enqueue(session: Session, new: NewJob) -> Job:
 
 
 def end(session: Session, lease: Lease, report: Report) -> None:
-    """The one way to `done`. The caller holds the lock on the job's row."""
+    """Move a job to `done`, which nothing else may do. The caller holds the lock on the job's row."""
     blame = report.blame
     job = _move(
         session,
@@ -240,7 +249,10 @@ def recorded_passes(session: Session, job_id: str, attempt: int) -> list[PassRep
 
 
 def _best_queued() -> Select[str]:
-    """Projects take turns: the one with the fewest running, then the one served longest ago. Priority is within one."""
+    """Select the job to run next.
+
+    Projects take turns: the one with the fewest running, then the one served longest ago. Priority is within one.
+    """
     queued, other, best = aliased(Job), aliased(Job), aliased(Job)
     load = select(func.count()).where(other.state == "running", other.project == queued.project).scalar_subquery()
     served = select(func.max(other.started)).where(other.project == queued.project).scalar_subquery()
@@ -288,7 +300,7 @@ def _withdraw_order(session: Session, job_id: str) -> None:
 
 
 def _replace_rows(session: Session, lease: Lease, rows: Sequence[PassReport]) -> None:
-    """The last comparison can convict a pass whose row was already written, so the report has the last word."""
+    """Replace a job's rows with its report's. The last comparison can blame a pass whose row was already written."""
     session.execute(delete(PassRow).where(PassRow.job_id == lease.job_id))
     session.add_all(_pass_row(lease, position, row) for position, row in enumerate(rows))
 

@@ -18,7 +18,7 @@ from sqlalchemy.orm import DeclarativeBase
 
 
 class UtcDateTime(TypeDecorator[datetime]):
-    """SQLite drops a time's offset without converting it, so convert on the way in and out."""
+    """A time that is converted to UTC on the way in and out. SQLite would drop its offset without converting."""
 
     impl = DateTime(timezone=True)
     cache_ok = True
@@ -31,6 +31,8 @@ class UtcDateTime(TypeDecorator[datetime]):
 
 
 class Base(DeclarativeBase):
+    """The base of every table, which names its constraints."""
+
     metadata = MetaData(
         naming_convention={
             "pk": "pk_%(table_name)s",
@@ -43,6 +45,6 @@ class Base(DeclarativeBase):
 
 
 def sparse_index(name: str, column: str, *others: str) -> Index:
-    """An index that leaves out the rows whose first column is null."""
+    """Make an index that leaves out the rows whose first column is null."""
     known = text(f'"{column}" IS NOT NULL')
     return Index(name, column, *others, postgresql_where=known, sqlite_where=known)

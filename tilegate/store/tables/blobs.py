@@ -7,6 +7,8 @@ from tilegate.store.tables.base import Base
 
 
 class Blob(Base):
+    """Stored content, and when it was last wanted."""
+
     __tablename__ = "blobs"
 
     digest: Mapped[str] = mapped_column(primary_key=True)
@@ -14,7 +16,7 @@ class Blob(Base):
 
 
 class Holding(Base):
-    """The project has shown that it has this content, so it may name it by digest."""
+    """A project's proof that it has this content, which lets it name the blob by digest."""
 
     __tablename__ = "holdings"
 

@@ -11,6 +11,8 @@ _RUNNING = text("state = 'running'")
 
 
 class Device(Base):
+    """A device that an agent has attached."""
+
     __tablename__ = "devices"
 
     name: Mapped[str] = mapped_column(primary_key=True)
@@ -30,6 +32,8 @@ class DeviceLabel(Base):
 
 
 class DeviceRun(Base):
+    """One job's run on one of the devices that it asked for."""
+
     __tablename__ = "device_runs"
     __table_args__ = (
         CheckConstraint("state IN ('queued', 'running', 'done', 'cancelled')", name="state"),
@@ -54,6 +58,8 @@ class DeviceRun(Base):
 
 
 class DeviceEvent(Base):
+    """Something that happened to a device."""
+
     __tablename__ = "device_events"
     __table_args__ = (Index("ix_device_events_device", "device", "id"), Index("ix_device_events_job", "job_id"))
 

@@ -9,6 +9,8 @@ from tilegate.store.tables.base import Base, sparse_index
 
 
 class Commit(Base):
+    """A commit that some job named."""
+
     __tablename__ = "commits"
     __table_args__ = (Index("ix_commits_parent", "project", "parent"),)
 
@@ -66,6 +68,8 @@ class CauseRow(Base):
 
 
 class FindingRow(Base):
+    """One finding of a check or a trace that is done."""
+
     __tablename__ = "findings"
     __table_args__ = (
         Index("ix_findings_created", "created", "job_id", "position"),
@@ -91,6 +95,8 @@ class FindingRow(Base):
 
 
 class WaiverRow(Base):
+    """A waiver, which stays on record after it expires."""
+
     __tablename__ = "waivers"
     __table_args__ = (Index("ix_waivers_project", "project", "expires"),)
 

@@ -9,6 +9,8 @@ from tilegate.store.tables.base import Base, sparse_index
 
 
 class Job(Base):
+    """A job: its request, its place in the state machine, and its outcome."""
+
     __tablename__ = "jobs"
     __table_args__ = (
         CheckConstraint("state IN ('queued', 'running', 'waiting', 'done', 'cancelled')", name="state"),
@@ -90,6 +92,8 @@ class PassRow(Base):
 
 
 class BatchRow(Base):
+    """Jobs that were sent together."""
+
     __tablename__ = "batches"
     __table_args__ = (
         CheckConstraint("remaining >= 0", name="remaining"),

@@ -8,7 +8,7 @@ from tilegate.store.tables.base import Base
 
 
 class TokenRow(Base):
-    """Never deleted, so that revoking the last token does not open the service to all."""
+    """A token. It is never deleted, so that revoking the last one does not open the service to all."""
 
     __tablename__ = "tokens"
 

@@ -9,6 +9,8 @@ from tilegate.store.tables.base import Base, sparse_index
 
 
 class WebhookRow(Base):
+    """An address that is told of finished batches."""
+
     __tablename__ = "webhooks"
 
     id: Mapped[str] = mapped_column(primary_key=True)

@@ -6,6 +6,8 @@ from tilegate.store.tables.base import Base
 
 
 class WorkerRow(Base):
+    """A worker, and when it was last heard from."""
+
     __tablename__ = "workers"
 
     name: Mapped[str] = mapped_column(primary_key=True)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Scale(NamedTuple):
+    """A range of values, mapped to 0–100."""
+
     low: float
     high: float
 
@@ -22,7 +24,7 @@ class Scale(NamedTuple):
 
 
 def from_zero(values: Iterable[float], binary: bool = False) -> Scale:
-    """It ends on a round number, a little above the largest value."""
+    """Make a scale from 0 to a round number a little above the largest value."""
     top = 1.02 * (max(values, default=0) or 1)
     step = _step(top / 4, binary)
     return Scale(0, step * math.ceil(top / step))

@@ -16,6 +16,8 @@ class Cell(NamedTuple):
 
 
 class HeatMap(NamedTuple):
+    """A tensor folded into a grid, with the share of wrong values in each cell."""
+
     columns: int
     rows: int
     across: int  # elements: the last axis

@@ -10,6 +10,8 @@ LANE, HEADING = 22, 26  # pixels
 
 
 class Lanes(NamedTuple):
+    """A schedule, laid out in pixels."""
+
     schedule: Schedule
     time: Scale
     height: int
@@ -36,6 +38,7 @@ def lanes_of(schedule: Schedule) -> Lanes:
 
 
 def outline(columns: list[tuple[float, float]], with_stalls: bool) -> str:
-    """A path in a box that is one unit wide for each column, and 100 high."""
-    heights = (round(100 * min(1, busy + stalled * with_stalls)) for busy, stalled in columns)
+    """Draw the load as a path in a box that is one unit wide for each column, and 100 high."""
+    shares = (busy + stalled if with_stalls else busy for busy, stalled in columns)
+    heights = (round(100 * min(1, share)) for share in shares)
     return f"M0 100{''.join(f'V{100 - height}h1' for height in heights)}V100z"

@@ -9,6 +9,8 @@ LEAST_SHARE = 0.25  # a tier that is emptier than this is magnified, or its buff
 
 
 class TierMap(NamedTuple):
+    """One tier's buffers, with the scales to draw them on."""
+
     tier: str
     peak: int
     capacity: int | None

@@ -13,6 +13,8 @@ REACH = 1500  # lines searched on each side of the fault
 
 
 class OpBox(NamedTuple):
+    """One op in the drawing."""
+
     x: float
     y: float
     label: str
@@ -26,6 +28,8 @@ class Edge(NamedTuple):
 
 
 class Drawing(NamedTuple):
+    """The boxes and arrows around a fault, laid out."""
+
     width: float
     height: float
     nodes: list[OpBox]
@@ -35,7 +39,7 @@ class Drawing(NamedTuple):
 
 
 class _Graph:
-    """Ops by their numbers. A function's parameters get negative ones."""
+    """The ops near a fault, by their numbers. A function's parameters get negative ones."""
 
     def __init__(self, lines: Sequence[Line], fault: int) -> None:
         at = next(k for k, line in enumerate(lines) if line.number == fault)
@@ -61,7 +65,8 @@ def neighbours(lines: Sequence[Line], fault: int, partner: int | None) -> Drawin
     if fault not in graph.ops:
         return None
     if any(fault in flow for flow in graph.flows):
-        (rows, left_out), links = _by_flow(graph, fault), [(a, b, "flow") for a, b in graph.flows]
+        rows, left_out = _by_flow(graph, fault)
+        links = [(a, b, "flow") for a, b in graph.flows]
     else:  # a flag or a barrier has no values, so its neighbours are those in the program's order
         at = graph.order.index(fault)
         chain = graph.order[max(0, at - DEPTH) : at + DEPTH + 1]

@@ -15,6 +15,8 @@ class Point(NamedTuple):
 
 
 class Series(NamedTuple):
+    """One chart's line, with its scale."""
+
     title: str
     say: Callable[[float | None], str]
     scale: Scale
