@@ -173,5 +173,5 @@ def test_an_enormous_name_does_not_make_an_enormous_page(sqlite_store):
 
 
 def test_serving_pages_does_not_import_the_compiler():
-    code = "import sys, tilegate.service.app; print({'onnx', 'tilegate.passes', 'tilegate.driver'} & set(sys.modules))"
+    code = "import sys, tilegate.service.app; print({'onnx', 'tilegate.passes', 'tilegate.ops'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
