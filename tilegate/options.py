@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+Precision = Literal["float16", "bfloat16", "int8"]
+
 
 class CheckOptions(BaseModel):
     """Options of a check. None of them names a file, so they are safe to take from a request."""
@@ -23,6 +25,12 @@ class CheckOptions(BaseModel):
     )
     pass_tolerance: float | None = Field(
         None, ge=0, allow_inf_nan=False, description="The share by which a single pass may move a float."
+    )
+    precision: dict[str, Precision] = Field(
+        default_factory=dict, description="By pass or snapshot: the type down to which it may lose precision."
+    )
+    probes: int | None = Field(
+        None, ge=0, le=1000, description="The most input sets to add for coverage. By default the graph's size decides."
     )
     numerics: Literal["every-pass", "end-to-end"] = Field("every-pass", description="When values are compared.")
     check_types: bool = Field(True, description="Check each op against its type rule.")

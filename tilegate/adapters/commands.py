@@ -11,8 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tilegate import ir
 from tilegate.adapters.external import OnnxPass, adopted
-from tilegate.checks.recorder import PASS_GARBAGE, PASS_RAISED, PASS_TIME, PassFault
+from tilegate.checks.pass_faults import PASS_GARBAGE, PASS_RAISED, PASS_TIME, PassFault
 from tilegate.errors import Rejected
+from tilegate.options import Precision
 from tilegate.pipeline import Context, Pass
 from tilegate.util.processes import describe_exit, last_line, run_command
 
@@ -28,6 +29,7 @@ class Command(BaseModel):
     seconds: float = Field(300, gt=0, le=1e6)
     folder: Path = Path()  # where it runs; a relative one counts from the pipeline file
     exact: bool = False
+    precision: Precision | None = None
     requires: tuple[str, ...] = ("normalized",)
     provides: str | None = None
 
@@ -40,8 +42,8 @@ class Command(BaseModel):
         if not shutil.which(self.folder / program if os.sep in program else program):
             raise Rejected(f"The pass {name} runs {program!r}, which is not a program that can be found and run.")
         if self.format == "onnx":
-            return OnnxCommand(name, self)
-        return JsonCommand(name, self, self.exact, self.requires, self.provides)
+            return OnnxCommand(name, self, self.precision)
+        return JsonCommand(name, self, self.exact, self.requires, self.provides, self.precision)
 
     def execute(self, source: Path, destination: Path) -> str:
         """What it wrote to standard error. Where `run` names no file, the graph goes through a standard stream."""
@@ -72,6 +74,7 @@ class JsonCommand(Pass):
     exact: bool = False
     requires: tuple[str, ...] = ()
     provides: str | None = None
+    precision: Precision | None = None
     foreign = True
 
     def run(self, module: ir.Module, context: Context) -> ir.Module:
@@ -91,6 +94,7 @@ class OnnxCommand(OnnxPass):
 
     name: str
     command: Command
+    precision: Precision | None = None
 
     def rewrite(self, source: Path, destination: Path) -> str:
         return self.command.execute(source, destination)

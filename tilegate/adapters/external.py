@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from tilegate.checks.recorder import PASS_GARBAGE, PassFault
+from tilegate.checks.pass_faults import PASS_GARBAGE, PassFault
 from tilegate.errors import Rejected
 from tilegate.ir import Constant, Expr, Function, Module, Op, Region, Type, Value
 from tilegate.passes.graph.normalize import infer_types

@@ -6,27 +6,20 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
+from tilegate.adapters.formats import Format, SnapshotFile, installed_formats
+from tilegate.adapters.native import NATIVE
+from tilegate.adapters.onnx import ONNX
+from tilegate.adapters.pypto import PYPTO
 from tilegate.checks.recorder import INPUT
 from tilegate.errors import Rejected
 from tilegate.frontends.formats import as_text, graph_bytes
 from tilegate.options import CheckOptions
 
-Form = Literal["onnx", "tilegate", "pypto"]
 _SUFFIX = re.compile(r"\.(onnx|onnxtxt|onnxtext|onnxjson|textproto|txtpb|pbtxt|prototxt|json)(\.gz)?$", re.IGNORECASE)
 _UNREAD = (".pb", ".ort")  # a tensor, or a graph of another tool's; but it may be meant for a snapshot
 # These steer the checkers of tilegate's IR, which other forms do not go through.
 _FOR_IR = ("forbid_host", "numerics", "check_types", "check_before", "unchecked", "twice", "pass_limit")
-
-
-@dataclass(frozen=True)
-class SnapshotFile:
-    path: Path
-    name: str  # its pass's
-    form: Form
-    exact: bool = False  # as on `Pass`; only a reproducer knows these two
-    replaces: str | None = None
 
 
 @dataclass(frozen=True)
@@ -36,59 +29,69 @@ class Listing:
 
 
 def list_snapshots(root: Path) -> Listing:
-    """Subfolders count too: PyPTO makes one for each pass."""
+    """List a trace. Subfolders count too: PyPTO makes one for each pass."""
     if not root.exists():
         raise Rejected(f"There is no folder {root.name}.")
     inside = {path: path.relative_to(root).parts for path in root.rglob("*")} if root.is_dir() else {root: (root.name,)}
     shown = [path for path, parts in inside.items() if not path.is_dir() and not any(p[0] == "." for p in parts)]
     shown.sort(key=lambda path: ([_natural(part) for part in inside[path]], inside[path]))
+    for format_ in installed_formats():
+        if claimed := [path for path in shown if path.is_file() and format_.claims(path)]:
+            names = _names([inside[path] for path in claimed], [path.stem for path in claimed])
+            return Listing([SnapshotFile(*each, format_) for each in zip(claimed, names, strict=True)], [])
     paths = [path for path in shown if _SUFFIX.search(path.name)]
-    for path in (path for path in paths if not path.is_file()):
-        raise Rejected(f"{'/'.join(inside[path])} is a broken link, or no regular file.")
-    forms = {path: _form(path) for path in paths}
-    known = [form for form in forms.values() if form in ("tilegate", "pypto")]
-    usual: Form = "pypto" if "pypto" in known else "tilegate"
-    # `[]` or `{}` may be what a pass left of a graph in JSON, but not where there is none.
-    strays = ["other", *["list"] * ("tilegate" not in known), *["empty"] * (not known)]
-    others = [path for path in paths if forms[path] in strays]
-    kept = [path for path in paths if path not in others]
-    files = [
-        SnapshotFile(path, name, "onnx" if forms[path] == "onnx" else usual)
-        for path, name in zip(kept, _names([inside[path] for path in kept]), strict=True)
-    ]
-    if not files:
-        raise Rejected("The folder holds no snapshots: no ONNX files, and no graphs in JSON.")
-    if usual == "pypto" and ("tilegate" in known or "onnx" in forms.values()):
-        raise Rejected(f"{root.name} mixes PyPTO's dumps with graphs of another form. Give each a folder of its own.")
-    notes = [f"{path.name} is no graph, and was left out." for path in others]
+    if broken := [path for path in paths if not path.is_file()]:
+        raise Rejected(f"{'/'.join(inside[broken[0]])} is a broken link, or no regular file.")
+    formats = _formats(paths, root)
+    names = _names([inside[path] for path in formats], [_SUFFIX.sub("", path.name) for path in formats])
+    notes = [f"{path.name} is no graph, and was left out." for path in paths if path not in formats]
     if unread := [path.name for path in shown if path.suffix in _UNREAD]:
         more = f" and {len(unread) - 1} more like it" if unread[1:] else ""
         notes.append(f"Left out {unread[0]}{more}: a snapshot's name ends in .onnx or .json.")
-    return Listing(files, notes)
+    return Listing([SnapshotFile(path, name, formats[path]) for path, name in zip(formats, names, strict=True)], notes)
 
 
 def require_applicable(listing: Listing, options: CheckOptions, devices: Sequence[object]) -> None:
     """Refuse what would be ignored, so that "passed" does not seem to cover it."""
-    if listing.files[-1].form != "tilegate":
-        given = [*options.model_dump(include={*_FOR_IR}, exclude_defaults=True), *["devices"] * bool(devices)]
-        for name in given:
-            raise Rejected(f"The option {name} is for snapshots in tilegate's JSON form, and this trace has none.")
+    given = list(options.model_dump(include={*_FOR_IR}, exclude_defaults=True))
+    if devices:
+        given.append("devices")
+    if given and listing.files[-1].format is not NATIVE:
+        raise Rejected(f"The option {given[0]} is for snapshots in tilegate's JSON form, and this trace has none.")
 
 
-def _names(files: Sequence[tuple[str, ...]]) -> list[str]:
-    """Each file's stem, or its path where the stem would not tell it from another pass, or from the input."""
-    stems = [_SUFFIX.sub("", parts[-1]) for parts in files]
-    counts = Counter([*stems, *[INPUT] * (INPUT not in stems[:1])])
+def _formats(paths: Sequence[Path], root: Path) -> dict[Path, Format]:
+    """Tell the built-in formats apart, and leave out the files that are no graphs."""
+    forms = {path: _form(path) for path in paths}
+    seen = set(forms.values())
+    if "pypto" in seen and seen & {"tilegate", "onnx"}:
+        raise Rejected(f"{root.name} mixes PyPTO's dumps with graphs of another form. Give each a folder of its own.")
+    # `[]` or `{}` may be what a pass left of a graph in JSON, but not where there is none.
+    strays = {"other"}
+    if "tilegate" not in seen:
+        strays |= {"list"} if "pypto" in seen else {"list", "empty"}
+    of_json = PYPTO if "pypto" in seen else NATIVE
+    formats: dict[Path, Format] = {
+        path: ONNX if form == "onnx" else of_json for path, form in forms.items() if form not in strays
+    }
+    if not formats:
+        raise Rejected("The folder holds no snapshots: no ONNX files, and no graphs in JSON.")
+    return formats
+
+
+def _names(files: Sequence[tuple[str, ...]], stems: Sequence[str]) -> list[str]:
+    """Name each pass by its file's stem, or by its path if the stem would not tell it from another, or the input."""
+    counts = Counter(stems if stems[0] == INPUT else [*stems, INPUT])
     return [stem if counts[stem] == 1 else "/".join(parts) for stem, parts in zip(stems, files, strict=True)]
 
 
 def _natural(name: str) -> list[tuple[str, int]]:
-    """A key by which step2 comes before step10."""
+    """Return a key by which step2 comes before step10."""
     return [(word.lower(), int(number or -1)) for word, number in re.findall(r"(\D*)(\d*)", _SUFFIX.sub("", name))]
 
 
 def _form(path: Path) -> str:
-    """JSON that cannot be read is "damaged", and taken for a snapshot: leaving it out would hide its pass's fault."""
+    """Tell what a file holds. JSON that cannot be read is "damaged": leaving it out would hide its pass's fault."""
     if not re.search(r"\.json(\.gz)?$", path.name, re.IGNORECASE):
         return "onnx"
     try:

@@ -1,46 +1,33 @@
-"""Snapshots in tilegate's JSON form. Each becomes a pass that only loads its file, and gets every check of one."""
+"""Snapshots in tilegate's JSON form. Each gets every check that the result of one of our passes gets."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
-from tilegate.checks.checkers import only_repairable
-from tilegate.checks.recorder import PASS_GARBAGE, PassFault
-from tilegate.checks.rules import Judge
+from tilegate.adapters.formats import Format
+from tilegate.checks.snapshot import ModuleSnapshot
+from tilegate.checks.verifier import Verifier, only_repairable
 from tilegate.errors import Rejected
 from tilegate.frontends.formats import as_text, graph_bytes
 from tilegate.ir import Malformed, Module, from_json
 from tilegate.passes.graph.normalize import Normalize
 from tilegate.passes.graph.resolve_globals import ResolveGlobals
-from tilegate.pipeline import Context, Pass
+from tilegate.pipeline import Context
+from tilegate.targets import Target
 
 
-@dataclass
-class Recorded(Pass):
-    name: str
-    path: Path
-    exact: bool = False
-    replaces: str | None = None
-    foreign = True
-
-    def run(self, module: Module, context: Context) -> Module:
+class NativeFormat(Format):
+    def read(self, path: Path, target: Target) -> ModuleSnapshot:
         try:
-            after = read_snapshot(self.path)
-        except Rejected as reason:
-            raise PassFault(PASS_GARBAGE, str(reason)) from None
-        if after.target not in (None, context.target.name):
-            raise Rejected(f'{self.path.name} is for target "{after.target}", not "{context.target.name}". Pass that.')
-        return repaired(after, context)
+            module = from_json(as_text(graph_bytes(path, path.name)) or "", path.parent)
+        except Malformed as problem:
+            raise Rejected(f"{path.name} cannot be read as a graph: {problem}.") from None
+        return ModuleSnapshot(_repaired(module, Context(target)))
 
 
-def read_snapshot(path: Path) -> Module:
-    try:
-        return from_json(as_text(graph_bytes(path, path.name)) or "", path.parent)
-    except Malformed as problem:
-        raise Rejected(f"{path.name} cannot be read as a graph: {problem}.") from None
+NATIVE = NativeFormat()
 
 
-def repaired(module: Module, context: Context) -> Module:
-    """A module that does not claim to be normalised may leave out types, and list its ops in any order."""
-    if module.has("normalized") or not only_repairable(Judge(context).findings(module)):
+def _repaired(module: Module, context: Context) -> Module:
+    """Infer types and sort ops, which a module that does not claim to be normalised may leave to us."""
+    if module.has("normalized") or not only_repairable(Verifier(context).findings(module)):
         return module
     return Normalize().run(ResolveGlobals().run(module, context), context)

@@ -1,11 +1,10 @@
 """Which of the submitted nodes run on the NPU, and which on the host."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from tilegate.checks.recorder import Ledger
 from tilegate.checks.registry import node_names, origin_of, reported
 from tilegate.ir import Function, Module, Op
-from tilegate.pipeline import Context, Instrument, Pass
+from tilegate.report import Finding
 from tilegate.report.model import HostOp, Placement
 
 ON_HOST = reported(
@@ -21,25 +20,17 @@ def host_ops(module: Module) -> Iterator[tuple[Function, Op]]:
     return ((function, op) for function in module.functions.values() for op in function.ops if op.kind == "host")
 
 
-def placement(modules: Sequence[Module], nodes: int) -> Placement:
+def placement(modules: Sequence[Module], nodes: int, witnesses: Mapping[str, str | None]) -> Placement:
     reasons = {
         node: op.attrs["reason"]
         for module in modules
         for function, op in host_ops(module)
         for node in node_names(origin_of(module, function, op)) or [function.label(op)]
     }
-    host = [HostOp(node=node, reason=reason) for node, reason in reasons.items()]
+    host = [HostOp(node=node, reason=reason, witness=witnesses.get(node)) for node, reason in reasons.items()]
     return Placement(npu_ops=max(0, nodes - len(host)), host_ops=len(host), host=host)
 
 
-class HostCheck(Instrument):
-    """Fails a module that needs the host."""
-
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
-
-    def after_pass(self, step: Pass, before: Module, after: Module, context: Context) -> None:
-        found = [
-            ON_HOST.at(after, f, op, f"would run on the host: {op.attrs.get('reason')}") for f, op in host_ops(after)
-        ]
-        self.ledger.add(found, None if before.functions else "input")
+def forbidden_host_ops(module: Module) -> list[Finding]:
+    found = host_ops(module)
+    return [ON_HOST.at(module, f, op, f"would run on the host: {op.attrs.get('reason')}") for f, op in found]

@@ -1,163 +1,139 @@
-"""The record of one pipeline run: a row for each pass, and the blame. Checkers write to it; it ends the run."""
+"""The record of one session: a row for each pass, and the blame. The first error that is added takes the blame."""
 
-import math
 import time
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
-from tilegate.checks.registry import Rule, reported
-from tilegate.errors import Rejected
-from tilegate.ir import Module
-from tilegate.pipeline import Context, Halt, Instrument, Pass, Timing
-from tilegate.pipeline.instruments import snapshot_name
-from tilegate.report import Blame, Finding, Numerics, PassReport, Progress
+from tilegate.checks.snapshot import Snapshot
+from tilegate.pipeline import Pass
+from tilegate.report import Blame, Finding, PassReport, Progress
 
 INPUT = "input"
 MAX_FINDINGS = 200  # in one row
-
-PASS_RAISED = reported(
-    "pass-finishes",
-    "PASS_RAISED",
-    """A pass raised an exception, or its command crashed, on a module that had met every rule.
-
-    That is a fault in the pass. The `Before` snapshot is its input.""",
-)
-PASS_MEMORY = reported(
-    "pass-memory-limit",
-    "PASS_MEMORY_LIMIT",
-    """A pass, or the checks around it, ran out of memory.
-
-    Use smaller inputs, or raise the worker's memory cap.""",
-)
-PASS_TIME = reported(
-    "pass-time-limit",
-    "PASS_TIME_LIMIT",
-    """An external command outlasted its `seconds`, or a job reached the worker's time cap during this pass.
-
-    Use smaller inputs, or raise the limit.""",
-)
-PASS_GARBAGE = reported(
-    "pass-output-readable",
-    "PASS_OUTPUT_UNREADABLE",
-    """A pass left no output, or one that is not a graph in the form that it was given.
-
-    The message says what the reader made of it.""",
-)
+_WORST_FIRST = ("failed", "not_run", "passed")
 
 
-class PassFault(Exception):
-    """Raised for a pass that gave no module, by whatever ran it. `log` is what the pass wrote to standard error."""
+@dataclass(eq=False)
+class Row:
+    """One pass that has begun. Passes repeat, so it is known by its position and not by its name."""
 
-    def __init__(self, rule: Rule, message: str, log: str | None = None) -> None:
-        super().__init__(message)
-        self.finding = rule.finding(message, phase="during", log=log)
+    step: Pass
+    report: PassReport
+    given: Snapshot | None
+    is_built_in: bool  # it is one of ours, so each value keeps its name and its meaning
+    snapshot: Snapshot | None = None
+    is_as_submitted: bool = False  # what is wrong with its snapshot is the input's fault
+    is_verified: bool = False
 
-
-def finding_for(error: BaseException) -> Finding:
-    if isinstance(error, PassFault):
-        return error.finding
-    return PASS_RAISED.finding(f"The pass raised {type(error).__name__}: {error}", phase="during")
-
-
-@dataclass(frozen=True)
-class Step:
-    """A pass that has run."""
-
-    row: PassReport
-    pass_: Pass
-    before: Module
-    after: Module
-
-
-class Ledger(Instrument):
-    """List it first and its `timing` last, so that its rows open before all other hooks and close after them."""
-
-    def __init__(self, progress: Progress | None = None) -> None:
-        self.progress, self.timing = progress, Timing()
-        self.rows: list[PassReport] = []
-        self.history: list[Step] = []
-        self.blame: Blame | None = None
-        self.cause: Finding | None = None
-        self.kept: dict[str, Module] = {}
-        self._opened: float | None = None
+    @classmethod
+    def standing_for(cls, snapshot: Snapshot) -> "Row":
+        """Make a row, in no report, for a snapshot that a later one is to be held to."""
+        return cls(Pass(), PassReport(name=INPUT), None, False, snapshot)
 
     @property
-    def row(self) -> PassReport:
-        return self.rows[-1]
+    def left(self) -> Snapshot:
+        assert self.snapshot is not None
+        return self.snapshot
 
-    def before_pass(self, step: Pass, module: Module, context: Context) -> None:
-        self.open(step.name)
 
-    def open(self, name: str) -> None:
-        self.rows.append(PassReport(name=name))
-        self._opened, self.timing.latest = time.perf_counter(), 0.0
+@dataclass
+class _Leg:
+    """Passes that were planned together. A graph that needs several programs repeats a leg."""
+
+    names: Sequence[str]
+    is_repeat: bool
+    rows: list[Row] = field(default_factory=list)
+
+    def reports(self) -> list[PassReport]:
+        ran = [row.report for row in self.rows]
+        planned = [ran.pop(0) if ran and ran[0].name == name else PassReport(name=name) for name in self.names]
+        return planned + ran
+
+
+class Recorder:
+    def __init__(self, progress: Progress | None = None) -> None:
+        self.progress = progress
+        self.blame: Blame | None = None
+        self.cause: Finding | None = None
+        self.failed_row: Row | None = None
+        self._legs: list[_Leg] = []
+
+    @property
+    def has_failed(self) -> bool:
+        return self.blame is not None
+
+    @property
+    def rows(self) -> list[Row]:
+        """The rows that have begun. Of a leg that was repeated, those of its last turn."""
+        followed_by_a_repeat = [leg.is_repeat for leg in self._legs[1:]] + [False]
+        legs = (leg for leg, is_repeated in zip(self._legs, followed_by_a_repeat, strict=False) if not is_repeated)
+        return [row for leg in legs for row in leg.rows]
+
+    def plan(self, names: Sequence[str], is_repeat: bool = False) -> None:
+        """Name the passes that are to come, so that those which are never reached have rows too."""
+        self._legs.append(_Leg(names, is_repeat))
+
+    @contextmanager
+    def row(self, step: Pass, given: Snapshot | None, is_built_in: bool) -> Iterator[Row]:
+        if not self._legs:
+            self.plan([])
+        self._legs[-1].rows.append(row := Row(step, PassReport(name=step.name), given, is_built_in))
         if self.progress:
-            self.progress.started(name)
-
-    def after_pass(self, step: Pass, before: Module, after: Module, context: Context) -> None:
-        self.row.changed = before.digest != after.digest
-        self.row.ops = sum(len(function.ops) for function in after.functions.values())
-        self.history.append(Step(self.row, step, before, after))
-        if self.blame is not None:
-            if self.row.status == "failed":
-                self._keep(step.name, before, after)
-            raise Halt
-        self.close()
-
-    def pass_raised(self, step: Pass, module: Module, error: Exception, context: Context) -> None:
-        if not isinstance(error, Rejected | MemoryError):
-            self.add([finding_for(error)])
-            self._keep(step.name, module, None)
-            raise Halt
-
-    def after_pipeline(self, module: Module, context: Context) -> None:
-        self.close()
-
-    def out_of_memory(self) -> None:
-        self.add([PASS_MEMORY.finding("The pass, or the checks around it, ran out of memory.", phase="during")])
-
-    def passed(self) -> None:
-        """A checker has looked at this pass's result. Until one has, its status is `not_run`."""
-        if self.row.status == "not_run":
-            self.row.status = "passed"
-
-    def numerics(self, error: float, method: str, findings: list[Finding], row: PassReport | None = None) -> None:
-        failed = any(finding.severity == "error" for finding in findings)
-        largest = error if math.isfinite(error) else None
-        (row or self.row).numerics = Numerics(
-            status="failed" if failed else "passed", max_abs_error=largest, method=method
-        )
-
-    def add(self, findings: list[Finding], culprit: str | None = None, row: PassReport | None = None) -> None:
-        """The first error blames the row's own pass, unless a `culprit` is named."""
-        row = row or self.row
-        row.findings += findings[: max(0, MAX_FINDINGS - len(row.findings))]
-        if error := next((finding for finding in findings if finding.severity == "error"), None):
-            row.status = "failed"
-            if self.blame is None:
-                where = {"function": error.function, "op": error.op, "origin": error.origin}
-                self.blame, self.cause = Blame(pass_=culprit or row.name, rule=error.rule, **where), error
-
-    def convict(self, step: Step, findings: list[Finding]) -> None:
-        """Blame a pass whose row has already closed."""
-        self.add(findings, row=step.row)
-        self._keep(step.row.name, step.before, step.after)
-
-    def refuse_input(self, findings: list[Finding], module: Module) -> None:
-        """The module is broken before this pass. That is the work of the last pass to change it, unchecked."""
-        culprit = next((step.row.name for step in reversed(self.history[1:]) if step.row.changed), INPUT)
-        self.add([finding.model_copy(update={"phase": "before"}) for finding in findings], culprit)
-        self._keep(self.row.name, module, None)
-        raise Halt
-
-    def _keep(self, name: str, before: Module, after: Module | None) -> None:
-        for phase, module in (("before", before), ("after", after)):
-            if module is not None and module.functions:
-                self.kept[snapshot_name(phase, name)] = module
-
-    def close(self) -> None:
-        if self._opened is not None:
-            self.row.seconds = self.timing.latest
-            self.row.check_seconds = time.perf_counter() - self._opened - self.row.seconds
-            self._opened = None
+            self.progress.started(step.name)
+        opened = time.perf_counter()
+        try:
+            yield row
+        finally:
+            row.report.check_seconds = time.perf_counter() - opened - row.report.seconds
             if self.progress:
-                self.progress.finished(self.row)
+                self.progress.finished(row.report)
+
+    def passed(self, row: Row) -> None:
+        """Note that a checker has looked at a pass's result. Until one has, its status is `not_run`."""
+        if row.report.status == "not_run":
+            row.report.status = "passed"
+
+    def add(
+        self, row: Row, findings: Sequence[Finding], blames_input: bool = False, culprit: str | None = None
+    ) -> None:
+        """Add findings to a row, once each. An error blames the row's own pass, unless another is named."""
+        known = {_identity(finding) for finding in row.report.findings}
+        new = {_identity(finding): finding for finding in findings if _identity(finding) not in known}
+        row.report.findings += list(new.values())[: max(0, MAX_FINDINGS - len(known))]
+        error = next((finding for finding in findings if finding.severity == "error"), None)
+        if error is None:
+            return
+        row.report.status = "failed"
+        if self.blame is None:
+            name = INPUT if blames_input else culprit or row.step.name
+            self.blame = Blame(pass_=name, rule=error.rule, function=error.function, op=error.op, origin=error.origin)
+            self.cause, self.failed_row = error, row
+
+    def reports(self) -> list[PassReport]:
+        """Return a report for every pass, with the turns of a repeated leg merged."""
+        legs: list[list[list[PassReport]]] = []
+        for leg in self._legs:
+            if not leg.is_repeat:
+                legs.append([])
+            legs[-1].append(leg.reports())
+        return [_merged(same) for turns in legs for same in zip(*turns, strict=False)]
+
+
+def _identity(finding: Finding) -> tuple[object, ...]:
+    """A fault of the machine is the same at other sizes, though its message names other bytes."""
+    what = tuple(access.op for access in finding.accesses) if finding.accesses else finding.message
+    return finding.rule, finding.function, finding.op, what
+
+
+def _merged(rows: Sequence[PassReport]) -> PassReport:
+    if len(rows) == 1:
+        return rows[0]
+    worst = min(rows, key=lambda row: _WORST_FIRST.index(row.status))
+    numerics = min(
+        (row.numerics for row in rows), key=lambda n: (_WORST_FIRST.index(n.status), -(n.max_abs_error or 0))
+    )
+    totals = {key: sum(getattr(row, key) for row in rows) for key in ("seconds", "check_seconds")}
+    findings = list({finding.message: finding for row in rows for finding in row.findings}.values())
+    changed = any(row.changed for row in rows)
+    return worst.model_copy(update={**totals, "numerics": numerics, "findings": findings, "changed": changed})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,14 @@ from tilegate.pipeline import Context, use_def
 from tilegate.pipeline.analyses import UseDef
 from tilegate.report.model import Finding, Severity
 from tilegate.targets import Target
+
+
+class Place(NamedTuple):
+    """Where a finding points, in the terms of its snapshot's text."""
+
+    function: str | None = None
+    op: str | None = None
+    origin: Sequence[str] = ()
 
 
 class Violation(NamedTuple):
@@ -46,6 +55,7 @@ class Subject:
 
 
 Check = Callable[[Subject], Iterable[Violation]]
+AnyCheck = Callable[..., Iterable[tuple[Any, str]]]  # on a subject of any form
 
 
 @dataclass(frozen=True)
@@ -54,7 +64,7 @@ class Rule:
     code: str
     doc: str  # what it means, then how to mend it
     severity: Severity = "error"
-    check: Check | None = None  # None for a rule that a run, or the pipeline itself, reports
+    check: AnyCheck | None = None  # None for a rule that a run, or the pipeline itself, reports
     # Rules of one layer rely on all lower layers holding, so they run only when those do.
     layer: int = 0
     on: str = "function"  # or only "kernel", "graph" or "entry"; or once for the whole "module"
@@ -63,20 +73,32 @@ class Rule:
     after: str | None = None  # or only right after this pass
     repairable: bool = False  # `resolve-globals` or `normalize` mends what it finds
 
+    def is_due(self, has: Callable[[str], bool], after: str | None = None) -> bool:
+        """Tell whether it applies to a graph with these properties, right after this pass."""
+        begun, ended = self.since is None or has(self.since), self.until is not None and has(self.until)
+        return begun and not ended and self.after in (None, after)
+
     def finding(self, message: str, **details: Any) -> Finding:
         return Finding(rule=self.name, code=self.code, severity=self.severity, message=message, **details)
 
     def at(self, module: Module, function: Function, op: Op | None, message: str, **details: Any) -> Finding:
-        """A finding on an op. Unless an `origin` is given, it is the op's, as seen from the function's first call."""
+        """Make a finding on an op. Unless an `origin` is given, it is the op's, from the function's first call."""
+        origin = details.pop("origin", None)
         if op is None:
-            return self.finding(f"@{function.name} {message}", function=function.name, **details)
-        label, origin = function.label(op), details.pop("origin", None)
+            return self.in_place(Place(function.name), message, **details)
         nodes = node_names(origin_of(module, function, op) if origin is None else origin)
-        text = f"{label} in @{function.name} {message}"
-        return self.finding(text, function=function.name, op=label, origin=nodes, **details)
+        return self.in_place(Place(function.name, function.label(op), nodes), message, **details)
+
+    def in_place(self, place: Place, message: str, **details: Any) -> Finding:
+        """Make a finding whose message reads on from the name of the place."""
+        function = place.function and f"@{place.function}"
+        subject = " in ".join(filter(None, [place.op, function])) or "The graph"
+        where = {"function": place.function, "op": place.op, "origin": list(place.origin)}
+        return self.finding(f"{subject} {message}", **where, **details)
 
 
 RULES: dict[str, Rule] = {}
+READINGS: defaultdict[str, list[Rule]] = defaultdict(list)  # by form
 
 STRUCTURE, TYPES, CONDITIONS, CONSEQUENCES = range(4)
 
@@ -93,6 +115,36 @@ def reported(name: str, code: str, doc: str, severity: Severity = "error") -> Ru
     """Declare a rule that is found by running a program, not by reading it."""
     RULES[name] = Rule(name, code, inspect.cleandoc(doc), severity)
     return RULES[name]
+
+
+def reading_of(name: str, form: str, layer: int = CONDITIONS, **where: Any) -> Callable[[AnyCheck], AnyCheck]:
+    """Declare how one of our rules reads on the snapshots of another form, which reports under the same name."""
+
+    def register(check: AnyCheck) -> AnyCheck:
+        READINGS[form].append(Rule(name, RULES[name].code, RULES[name].doc, check=check, layer=layer, **where))
+        return check
+
+    return register
+
+
+def apply_in_layers(rules: Sequence[Rule], apply: Callable[[Rule], list[Finding]]) -> list[Finding]:
+    """Return what the rules find, up to the lowest layer that finds an error.
+
+    A rule may stumble over a fault that another of its layer reports. If none does, its exception is our own bug.
+    """
+    found: list[Finding] = []
+    for layer in sorted({rule.layer for rule in rules}):
+        stumble = None
+        for rule in (rule for rule in rules if rule.layer == layer):
+            try:
+                found += apply(rule)
+            except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError) as problem:
+                stumble = stumble or problem
+        if errors(found):
+            break
+        if stumble is not None:
+            raise stumble
+    return found
 
 
 def errors(findings: Iterable[Finding]) -> list[Finding]:

@@ -41,9 +41,9 @@ def agent(
     from tilegate.agent.link import Link, Refused
     from tilegate.agent.loop import Agent
     from tilegate.agent.protocol import NAME
-    from tilegate.driver.registry import Toolbox
+    from tilegate.driver.registry import Registry
 
-    driver = Toolbox.load(plugins).device(device)
+    driver = Registry.load(plugins).device(device)
     targets.load(driver.target)
     name = name or driver.name
     known_by = list(dict.fromkeys([name, driver.name, *driver.labels, *labels]))

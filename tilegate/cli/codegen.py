@@ -27,14 +27,16 @@ def codegen(
     options = flags.check_options(given)
 
     from tilegate.codegen import write_inputs, write_sources
-    from tilegate.driver.setup import Setup
-    from tilegate.driver.unchecked import compile_unchecked
+    from tilegate.driver.checking import compile_unchecked
+    from tilegate.driver.config import Config
+    from tilegate.driver.request import Request
     from tilegate.report.text import printable
 
-    module, job = compile_unchecked(Setup.of(target, options, plugins, pipeline), graph, inputs, until=None)
+    config = Config.of(target, options, plugins, pipeline)
+    module, input_sets = compile_unchecked(Request(config, graph, inputs=inputs), wants_inputs=True)
     with writing(output):
-        write_sources(module, job.target, output)
-        write_inputs(module, job.input_sets, output / "inputs.bin")
+        write_sources(module, config.target, output)
+        write_inputs(module, input_sets, output / "inputs.bin")
     for name in module.pinned:
         click.echo(printable(f"Note: the program is right only for the given values of the input {name!r}."), err=True)
     click.echo(f"Wrote {len(module.kernels)} kernels to {output}. To build and run them: make -C {output} run")

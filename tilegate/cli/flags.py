@@ -13,6 +13,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Flag = Callable[[Any], Any]
 
 PATH = click.Path(path_type=Path, readable=False)  # an unreadable input is a `rejected` report, not a usage error
+_DTYPE_NAMES = {"fp16": "float16", "f16": "float16", "half": "float16", "bf16": "bfloat16", "uint8": "int8"}
 
 
 def together(*flags: Flag) -> Callable[[Function], Function]:
@@ -32,6 +33,16 @@ def _dims(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dic
             raise click.BadParameter(f"{value!r} is not NAME=N, as in batch=4.")
         dims[name] = int(size)
     return dims
+
+
+def _precisions(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    precisions = {}
+    for value in values:
+        name, _equals, dtype = (part.strip() for part in value.rpartition("="))
+        if not (name and dtype):
+            raise click.BadParameter(f"{value!r} is not PASS=DTYPE, as in my-pass=float16.")
+        precisions[name] = _DTYPE_NAMES.get(dtype.lower(), dtype.lower())
+    return precisions
 
 
 def _switch(flag: str, field: str, value: bool, help: str) -> Flag:
@@ -74,6 +85,14 @@ checking = together(
     _switch("--forbid-host", "forbid_host", True, "Fail if any op has to run on the host."),
     click.option("--tolerance", type=float, help="The share by which a float output may differ from its witness."),
     click.option("--pass-tolerance", type=float, help="The share by which a single pass may move a float."),
+    click.option(
+        "--precision",
+        multiple=True,
+        callback=_precisions,
+        metavar="PASS=DTYPE",
+        help="This pass or snapshot may lose precision down to float16, bfloat16 or int8. Repeatable.",
+    ),
+    click.option("--probes", type=int, metavar="N", help="Add at most N input sets for coverage; 0 adds none."),
     click.option("--numerics", type=click.Choice(["every-pass", "end-to-end"]), help="When values are compared."),
     _switch("--no-check-types", "check_types", False, "Do not check each op against its type rule."),
     _switch("--no-check-before", "check_before", False, "Apply the rules only after each pass, not before it too."),

@@ -56,10 +56,10 @@ def targets(as_json: bool, plugins: tuple[Path, ...]) -> None:
 def devices(as_json: bool, plugins: tuple[Path, ...]) -> None:
     """List the devices that --device knows by name, and whether each can be used here."""
     from tilegate.devices import describe_devices
-    from tilegate.driver.registry import Toolbox
+    from tilegate.driver.registry import Registry
 
-    toolbox = Toolbox.load(plugins)
-    _show(describe_devices(toolbox.device_names(), toolbox.device), as_json, "state")
+    registry = Registry.load(plugins)
+    _show(describe_devices(registry.device_names(), registry.device), as_json, "state")
 
 
 def _show(entries: list[dict[str, Any]], as_json: bool, *fields: str) -> None:

@@ -33,7 +33,7 @@ def write_html(name: str, result: "Result", path: Path | None) -> None:
         from tilegate.driver.capture.details import capture
         from tilegate.report.html.single_file import single_file
 
-        inject = result.examination.setup.options.inject if result.examination else None
+        inject = result.record.request.config.options.inject if result.record else None
         with writing(path):
             path.write_bytes(single_file(name, result.report, capture(result), inject))
 

@@ -7,6 +7,7 @@ from tilegate.devices.order import Order, Part, Sample
 from tilegate.frontends import read_graph
 from tilegate.passes import STANDARD
 from tilegate.pipeline import Context
+from tilegate.simulator import no_host
 from tilegate.targets import Target
 
 _GRAPH = """
@@ -24,6 +25,6 @@ def known_answer(target: Target) -> Order:
     a, b, c = (draw.integers(-4, 5, shape) for shape in [(19, 33), (33, 21), (21,)])
     inputs = {"a": a.astype(np.float32), "b": b.astype(np.float32), "c": c.astype(np.float32)}
     graph = onnx.parser.parse_model(_GRAPH).SerializeToString()
-    module = Context(target, 1, []).run(STANDARD, read_graph(graph).to_module([inputs]).module)
+    module = Context(target, 1, []).run(STANDARD, read_graph(graph, no_host).to_module([inputs]).module)
     sample = Sample(0, inputs, {"y": (a @ b + c).astype(np.float32)})
     return Order(target, [Part(module, [sample])], tolerances={}, graph=graph)

@@ -49,8 +49,8 @@ class Part:
 class Order:
     target: Target
     parts: Sequence[Part]
-    tolerances: Mapping[str, float]  # `t` for each float output
-    fixed_tolerance: bool = False  # the user chose it, so flipped roundings excuse nothing
+    tolerances: Mapping[str, float]  # `t` for each float output, which counts only if it is fixed
+    fixed_tolerance: bool = False  # the user chose it, in place of the noise
     graph: Path | bytes | None = None  # the submitted ONNX model, if another runtime can be held to it
 
     def save(self, path: str | PathLike[str]) -> None:

@@ -17,9 +17,10 @@ from tilegate.frontends.onnx.files import ModelFile
 from tilegate.frontends.source import Arrays
 from tilegate.ir.dtypes import Array
 from tilegate.ir.sizes import evaluate
+from tilegate.runtimes.onnx_models import brief
+from tilegate.runtimes.onnx_runtime import CPU, start_session
 
 SUFFIX = "ExecutionProvider"
-CPU = f"CPU{SUFFIX}"
 
 
 class Provider(Driver):
@@ -74,22 +75,14 @@ class _Graph(Session):
         return [[result(v.name, x) for v, x in zip(call.op.results, call.results, strict=True)] for call in calls]
 
     def _start(self, model: onnx.ModelProto, profile: bool = False) -> Any:
-        import onnxruntime
-
-        driver, options = self.driver, onnxruntime.SessionOptions()
-        # The provider is under test, not ONNX Runtime's own rewrites, which also change what a quantised graph gives.
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = 4
-        options.enable_profiling, options.profile_file_prefix = profile, str(self.bench.folder / "profile")
-        if folder := self.file.folder:
-            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+        """The provider is under test, and not ONNX Runtime's own rewrites, which stay off."""
+        driver, content = self.driver, model.SerializeToString()
+        profile_to = self.bench.folder / "profile" if profile else None
         self.bench.note(f"Starting {driver.provider} with the options {driver.options}")
         try:
-            session = onnxruntime.InferenceSession(
-                model.SerializeToString(), options, [(driver.provider, driver.options)], enable_fallback=False
-            )
+            session = start_session(content, self.file.folder, driver.provider, driver.options, profile_to)
         except Exception as problem:  # its errors have no base class
-            raise Unsupported(f"ONNX Runtime cannot load the graph: {_brief(problem)}") from None
+            raise Unsupported(f"ONNX Runtime cannot load the graph: {brief(problem)}") from None
         if driver.provider not in session.get_providers():
             raise Broken(f"{driver.provider} did not start, and ONNX Runtime fell back to the CPU")
         return session
@@ -112,7 +105,7 @@ def _run(session: Any, inputs: Arrays) -> Arrays:
     try:
         results = session.run(None, dict(inputs))
     except Exception as problem:
-        raise Broken(f"ONNX Runtime stopped: {_brief(problem)}") from None
+        raise Broken(f"ONNX Runtime stopped: {brief(problem)}") from None
     return {output.name: result for output, result in zip(session.get_outputs(), results, strict=True)}
 
 
@@ -145,7 +138,3 @@ def _cut(graph: onnx.GraphProto, values: Mapping[str, Array]) -> dict[str, str]:
         dtype = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(value.dtype))
         graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, value.shape))
     return shown
-
-
-def _brief(problem: Exception) -> str:
-    return " ".join(str(problem).split())[:300]

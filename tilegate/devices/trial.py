@@ -9,11 +9,16 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NoReturn
 
 from tilegate import targets
-from tilegate.checks.numerics.comparison import Comparison, compare, describe
-from tilegate.checks.numerics.tolerances import QUANTISED
+from tilegate.checks.numerics.comparison import Comparison, compare, describe, relative_bound
+from tilegate.checks.numerics.dataflow import Evaluation
+from tilegate.checks.numerics.differential import OutputNoise
+from tilegate.checks.numerics.noise import is_all_noise
+from tilegate.checks.numerics.policy import Tolerance, ceiling
+from tilegate.checks.numerics.runner import StepRunner
 from tilegate.devices.bench import open_bench
 from tilegate.devices.driver import Answer, Bench, Broken, Driver, Faulted, Session, Unsupported
 from tilegate.devices.known_answer import known_answer
@@ -43,6 +48,39 @@ class Difference:
     def __str__(self) -> str:
         mismatch = self.comparison.mismatch(self.output, self.sample.index)
         return f"{self.output} of input set {self.sample.index} is unlike the model's: {describe(mismatch)}"
+
+
+@dataclass
+class Model:
+    """What the model makes of one sample. Its noise is measured only if a device's answer is not the very same."""
+
+    order: Order
+    part: Part
+    sample: Sample
+
+    @cached_property
+    def noise(self) -> OutputNoise:
+        runner = StepRunner(self.part.module, self.order.target)
+        return OutputNoise(Evaluation(runner, self.sample.inputs).run(), Tolerance())
+
+    def differences(self, answer: Answer) -> list[Difference]:
+        """Compare every output. One that is further off than its type alone allows is left to a replay."""
+        outputs = self.sample.outputs
+        return [Difference(self.sample, name, self._compare(name, answer.outputs.get(name))) for name in outputs]
+
+    def is_within_noise(self, difference: Difference, answer: Answer) -> bool:
+        name = difference.output
+        return self.noise.compare(name, answer.outputs.get(name)).agrees
+
+    def says_nothing(self, difference: Difference) -> bool:
+        return is_all_noise(self.sample.outputs[difference.output], self.noise.bound(difference.output))
+
+    def _compare(self, name: str, got: object) -> Comparison:
+        want = self.sample.outputs[name]
+        if self.order.fixed_tolerance:
+            return compare(got, want, relative_bound(want, self.order.tolerances.get(name, 0.0)))
+        found = compare(got, want, ceiling(want))
+        return self.noise.compare(name, got).reversed() if found.agrees and found.error else found
 
 
 def run_order(order: Order, driver: Driver, attempts: int = 1) -> DeviceReport:
@@ -117,8 +155,9 @@ class _Trial:
         for sample, answer in zip(part.samples, answers, strict=True):
             self._record(sample, answer)
         for sample, answer in zip(part.samples, answers, strict=True):
-            if differences := self._differences(sample, answer):
-                self._after_a_mismatch(session, part, answer, differences)
+            model = Model(self.order, part, sample)
+            if differences := self._differences(model, answer):
+                self._after_a_mismatch(session, model, answer, differences)
 
     def _record(self, sample: Sample, answer: Answer) -> None:
         self.found.runs.append(
@@ -128,29 +167,30 @@ class _Trial:
             self.found.fallback = list(answer.fallback)
             self.caveats.append(f"{len(answer.fallback)} nodes fell back to the CPU: {_some(answer.fallback)}")
 
-    def _differences(self, sample: Sample, answer: Answer) -> list[Difference]:
-        shares = self.order.tolerances
-        found = [
-            Difference(sample, name, compare(answer.outputs.get(name), want, shares.get(name, 0.0)))
-            for name, want in sample.outputs.items()
-        ]
+    def _differences(self, model: Model, answer: Answer) -> list[Difference]:
+        found = model.differences(answer)
         self.errors += (each.comparison.error for each in found)
         return [each for each in found if not each.comparison.agrees]
 
-    def _after_a_mismatch(self, session: Session, part: Part, answer: Answer, differences: list[Difference]) -> None:
-        first, sample = differences[0], differences[0].sample
-        self.found.mismatch = first.comparison.mismatch(first.output, sample.index)
+    def _after_a_mismatch(self, session: Session, model: Model, answer: Answer, differences: list[Difference]) -> None:
+        first = differences[0]
+        self.found.mismatch = first.comparison.mismatch(first.output, model.sample.index)
         if not self.investigate:
             raise Wrong(first)
-        self._require_again(session, first, answer)
-        found = self._replay(session, part, sample)
+        self._require_again(session, model, first, answer)
+        found = self._replay(session, model)
         if found.fault:
-            self._convict(f"{_accusation(found.fault)}. So {first}", found.fault)
-        if not found.complete:
-            self._convict(f"Twice over, {first}. The replay could not tell which kernel is at fault")
-        if not (found.flips and all(map(self._is_quantised, differences))):
-            self._convict(f"Twice over, {first}. Each kernel alone is right, so rounding may add up: see --tolerance")
-        self.caveats.append("only kernel by kernel: a few roundings went the other way, and the model amplifies them")
+            self._blame(f"{_accusation(found.fault)}. So {first}", found.fault)
+        may_be_noise = not self.order.fixed_tolerance and all(math.isfinite(d.comparison.error) for d in differences)
+        is_noise = may_be_noise and all(model.is_within_noise(each, answer) for each in differences)
+        if not found.complete and (not is_noise or any(map(model.says_nothing, differences))):
+            self._blame(f"Twice over, {first}. The replay could not tell which kernel is at fault")
+        if not is_noise and not (may_be_noise and found.flips):
+            self._blame(f"Twice over, {first}. Each kernel alone is right, so the fault lies between them")
+        why = "a few roundings went the other way" if found.flips else "rounding differs"
+        self.caveats.append(
+            f"only {'kernel by kernel' if found.complete else 'loosely'}: {why}, and the model amplifies that"
+        )
 
     def _after_a_fault(self, session: Session, part: Part, fault: Faulted) -> NoReturn:
         stopped = f"It stopped the program: {fault}"
@@ -159,23 +199,19 @@ class _Trial:
         with suppress(Faulted):
             session.run([sample.inputs for sample in part.samples])
             raise Flaky(f"It is flaky. {stopped}, but not on a second run")
-        faults = (self._replay(session, part, sample).fault for sample in part.samples)
+        faults = (self._replay(session, Model(self.order, part, sample)).fault for sample in part.samples)
         kernel = next(filter(None, faults), None)
-        self._convict(f"{_accusation(kernel)}. {stopped}" if kernel else stopped, kernel)
+        self._blame(f"{_accusation(kernel)}. {stopped}" if kernel else stopped, kernel)
 
-    def _require_again(self, session: Session, first: Difference, answer: Answer) -> None:
+    def _require_again(self, session: Session, model: Model, first: Difference, answer: Answer) -> None:
         self.bench.note("The outputs differ from the model's. Running again, to tell flaky from wrong.")
         with suppress(Faulted):
             [again] = session.run([first.sample.inputs])
-            if self._alike(again, answer) and self._differences(first.sample, again):
+            if _are_alike(again, answer) and self._differences(model, again):
                 return
         raise Flaky(f"It is flaky. On one run {first}, and a second run gave another answer")
 
-    def _alike(self, one: Answer, other: Answer) -> bool:
-        shares = self.order.tolerances
-        return all(compare(one.outputs.get(n), x, shares.get(n, 0.0)).agrees for n, x in other.outputs.items())
-
-    def _convict(self, message: str, kernel: KernelFault | None = None) -> NoReturn:
+    def _blame(self, message: str, kernel: KernelFault | None = None) -> NoReturn:
         """The health check comes last, since its program takes the place of the job's on the device."""
         self.bench.note("Checking the device on a known answer, to tell wrong from broken.")
         health = _Trial(known_answer(self.order.target), self.driver, self.bench, investigate=False).report()
@@ -184,17 +220,17 @@ class _Trial:
         self.found.kernel = kernel
         raise Wrong(message)
 
-    def _replay(self, session: Session, part: Part, sample: Sample) -> Replay:
-        self.bench.note(f"Replaying input set {sample.index} kernel by kernel, on the model's own values.")
+    def _replay(self, session: Session, model: Model) -> Replay:
+        self.bench.note(f"Replaying input set {model.sample.index} kernel by kernel, on the model's own values.")
         try:
-            return replay(session, part.module, sample, self.order.target)
+            return replay(session, model.noise.flow, model.sample)
         except (Unsupported, Faulted) as problem:
             self.bench.note(f"There is no replay: {problem}")
             return Replay(complete=False)
 
-    def _is_quantised(self, difference: Difference) -> bool:
-        loose = not self.order.fixed_tolerance and self.order.tolerances.get(difference.output, 0.0) >= QUANTISED
-        return loose and math.isfinite(difference.comparison.error)
+
+def _are_alike(one: Answer, other: Answer) -> bool:
+    return all(compare(one.outputs.get(name), x, ceiling(x)).agrees for name, x in other.outputs.items())
 
 
 def _accusation(kernel: KernelFault) -> str:

@@ -1,1 +1,1 @@
-"""Puts a frontend, the pipeline and the checkers together, and writes the report."""
+"""Carries out one request: pushes each pass to a session, and makes a frozen result of what that found."""

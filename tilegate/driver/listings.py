@@ -4,12 +4,13 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-import tilegate.api  # noqa: F401  (importing the checkers declares their rules)
+import tilegate.driver.answering  # noqa: F401  (importing the checkers declares their rules)
 from tilegate.adapters.external import OnnxPass
 from tilegate.checks.registry import RULES, Rule
-from tilegate.driver.job import Import
-from tilegate.driver.registry import PipelineLike, PluginLike, Toolbox
+from tilegate.driver.compilation import Import
+from tilegate.driver.registry import PipelineLike, PluginLike, Registry
 from tilegate.faults import FAULTS
+from tilegate.pipeline import Pass
 from tilegate.targets import builtin, builtin_names
 
 _RULES_PREFACE = """# Rules
@@ -21,11 +22,11 @@ how to mend it. Only an error fails a job. "Once tiled" speaks of a module's [pr
 
 def passes(plugins: Sequence[PluginLike] = (), pipeline: PipelineLike | None = None) -> list[dict[str, Any]]:
     """Those of the pipeline in its order, and then those of plug-ins that it does not use."""
-    toolbox = Toolbox.load(plugins)
-    steps = list(toolbox.pipeline(pipeline).leaves())
-    steps.insert(sum(isinstance(step, OnnxPass) for step in steps), Import())
+    registry = Registry.load(plugins)
+    steps: list[Pass | type[Pass]] = list(registry.pipeline(pipeline).leaves())
+    steps.insert(sum(isinstance(step, OnnxPass) for step in steps), Import)
     used = [step.name for step in steps]
-    steps += [step for each in toolbox.plugins for step in each.passes if step.name not in used]
+    steps += [step for each in registry.plugins for step in each.passes if step.name not in used]
     return [
         {
             "name": step.name,
@@ -34,6 +35,7 @@ def passes(plugins: Sequence[PluginLike] = (), pipeline: PipelineLike | None = N
             "requires": list(step.requires),
             "provides": step.provides,
             "exact": step.exact,
+            "precision": step.precision,
             "runs": step.name in used,
         }
         for step in steps
@@ -50,7 +52,7 @@ def rules(plugins: Sequence[PluginLike] = ()) -> list[dict[str, Any]]:
             "description": _summary(rule.doc),
             "remedy": " ".join(rule.doc.partition("\n\n")[2].split()),
         }
-        for rule in (*RULES.values(), *Toolbox.load(plugins).rules)
+        for rule in (*RULES.values(), *Registry.load(plugins).rules)
     ]
 
 
@@ -59,7 +61,7 @@ def faults() -> list[dict[str, Any]]:
 
 
 def targets(plugins: Sequence[PluginLike] = ()) -> list[dict[str, Any]]:
-    known = (*map(builtin, builtin_names()), *Toolbox.load(plugins).targets.values())
+    known = (*map(builtin, builtin_names()), *Registry.load(plugins).targets.values())
     return [target.model_dump(mode="json") for target in known]
 
 

@@ -1,28 +1,35 @@
 """Turns a finished check into a work order for devices."""
 
-from collections.abc import Sequence
+from pathlib import Path
 
+from tilegate.adapters.onnx import OnnxSnapshot
 from tilegate.devices.order import Order, Part, Sample
-from tilegate.driver.program import Program
+from tilegate.driver.record import Record, Specialisation
 from tilegate.errors import Rejected
-from tilegate.frontends.onnx.source import OnnxSource
+from tilegate.frontends.reading import onnx_file
 from tilegate.report import Report
 
 
-def order_of(programs: Sequence[Program], report: Report) -> Order:
-    if not programs or not all(program.served and program.module.has("synchronized") for program in programs):
+def order_of(record: Record | None, report: Report) -> Order:
+    programs = record.programs if record else ()
+    if record is None or not programs or not all(each.served and each.module.has("synchronized") for each in programs):
         raise Rejected("The check ended before a machine program had run, so there is nothing for a device to run.")
-    job = programs[0].job
+    config, parts = record.request.config, [_part(record, program) for program in programs]
     # Another runtime draws other random numbers, so it cannot be held to ours.
-    graph = job.source.file.given if isinstance(job.source, OnnxSource) and not job.source.random else None
-    parts = [_part(program) for program in programs]
-    return Order(job.target, parts, report.tolerances, job.options.tolerance is not None, graph)
+    graph = None if programs[0].imported.random else _imported_model(record)
+    return Order(config.target, parts, report.tolerances, config.options.tolerance is not None, graph)
 
 
-def _part(program: Program) -> Part:
-    samples = [
-        Sample(index, program.job.input_sets[index], served.outputs, served.run.cycles if served.run else None)
-        for index, served in program.served.items()
-    ]
-    referee = program.numerics.referee
-    return Part(program.module, samples, dict(referee.tensors) if referee else {})
+def _imported_model(record: Record) -> Path | bytes | None:
+    rewritten = [stage.snapshot.file for stage in record.stages if isinstance(stage.snapshot, OnnxSnapshot)]
+    file = rewritten[-1] if rewritten else record.request.graph and onnx_file(record.request.graph)
+    return file.given if file else None
+
+
+def _part(record: Record, program: Specialisation) -> Part:
+    names = [param.name for param in program.module.main.body.params]
+    samples = []
+    for index, served in program.served.items():
+        inputs = {name: record.input_sets[index].inputs[name] for name in names}
+        samples.append(Sample(index, inputs, served.outputs, served.run.cycles if served.run else None))
+    return Part(program.module, samples, dict(program.imported.tensors))

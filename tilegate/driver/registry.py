@@ -23,6 +23,7 @@ from tilegate.plugins.pipelines import IMPORT, PipelineFile, read_pipeline
 from tilegate.plugins.plugin import Plugin
 from tilegate.targets import Target
 from tilegate.util.identity import PLUGIN_GROUP
+from tilegate.util.toml import is_toml_name
 
 if TYPE_CHECKING:
     from tilegate.devices import Driver
@@ -32,15 +33,15 @@ PipelineLike = PipelineFile | str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class Toolbox:
+class Registry:
     plugins: Sequence[Plugin]
 
     @classmethod
-    def load(cls, given: Iterable[PluginLike] = ()) -> "Toolbox":
+    def load(cls, given: Iterable[PluginLike] = ()) -> "Registry":
         brought = (each for one in given for each in ([one] if isinstance(one, Plugin) else _in_file(Path(one))))
-        toolbox = cls(list({id(each): each for each in (*_installed(), *brought)}.values()))
-        toolbox._require_distinct_names()
-        return toolbox
+        registry = cls(list({id(each): each for each in (*_installed(), *brought)}.values()))
+        registry._require_distinct_names()
+        return registry
 
     @property
     def passes(self) -> dict[str, Pass]:
@@ -68,16 +69,17 @@ class Toolbox:
         """Never reads a path, so the name may come from a request."""
         return self.targets.get(name) or targets.builtin(name)
 
-    def device(self, given: "Driver | str | os.PathLike[str]") -> "Driver":
+    def device(self, given: object) -> "Driver":
         from tilegate.devices import Driver, find_device  # most checks use none
 
         if isinstance(given, Driver):
             return given
-        for factory in (each.devices[str(given)] for each in self.plugins if str(given) in each.devices):
-            driver = factory()
-            driver.name = str(given)
-            return driver
-        return find_device(given)
+        factories = {name: factory for each in self.plugins for name, factory in each.devices.items()}
+        if str(given) not in factories:
+            return find_device(str(given))
+        driver = factories[str(given)]()
+        driver.name = str(given)
+        return driver
 
     def device_names(self) -> list[str]:
         from tilegate.devices import device_names
@@ -93,7 +95,7 @@ class Toolbox:
     def pipeline_file(self, given: PipelineLike | None) -> PipelineFile:
         if given is None or isinstance(given, PipelineFile):
             return given or PipelineFile()
-        is_name = isinstance(given, str) and not given.endswith(".toml") and not Path(given).is_file()
+        is_name = isinstance(given, str) and not is_toml_name(given) and not Path(given).is_file()
         return self.named_pipeline(str(given)) if is_name else read_pipeline(Path(given))
 
     def pipeline(self, given: PipelineLike | None = None) -> Pass:
@@ -124,8 +126,8 @@ class Toolbox:
         }
         names["pass"] += [step.name for each in self.plugins for step in each.passes]
         for kind, listed in names.items():
-            for name in (name for name, count in Counter(listed).items() if count > 1):
-                raise Rejected(f"A plug-in adds the {kind} {name!r}, and there is one of that name already.")
+            if twice := [name for name, count in Counter(listed).items() if count > 1]:
+                raise Rejected(f"A plug-in adds the {kind} {twice[0]!r}, and there is one of that name already.")
 
 
 @cache

@@ -105,6 +105,7 @@ class Injected(Pass):
         self.inner, self.fault, self.seed = inner, fault, seed
         self.name, self.level, self.requires, self.provides = inner.name, inner.level, inner.requires, inner.provides
         self.exact, self.repairs = inner.exact, inner.repairs
+        self.foreign, self.precision, self.replaces = inner.foreign, inner.precision, inner.replaces
 
     def run(self, module: Module, context: Context) -> Module:
         module = context.apply(self.inner, module)

@@ -14,20 +14,21 @@ from tilegate.frontends.onnx.source import OnnxSource
 from tilegate.frontends.onnx.wire import split_weights
 from tilegate.frontends.source import Source
 from tilegate.ir import Module
+from tilegate.simulator import Host
 
 
-def read(graph: object) -> Source:
+def read(graph: object, host: Host) -> Source:
     if isinstance(graph, Module):
         return native.NativeSource(graph)
     file = ModelFile(_path_or_bytes(graph))
     if isinstance(file.given, Path) and (split := split_weights(file.given)):
-        return OnnxSource(file, file.parse(split[0]), split[1])
+        return OnnxSource(file, file.parse(split[0]), host, split[1])
     content = graph_bytes(file.given, file.name)
     if module := native.parse(content, file.name, file.folder):
         return native.NativeSource(module)
     model = file.parse(content)
     del content  # a whole copy of the weights
-    return OnnxSource(file, model)
+    return OnnxSource(file, model, host)
 
 
 def onnx_file(graph: object) -> ModelFile | None:
@@ -36,6 +37,11 @@ def onnx_file(graph: object) -> ModelFile | None:
         return None
     file = ModelFile(_path_or_bytes(graph))
     return None if native.parse(graph_bytes(file.given, file.name), file.name, file.folder) else file
+
+
+def settled(graph: object) -> Path | bytes | Module:
+    """Return a graph in a form that its owner cannot change behind our back."""
+    return graph if isinstance(graph, Module) else _path_or_bytes(graph)
 
 
 def _path_or_bytes(graph: object) -> Path | bytes:

@@ -2,7 +2,7 @@
 
 from tilegate.pipeline.analyses import Analysis, analysis, use_def
 from tilegate.pipeline.instruments import PassLimit, Snapshots, Timing
-from tilegate.pipeline.manager import Context, Halt, Instrument, Pass, PassSequence
+from tilegate.pipeline.manager import Context, Halt, Instrument, Pass, PassSequence, StandIn
 
 __all__ = [
     "Analysis",
@@ -13,6 +13,7 @@ __all__ = [
     "PassLimit",
     "PassSequence",
     "Snapshots",
+    "StandIn",
     "Timing",
     "analysis",
     "use_def",

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tilegate.ir import Function, Module, to_text
-from tilegate.pipeline.manager import Context, Instrument, Pass
+from tilegate.pipeline.manager import Context, Instrument, Pass, StandIn
 
 
 def snapshot_name(phase: str, pass_name: str) -> str:
@@ -80,7 +80,7 @@ class Snapshots(Instrument):
         if module.functions and {"all", step.name} & set(self.wanted[phase]):
             self.folder.mkdir(parents=True, exist_ok=True)
             path = self.folder / f"{self.count:02}-{snapshot_name(phase, step.name)}.txt"
-            path.write_text(to_text(module), encoding="utf-8")
+            path.write_text(module.text() if isinstance(module, StandIn) else to_text(module), encoding="utf-8")
 
 
 class PassLimit(Instrument):

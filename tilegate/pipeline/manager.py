@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from operator import methodcaller
 from typing import Any, TypeVar
 
 from tilegate.errors import Rejected
-from tilegate.ir import Function, Module
+from tilegate.ir import Function, Module, Region
+from tilegate.options import Precision
 from tilegate.pipeline.analyses import Analysis
 from tilegate.targets import Target
 
@@ -24,7 +27,8 @@ class Pass:
     provides: str | None = None  # the property that its output has
     exact: bool = False  # it leaves arithmetic and tile shapes alone, so results may not move by one bit
     repairs: bool = False  # it mends its input, which is therefore not checked before it
-    foreign: bool = False  # it may give values other names, so it is judged by the program's outputs
+    foreign: bool = False  # it is a plug-in's or a command, so it can stand in for any pass
+    precision: Precision | None = None  # it loses precision on purpose, and is held to this type's noise
     replaces: str | None = None  # it stands in for this pass, and is held to the same conditions
 
     def run(self, module: Module, context: Context) -> Module:
@@ -53,6 +57,19 @@ class PassSequence(Pass):
     def leaves(self) -> Iterator[Pass]:
         for step in self.passes:
             yield from step.leaves()
+
+
+@dataclass(frozen=True, eq=False)
+class StandIn(Module):
+    """What instruments are shown for a snapshot that is not our IR: an empty module, with that snapshot's text."""
+
+    functions: Mapping[str, Function] = field(default_factory=lambda: {"main": Function("main", Region())})
+    text: Callable[[], str] = str
+    key: Hashable = None
+
+    @cached_property
+    def digest(self) -> str:
+        return repr(self.key)
 
 
 class Halt(Exception):
@@ -92,33 +109,62 @@ class Context:
         self.path: list[str] = []
         self._analyses: dict[Hashable, Any] = {}
         self._latest = Module({})
+        self._delegate: Callable[[Pass, Module], Module] | None = None
 
     def run(self, pipeline: Pass, module: Module) -> Module:
-        """The last module that a pass gave, which after a `Halt` is the one that the instrument stopped at."""
-        self._latest = module
-        for instrument in self.instruments:
-            instrument.before_pipeline(module, self)
+        """Run a pipeline, and return the last module that a pass gave, even if an instrument halted it there."""
+        self.begin(module)
         try:
             return self.run_pass(pipeline, module)
         except Halt:
             return self._latest
         finally:
-            for instrument in reversed(self.instruments):
-                instrument.after_pipeline(self._latest, self)
+            self.end()
+
+    def begin(self, module: Module) -> None:
+        self._latest = module
+        for instrument in self.instruments:
+            instrument.before_pipeline(module, self)
+
+    def end(self) -> None:
+        for instrument in reversed(self.instruments):
+            instrument.after_pipeline(self._latest, self)
 
     def run_pass(self, step: Pass, module: Module) -> Module:
         if step.level > self.opt_level:
             return module
         if isinstance(step, PassSequence):
             return step.run(module, self)
+        if self._delegate is not None:
+            return self._delegate(step, module)
+        return (
+            self.instrumented(step, module, lambda: self.apply(step, module)) if self.admits(step, module) else module
+        )
+
+    @contextmanager
+    def delegating(self, delegate: Callable[[Pass, Module], Module] | None) -> Iterator[None]:
+        """Hand each single pass to a function, which is to call `admits` and `instrumented` for it."""
+        outer, self._delegate = self._delegate, delegate
+        try:
+            yield
+        finally:
+            self._delegate = outer
+
+    def admits(self, step: Pass, module: Module) -> bool:
+        """Ask every instrument whether a pass should run. Raises `Rejected` if it should, and cannot."""
         if not all([instrument.should_run(step, module, self) for instrument in self.instruments]):  # noqa: C419
-            return module
+            return False
         if missing := [name for name in step.requires if not module.has(name)]:
             raise Rejected(f"The pass {step.name} needs a module that is {missing[0]}, and no earlier pass made it so.")
+        return True
+
+    def instrumented(self, step: Pass, module: Module, work: Callable[[], Module]) -> Module:
+        """Do a pass's work between the instruments' hooks."""
         for instrument in self.instruments:
             instrument.before_pass(step, module, self)
         try:
-            self._latest = after = self.apply(step, module)
+            with self.delegating(None):
+                self._latest = after = work()
         except Exception as error:
             self._unwind(methodcaller("pass_raised", step, module, error, self))
             raise
@@ -126,7 +172,7 @@ class Context:
         return after
 
     def apply(self, step: Pass, module: Module) -> Module:
-        """The pass alone, with no hooks around it."""
+        """Run the pass alone, with no hooks around it."""
         after = step.run(module, self)
         if not isinstance(after, Module):
             raise TypeError(f"it returned {type(after).__name__}, not a module")

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from traceback import extract_tb
 from typing import Any
 
-from tilegate.checks.recorder import PASS_GARBAGE, PassFault
+from tilegate.checks.pass_faults import PASS_GARBAGE, PassFault
 from tilegate.checks.registry import Check, Subject, Violation
 from tilegate.errors import Rejected
 from tilegate.ir import Constant, Module

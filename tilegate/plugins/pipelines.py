@@ -124,11 +124,11 @@ def _require_workable(steps: Sequence[Pass], imported_at: int, known: Mapping[st
         if isinstance(step, OnnxPass) != (position < imported_at):
             form, side = ("ONNX", "before") if isinstance(step, OnnxPass) else ("tilegate's IR", "after")
             raise Rejected(f"The pass {step.name} works on {form}, so it must come {side} import.")
-        for needed in (name for name in step.requires if not reached.has(name)):
+        if needed := next((name for name in step.requires if not reached.has(name)), None):
             givers = " or ".join(each.name for each in known.values() if each.provides == needed)
             advice = f"Put {givers} before it." if givers else "No pass provides that."
             raise Rejected(f"The pass {step.name} needs a module that is {needed}. {advice}")
-        for stage in (stage for stage in _too_late_for(step) if reached.has(stage)):
+        if stage := next((stage for stage in _too_late_for(step) if reached.has(stage)), None):
             giver = next((each.name for each in steps if each.provides == stage), "the pass that makes it so")
             raise Rejected(f"The pass {step.name} cannot work on a module that is {stage}. Put it before {giver}.")
         reached = Module({}, properties=(*reached.properties, step.provides or ""))

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 from tilegate import targets
 from tilegate.checks.registry import CONSEQUENCES, Check, Rule
 from tilegate.errors import Rejected
+from tilegate.options import Precision
 from tilegate.pipeline import Instrument, Pass
 from tilegate.plugins.guards import guarded_rule
-from tilegate.plugins.pipelines import Insertion, PipelineFile, read_pipeline
+from tilegate.plugins.pipelines import IMPORT, Insertion, PipelineFile, read_pipeline
 from tilegate.plugins.python import IrPass, OnnxFunction
 from tilegate.report.model import Severity
 from tilegate.targets import Target
@@ -42,7 +43,7 @@ class Plugin:
         """Register a function from module to module, which may take the `Context` too.
 
         With `before` or `after` it joins every pipeline at that place; otherwise a pipeline file must name it.
-        `traits` are `level`, `requires`, `provides` and `exact`, as on `Pass`.
+        `traits` are `level`, `requires`, `provides`, `exact` and `precision`, as on `Pass`.
         """
         _require_name(name, "ir_pass")
 
@@ -52,12 +53,14 @@ class Plugin:
 
         return register
 
-    def onnx_pass(self, name: str, *, before: str | None = None, after: str | None = None) -> Callable[[F], F]:
-        """Register a function from `onnx.ModelProto` to the same. Its place is before `import`."""
+    def onnx_pass(
+        self, name: str, *, before: str | None = None, after: str | None = None, precision: Precision | None = None
+    ) -> Callable[[F], F]:
+        """Register a function from `onnx.ModelProto` to the same. It runs just before `import`, unless it is placed."""
         _require_name(name, "onnx_pass")
 
         def register(function: F) -> F:
-            self._add(OnnxFunction(name, function), before, after)
+            self._add(OnnxFunction(name, function, precision), before or (None if after else IMPORT), after)
             return function
 
         return register
@@ -104,6 +107,9 @@ class Plugin:
     def _add(self, step: Pass, before: str | None, after: str | None) -> None:
         if before and after:
             raise Rejected(f"The pass {step.name} is to go both before and after another. Give one.")
+        if step.precision not in (None, *get_args(Precision)):
+            choices = ", ".join(get_args(Precision))
+            raise Rejected(f"The pass {step.name} has precision={step.precision!r}, which is not one of {choices}.")
         self.passes.append(step)
         if before or after:
             self.insertions.append(Insertion.model_validate({"pass": step.name, "before": before, "after": after}))

@@ -10,9 +10,10 @@ from typing import Any
 import onnx
 
 from tilegate.adapters.external import OnnxPass, adopted
-from tilegate.checks.recorder import PASS_GARBAGE, PASS_RAISED, PassFault
+from tilegate.checks.pass_faults import PASS_GARBAGE, PASS_RAISED, PassFault
 from tilegate.frontends.onnx.files import save_model
 from tilegate.ir import Module
+from tilegate.options import Precision
 from tilegate.pipeline import Context, Pass
 from tilegate.plugins.guards import left_alone
 
@@ -25,6 +26,7 @@ class IrPass(Pass):
     requires: tuple[str, ...] = ("normalized",)
     provides: str | None = None
     exact: bool = False
+    precision: Precision | None = None
     foreign = True
 
     def __post_init__(self) -> None:
@@ -42,6 +44,7 @@ class IrPass(Pass):
 class OnnxFunction(OnnxPass):
     name: str
     function: Callable[..., Any]
+    precision: Precision | None = None
 
     def __post_init__(self) -> None:
         self.__doc__ = inspect.getdoc(self.function) or ""

@@ -10,21 +10,20 @@ from typing import Self
 import numpy as np
 
 from tilegate import ir
-from tilegate.checks.numerics.baseline import Case, run_whole
 from tilegate.checks.registry import node_names
-from tilegate.frontends.source import Arrays
+from tilegate.frontends.source import Arrays, Imported
 from tilegate.ir import Module, Region, Value
 from tilegate.ir.dtypes import DTYPES
 from tilegate.ir.rewrite import prune, with_body
 from tilegate.ir.sizes import names_in
 from tilegate.ops.typing import plain
 from tilegate.reduction.test_case import smaller_sizes
-from tilegate.simulator import bind
+from tilegate.runtimes.simulated import Simulated
 from tilegate.targets import Target
 
 
 @dataclass
-class ModuleSpecimen:
+class ModuleTestCase:
     """The module may be ill formed, since that may be its failure. Then nothing has values, and it needs none."""
 
     graph: Module
@@ -40,7 +39,7 @@ class ModuleSpecimen:
     @cached_property
     def values(self) -> Arrays:
         with suppress(Exception):  # the interpreter is only meant for sound modules
-            return run_whole(self.graph, Case(0, self.inputs, bind(self.graph, self.inputs)), self.target).values
+            return Simulated(lambda _: Imported(self.graph), self.target).run(self.inputs, list(self.graph.main.types))
         return self.inputs
 
     def keeping(self, nodes: Collection[int]) -> Self | None:

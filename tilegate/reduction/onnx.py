@@ -18,14 +18,17 @@ from tilegate.errors import Rejected
 from tilegate.frontends.onnx.files import ModelFile, save_model
 from tilegate.frontends.onnx.structure import arrange, nodes_in, subgraphs
 from tilegate.frontends.onnx.support import all_nodes
-from tilegate.frontends.source import Arrays, NoAnswer
+from tilegate.frontends.source import Arrays
 from tilegate.reduction.test_case import smaller_sizes
+from tilegate.runtimes import NoAnswer
+from tilegate.runtimes.simulated import Simulated
+from tilegate.targets import builtin
 
 _SHAPE_ELEMENTS = 8  # an int64 tensor up to this long may be a shape
 
 
 @dataclass
-class OnnxSpecimen:
+class OnnxTestCase:
     model: onnx.ModelProto
     inputs: Arrays
     expected: Arrays = field(default_factory=dict)
@@ -174,10 +177,9 @@ def _values(given: Path | bytes, inputs: Arrays) -> Arrays:
     """Every node's results, from the first runtime that can give them."""
     with suppress(Rejected):
         snapshot = OnnxSnapshot(given)
-        snapshot.arrange()
-        for runner in snapshot.runners:
+        for runtime in (*snapshot.runtimes(), Simulated(snapshot.imported, builtin("default"))):
             with suppress(NoAnswer):
-                return runner.run([inputs], list(snapshot.makers))[0]
+                return runtime.run(inputs, list(snapshot.inner_values()))
     return {}
 
 

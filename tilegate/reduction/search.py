@@ -11,16 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from tilegate.api import InputSets, check, listed
-from tilegate.driver.examination import Examination
+from tilegate.driver.record import Record
 from tilegate.errors import Rejected
+from tilegate.frontends import read_graph
 from tilegate.frontends.inputs.writing import write_npz
-from tilegate.frontends.onnx.files import ModelFile
+from tilegate.frontends.reading import onnx_file
 from tilegate.pipeline import Pass
 from tilegate.plugins.pipelines import IMPORT
-from tilegate.reduction.native import ModuleSpecimen
-from tilegate.reduction.onnx import OnnxSpecimen
-from tilegate.reduction.test_case import Specimen
+from tilegate.reduction.native import ModuleTestCase
+from tilegate.reduction.onnx import OnnxTestCase
+from tilegate.reduction.test_case import TestCase
 from tilegate.report import Report
+from tilegate.runtimes.host import run_on_host
 
 DEFAULT_SECONDS = 120.0
 
@@ -65,9 +67,9 @@ def reduce(
     deadline = time.monotonic() + seconds
     _require_spared([graph, *listed(inputs), *listed(expected), options.get("pipeline")], Path(output))
     first = check(graph, inputs, expected, **options)
-    if first.examination is None or first.report.verdict != "failed":
+    if first.record is None or first.report.verdict != "failed":
         raise Rejected(f"There is no failure to reduce: the verdict is {first.report.verdict}. {first.report.summary}")
-    search = _Search(first.examination, first.report, Path(output), options, deadline, watch)
+    search = _Search(first.record, first.report, Path(output), options, deadline, watch)
     with suppress(_OutOfTime):
         search.run()
     return search.state
@@ -76,7 +78,7 @@ def reduce(
 class _Search:
     def __init__(
         self,
-        first: Examination,
+        first: Record,
         report: Report,
         output: Path,
         options: dict[str, Any],
@@ -84,15 +86,21 @@ class _Search:
         watch: Callable[[Reduction], None] | None,
     ) -> None:
         self.output, self.deadline, self.watch = output, deadline, watch
-        self.setup = setup = first.setup
-        # Files are read once, and harsh input sets are among the first check's.
-        settled = {"target": setup.target, "plugins": setup.toolbox.plugins, "harsh": False, "dims": None}
-        passes = {"pipeline": None, "passes": setup.passes}
-        self.options: dict[str, Any] = options | setup.options.model_dump() | settled | passes
+        self.config = config = first.request.config
+        # Files are read once, and the input set that shows the failure is among the first check's.
+        settled = {
+            "target": config.target,
+            "plugins": config.registry.plugins,
+            "harsh": False,
+            "dims": None,
+            "probes": 0,
+        }
+        passes = {"pipeline": None, "passes": config.passes}
+        self.options: dict[str, Any] = options | config.options.model_dump() | settled | passes
         self.failure = _failure(report)
         if report.blame and report.blame.device and not options.get("devices"):  # a reproducer named it
             self.options["devices"] = [report.blame.device]
-        self.best = _specimen(first, report)
+        self.best = _test_case(first, report)
         self.state = Reduction(report, len(self.best.nodes), len(self.best.nodes))
         output.parent.mkdir(parents=True, exist_ok=True)
         self._save()
@@ -103,29 +111,29 @@ class _Search:
         self._drop_nodes()
         while any(self._attempt(each) for each in self.best.simpler()):
             self._drop_nodes()
-        self.options["pass_limit"] = self.setup.options.pass_limit
+        self.options["pass_limit"] = self.config.options.pass_limit
         self.state.report = self._fails(self.best) or self.state.report
         self._do_without_inputs()
         self._drop_passes()
         self.state.finished = True
 
-    def _fails(self, specimen: Specimen, **changes: Any) -> Report | None:
+    def _fails(self, case: TestCase, **changes: Any) -> Report | None:
         if time.monotonic() > self.deadline:
             raise _OutOfTime
         given: dict[str, Any] = {
-            "inputs": [specimen.inputs],
-            "expected": [specimen.expected] if specimen.expected else None,
+            "inputs": [case.inputs],
+            "expected": [case.expected] if case.expected else None,
         }
-        report = check(specimen.graph, **self.options | given | changes).report
+        report = check(case.graph, **self.options | given | changes).report
         self.state.trials += 1
         if self.watch:
             self.watch(self.state)
         return report if _failure(report) == self.failure else None
 
-    def _attempt(self, specimen: Specimen | None) -> bool:
-        if specimen is None or (report := self._fails(specimen)) is None:
+    def _attempt(self, case: TestCase | None) -> bool:
+        if case is None or (report := self._fails(case)) is None:
             return False
-        self.best, self.state.report, self.state.nodes = specimen, report, len(specimen.nodes)
+        self.best, self.state.report, self.state.nodes = case, report, len(case.nodes)
         self._save()
         return True
 
@@ -161,18 +169,18 @@ class _Search:
         """A reproducer is best as one file: one that fails on generated inputs, or that holds its own."""
         if self.best.expected:
             return
-        for specimen in filter(None, [self.best, self.best.self_contained()]):
-            if self._fails(specimen, inputs=None):
-                self.best = specimen
+        for case in filter(None, [self.best, self.best.self_contained()]):
+            if self._fails(case, inputs=None, probes=self.config.options.probes):
+                self.best = case
                 self._save(with_inputs=False)
                 return
 
     def _drop_passes(self) -> None:
-        steps = [step for step in self.setup.passes.leaves() if step.level <= self.setup.options.opt_level]
+        steps = [step for step in self.config.passes.leaves() if step.level <= self.config.options.opt_level]
         guilty = next((k + 1 for k, step in enumerate(steps) if step.name == self.failure[0]), 0)
 
         def suffice(passes: list[Pass]) -> bool:
-            return self._fails(self.best, pipeline=self.setup.pipeline.listing(passes), passes=None) is not None
+            return self._fails(self.best, pipeline=self.config.pipeline.listing(passes), passes=None) is not None
 
         if not suffice(kept := steps[:guilty]) and not suffice(kept := steps):
             return
@@ -181,7 +189,7 @@ class _Search:
                 kept = fewer
         self.state.passes = [step.name for step in kept]
         self.state.files["pipeline"] = path = _beside(self.output, "pipeline.toml")
-        path.write_text(self.setup.pipeline.listing(kept).as_toml(), encoding="utf-8")
+        path.write_text(self.config.pipeline.listing(kept).as_toml(), encoding="utf-8")
 
     def _save(self, with_inputs: bool = True) -> None:
         """Each file is whole before it takes its name, so an interruption leaves no half of one."""
@@ -205,7 +213,7 @@ def _beside(output: Path, ending: str) -> Path:
 def _require_spared(given: list[object], output: Path) -> None:
     """The files beside the output are written, and may be removed, without being named."""
     written = [output, *(_beside(output, ending) for ending in ("inputs.npz", "expected.npz", "pipeline.toml"))]
-    for path in (Path(each) for each in given if isinstance(each, str | PathLike)):
+    for path in [Path(each) for each in given if isinstance(each, str | PathLike)]:
         if path.exists() and any(each.exists() and each.samefile(path) for each in written):
             raise Rejected(f"The reduction would replace {path}, which it was given. Give the output another name.")
 
@@ -214,20 +222,19 @@ def _failure(report: Report) -> tuple[str | None, ...]:
     return (report.blame.pass_, report.blame.rule, report.blame.device) if report.blame else (None,)
 
 
-def _specimen(examination: Examination, report: Report) -> Specimen:
-    """With the input set that went wrong."""
-    sets, graph = examination.input_sets, examination.graph
-    mismatches = [each.mismatch for row in report.passes for each in row.findings if each.severity == "error"]
-    mismatches += [device.mismatch for device in report.devices]
-    panel = examination.programs[-1].numerics.panel if examination.programs else None
-    index = next((each.input_set for each in mismatches if each), panel.cases[0].index if panel else 0)
-    inputs, expected = sets[index] if sets else {}, examination.expected_for(index)
+def _test_case(record: Record, report: Report) -> TestCase:
+    """Join the graph to the input set that shows its failure."""
+    graph, showing = record.request.graph, record.showing
     if graph is None:
         advice = "Give the guilty one as a plug-in or an external command."
         raise Rejected(f"These are snapshots, and cannot be reduced, since their passes cannot be run again. {advice}")
-    if isinstance(graph, ModelFile):
-        return OnnxSpecimen.read(graph, inputs, expected)
-    return ModuleSpecimen(graph, examination.setup.target, inputs, expected)
+    if on_a_device := [device.mismatch for device in report.devices if device.mismatch]:
+        showing = record.input_sets[on_a_device[0].input_set]
+    inputs, expected = (showing.inputs, showing.expected) if showing else ({}, {})
+    if (file := onnx_file(graph)) is not None:
+        return OnnxTestCase.read(file, inputs, expected)
+    module = read_graph(graph, run_on_host).to_module([]).module
+    return ModuleTestCase(module, record.request.config.target, inputs, expected)
 
 
 def _subsets(count: int, parts: int) -> Iterator[set[int]]:

@@ -7,7 +7,7 @@ from typing import Protocol, Self
 from tilegate.frontends.source import Arrays
 
 
-class Specimen(Protocol):
+class TestCase(Protocol):
     """A graph with one input set. Its nodes are numbered in an order in which they can run."""
 
     inputs: Arrays

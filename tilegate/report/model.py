@@ -21,11 +21,13 @@ class Mismatch(Record):
 
     tensor: str
     input_set: int
+    kind: Literal["values", "type"] = Field("values", description="With `type`, `got` and `want` are the two types.")
     count: int = Field(description="How many elements differ.")
     size: int
     index: list[int] = Field(description="The worst element.")
     got: str
     want: str
+    bound: float | None = Field(None, description="How far the worst element was allowed to differ.")
     pattern: str | None = Field(None, description="What the differing elements have in common, if anything.")
     shape: list[int] = []
     heat: list[list[float]] = Field(
@@ -54,6 +56,8 @@ class Finding(Record):
     function: str | None = None
     op: str | None = Field(None, description="The op's kind and its number in the function's text form.")
     origin: list[str] = Field([], description="The submitted nodes that the op came from.")
+    input_set: int | None = Field(None, description="The input set that shows it. Probes come after the others.")
+    probe: str | None = Field(None, description="What is special about that input set, if it is a probe.")
     mismatch: Mismatch | None = None
     accesses: list[Access] = []
     log: str | None = Field(None, description="What the pass wrote to standard error, or its traceback.")
@@ -88,6 +92,7 @@ class Blame(Record):
 class HostOp(Record):
     node: str
     reason: str
+    witness: str | None = Field(None, description="A second implementation that agreed with the host, if one did.")
 
 
 class Placement(Record):
@@ -167,6 +172,25 @@ class DeviceReport(Record):
     log: str = ""
 
 
+class Unreached(Record):
+    """A case of an op, of a dimension or of an input that no input set took."""
+
+    subject: str = Field(description="The op's label, the dimension or the input.")
+    function: str | None = None
+    origin: list[str] = []
+    case: str
+
+
+class Coverage(Record):
+    """How much of the graph's behaviour the input sets reached."""
+
+    probes: list[str] = Field([], description="The input sets that were added, in order.")
+    budget: int = Field(0, description="The most that could be added.")
+    cases: int = 0
+    reached: int = 0
+    unreached: list[Unreached] = Field([], description="The first 200 of them.")
+
+
 class Snapshot(Record):
     """The text form of the functions at fault, around the pass that was blamed."""
 
@@ -187,7 +211,10 @@ class Report(Record):
     devices: list[DeviceReport] = []
     seed: int | None = None
     witness: str | None = Field(None, description="What the outputs were compared with.")
-    tolerances: dict[str, float] = Field({}, description="The `t` that each float output was held to.")
+    tolerances: dict[str, float] = Field(
+        {}, description="For each float output, the `t` that was given, or else its typical bound in the same terms."
+    )
+    coverage: Coverage | None = None
     notes: list[str] = Field([], description="What was specialised, loosened or left unchecked.")
     snapshots: list[Snapshot] = []
 

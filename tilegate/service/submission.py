@@ -112,9 +112,9 @@ def _require_installed(target: str) -> None:
     if target in targets.builtin_names() or not entry_points(group=PLUGIN_GROUP):
         targets.builtin(target)
     else:
-        from tilegate.driver.registry import Toolbox  # it brings the whole compiler
+        from tilegate.driver.registry import Registry  # it brings the whole compiler
 
-        Toolbox.load().named_target(target)
+        Registry.load().named_target(target)
 
 
 @contextmanager

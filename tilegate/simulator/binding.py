@@ -11,6 +11,12 @@ from tilegate.ops.layout import tensor_bytes
 from tilegate.targets import DDR, Target
 
 
+class BrokenGuard(Rejected):
+    def __init__(self, message: str, guard: Guard) -> None:
+        super().__init__(message)
+        self.guard = guard
+
+
 def bind(module: Module, inputs: Mapping[str, Any]) -> dict[str, int]:
     """The value of every size that the module names. Raises `Rejected` if it cannot serve these inputs."""
     labels = {dim.name: dim.label for dim in module.dims}
@@ -24,7 +30,7 @@ def bind(module: Module, inputs: Mapping[str, Any]) -> dict[str, int]:
         if not holds(guard, sizes):
             given = ", ".join(f"{labels.get(name, name)}={size}" for name, size in sizes.items())
             why = f" ({guard.reason})" if guard.reason else ""
-            raise Rejected(f"The graph needs {guard.left} {guard.relation} {guard.right}{why}, but {given}.")
+            raise BrokenGuard(f"The graph needs {guard.left} {guard.relation} {guard.right}{why}, but {given}.", guard)
     return derive(module, sizes)
 
 
@@ -69,9 +75,9 @@ def read_dims(params: tuple[Value, ...], inputs: Mapping[str, Any], labels: Mapp
     return sizes
 
 
-def require_room(module: Module, sizes: Bindings, target: Target) -> None:
+def require_room(module: Module, inputs: Mapping[str, Any], target: Target) -> None:
     """Refuse, before anything is allocated, a tensor that could never fit."""
-    limit = target.tiers[DDR].capacity
+    sizes, limit = bind(module, inputs), target.tiers[DDR].capacity
     for function in module.functions.values():
         for op in function.ops:
             for value in op.results:

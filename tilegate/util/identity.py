@@ -5,13 +5,13 @@ from functools import cache
 from importlib import metadata, util
 from pathlib import Path
 
-PLUGIN_GROUP = "tilegate.plugins"
+PLUGIN_GROUP, FORMAT_GROUP = "tilegate.plugins", "tilegate.formats"
 # Their arithmetic, or their opinion as a witness, is part of every report.
 LIBRARIES = ("tilegate", "numpy", "scipy", "ml-dtypes", "onnx", "onnxruntime")
 
 
 def versions() -> dict[str, str]:
-    plugins = (entry.dist for entry in metadata.entry_points(group=PLUGIN_GROUP))
+    plugins = (entry.dist for entry in _extensions())
     return {name: metadata.version(name) for name in LIBRARIES} | {each.name: each.version for each in plugins if each}
 
 
@@ -22,10 +22,14 @@ def compiler_identity() -> str:
     A version is not enough: a checkout changes without one. No plug-in is imported for this.
     """
     digest = hashlib.sha256(repr(sorted(versions().items())).encode())
-    packages = {"tilegate", *(entry.module.partition(".")[0] for entry in metadata.entry_points(group=PLUGIN_GROUP))}
+    packages = {"tilegate", *(entry.module.partition(".")[0] for entry in _extensions())}
     for path in (path for package in sorted(packages) for path in _files(package)):
         digest.update(path.read_bytes())
     return digest.hexdigest()
+
+
+def _extensions() -> list[metadata.EntryPoint]:
+    return [entry for group in (PLUGIN_GROUP, FORMAT_GROUP) for entry in metadata.entry_points(group=group)]
 
 
 def _files(package: str) -> list[Path]:

@@ -10,7 +10,7 @@ from tilegate.errors import Rejected
 from tilegate.options import CheckOptions
 from tilegate.report import Progress, Report
 
-PRELOAD = (__name__, "tilegate.workers.kinds", "onnxruntime")
+PRELOAD = (__name__, "tilegate.workers.handlers", "onnxruntime")
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,10 @@ Check = Callable[[Submission, Progress], Report]
 
 
 def check(submission: Submission, progress: Progress) -> Report:
-    from tilegate.workers.kinds import KINDS  # only the sandbox has use for the compiler
+    from tilegate.workers.handlers import HANDLERS  # only the sandbox has use for the compiler
 
     tempfile.tempdir = str(submission.tmp)
     try:
-        return KINDS[submission.kind](submission, progress)
+        return HANDLERS[submission.kind](submission, progress)
     except Rejected as problem:
         return Report(verdict="rejected", summary=str(problem))

@@ -1,1 +1,5 @@
 """Snapshots that are ONNX models."""
+
+from tilegate.adapters.onnx.snapshot import ONNX, OnnxSnapshot
+
+__all__ = ["ONNX", "OnnxSnapshot"]

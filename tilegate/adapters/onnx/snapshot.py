@@ -1,158 +1,220 @@
-"""One ONNX file of a trace: whether it is well formed, what it offers its callers, and what can run it."""
+"""One ONNX file: whether it is well formed, what it offers its callers, and what can run it."""
 
 import hashlib
-import json
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 import onnx
 
-from tilegate.checks.interface import End, Ports
-from tilegate.checks.numerics.baseline import Case, run_whole
+from tilegate.adapters.formats import Format
+from tilegate.adapters.onnx.text import FUNCTION, to_text
+from tilegate.checks.interface import End, Interface, interface_of
+from tilegate.checks.registry import RULES, Place, reported
+from tilegate.checks.snapshot import Snapshot
 from tilegate.errors import Rejected
-from tilegate.frontends.onnx.files import ExternalData, ModelFile, external_files, is_external
+from tilegate.frontends.inputs import Signature
+from tilegate.frontends.onnx.files import ExternalData, ModelFile, external_files, external_tensors, tensors_in
 from tilegate.frontends.onnx.signature import signature_of
 from tilegate.frontends.onnx.source import OnnxSource
-from tilegate.frontends.onnx.structure import arrange, subgraphs
-from tilegate.frontends.onnx.witnesses import witnesses
-from tilegate.frontends.source import Arrays, NoAnswer, Witness
-from tilegate.ir import Shape, symbol
-from tilegate.ops.host import tensors_in
-from tilegate.simulator import Stopped, bind
-from tilegate.targets import builtin
+from tilegate.frontends.onnx.structure import Disorder, arrange, nodes_in, subgraphs
+from tilegate.frontends.onnx.tensors import dtype_of
+from tilegate.frontends.source import Arrays, Imported
+from tilegate.ir import UNTYPED, Function, Op, symbol
+from tilegate.ir.dtypes import Array
+from tilegate.ops import IllTyped
+from tilegate.report import Finding
+from tilegate.runtimes import NoAnswer, Runtime
+from tilegate.runtimes.host import run_on_host
+from tilegate.runtimes.onnx_models import brief
+from tilegate.runtimes.witnesses import onnx_witnesses
+from tilegate.simulator import bind
+from tilegate.targets import Target
 
-FUNCTION = "main"
 _KEPT_ELEMENTS = 1024  # shape inference may read a smaller tensor
+_FIRST_IR_WITH_DEFAULTS = 4  # before it, every weight had to be listed as an input too
+
+ONNX_VALID = reported(
+    "onnx-is-valid",
+    "ONNX_INVALID",
+    """A pass left an ONNX model that breaks the spec, or that no longer runs.
+
+    The message is that of ONNX's checker or of the runtime. It is a warning if the model still runs.""",
+)
 
 
-class OnnxSnapshot:
-    """Raises `Rejected` if the file is no ONNX model. It holds no weights: whatever runs it reads the file again."""
+class OnnxSnapshot(Snapshot):
+    """Raises `Rejected` if the file is no ONNX model. It holds weights only while it is imported."""
+
+    validity = ONNX_VALID
 
     def __init__(self, given: Path | bytes) -> None:
         self.file = ModelFile(given)
         model = self.file.load()
         ExternalData(self.file, model)  # refuses locations outside the folder, before any runtime sees them
-        self._graph_digest = hashlib.sha256(model.graph.SerializeToString()).digest()
+        self._graph_digest = hashlib.sha256(model.SerializeToString()).digest()
         self.complaint = _complaint(model)
         for tensor in tensors_in(model):
             if len(tensor.raw_data) > 8 * _KEPT_ELEMENTS:
                 tensor.doc_string = hashlib.sha256(tensor.raw_data).hexdigest()[:8]
                 tensor.ClearField("raw_data")
         self.model = onnx.ModelProto.FromString(model.SerializeToString())
-
-    def arrange(self) -> bool:
-        """Name and sort the nodes, and say whether they were in order. Raises `Rejected` if they have none."""
-        order = [tuple(node.output) for node in self.model.graph.node]
-        arrange(self.model)
-        self.signature = signature_of(self.model.graph)
-        return order == [tuple(node.output) for node in self.model.graph.node]
+        self.misplaced = misplaced_nodes(self.model)
+        self.disorder = _arranged(self.model)
+        self._source: OnnxSource | None = None
+        self._imports: list[Imported] = []
 
     @cached_property
-    def digest(self) -> list[bytes]:
-        """With its external data, which may be all that a pass changed."""
+    def digest(self) -> tuple[bytes, ...]:
+        """Includes the external data, which may be all that a pass changed."""
         digests, path = [self._graph_digest], self.file.given
-        if isinstance(path, Path) and any(map(is_external, tensors_in(self.model))):
+        if isinstance(path, Path) and external_tensors(self.model):
             for file in filter(Path.is_file, (path.parent / name for name in external_files(path))):
                 with file.open("rb") as content:
                     digests.append(hashlib.file_digest(content, "sha256").digest())
-        return digests
-
-    @property
-    def ports(self) -> Ports:
-        inputs = {
-            port.name: End(f"{port.container} {port.dtype}".strip(), port.shape) for port in self.signature.required
-        }
-        shapes = {info.name: _declared(info) for info in self.model.graph.output}
-        return Ports(
-            inputs, {p.name: End(f"{p.container} {p.dtype}".strip(), shapes[p.name]) for p in self.signature.outputs}
-        )
+        return tuple(digests)
 
     @cached_property
-    def makers(self) -> dict[str, int]:
-        """Each tensor that a node makes, in order, with that node's number."""
-        return {name: index for index, node in enumerate(self.model.graph.node) for name in node.output if name}
-
-    def where(self, tensor: str) -> dict[str, object]:
-        """The fields by which a finding points at a tensor's node."""
-        if tensor not in self.makers:
-            return {}
-        node = self.model.graph.node[self.makers[tensor]]
-        return {"function": FUNCTION, "op": f"{node.op_type}#{self.makers[tensor]}", "origin": [node.name]}
+    def signature(self) -> Signature:
+        return signature_of(self.model.graph)
 
     @property
-    def runners(self) -> list[Witness]:
-        return [*witnesses(self.file, self.signature.outputs), Witness("tilegate's importer", self._interpret)]
+    def op_count(self) -> int:
+        return len(self.model.graph.node)
 
-    def source(self) -> OnnxSource:
-        return OnnxSource(self.file, self.file.load())
+    @cached_property
+    def interface(self) -> Interface:
+        """Has the outputs as inference finds them. What is declared of one may be missing, or simply wrong."""
+        declared = interface_of(self.signature)
+        bare = onnx.ModelProto.FromString(self.model.SerializeToString())
+        for output in bare.graph.output:
+            output.ClearField("type")
+        del bare.graph.value_info[:]
+        with suppress(onnx.shape_inference.InferenceError, ValueError, RuntimeError):
+            bare = onnx.shape_inference.infer_shapes(bare)
+        return declared._replace(outputs={output.name: _end_of(output) for output in bare.graph.output})
 
-    def _interpret(self, input_sets: Sequence[Arrays], inner: Sequence[str]) -> list[Arrays]:
+    def text(self, functions: Iterable[str] | None = None) -> str:
+        return to_text(self.model.graph)
+
+    def verify(self, earlier: Snapshot | None) -> list[Finding]:
+        if self.disorder is not None:
+            return [RULES[self.disorder.rule].finding(str(self.disorder), origin=self.disorder.nodes)]
+        if not isinstance(earlier, OnnxSnapshot):
+            return []
+        if self.misplaced and not earlier.misplaced:
+            reader, maker = self.misplaced[0]
+            message = f"The node {reader!r} stands before {maker!r}, whose output it reads."
+            return [RULES["defined-before-use"].finding(message, origin=[reader, maker])]
         try:
-            source, answers = self.source(), []
-            for index, inputs in enumerate(input_sets):
-                imported = source.to_module([inputs])
-                ran = run_whole(imported.module, Case(index, inputs, bind(imported.module, inputs)), builtin("default"))
-                kept = {name: ran.values[imported.tensors[name]] for name in inner if name in imported.tensors}
-                answers.append(kept | dict(zip(imported.module.output_names, ran.outputs, strict=True)))
-        except (Rejected, Stopped) as problem:
-            raise NoAnswer(str(problem)) from None
-        return answers
+            self.signature  # noqa: B018  (reading it refuses what no caller could use)
+        except Rejected as reason:
+            return [ONNX_VALID.finding(str(reason))]
+        if self.complaint is None or earlier.complaint is not None:
+            return []
+        severity = "warning" if any(map(_loads, self.runtimes())) else "error"
+        return [ONNX_VALID.finding(self.complaint).model_copy(update={"severity": severity})]
 
-    def text(self) -> str:
-        graph = self.model.graph
-        lines = [f"func @{FUNCTION}({', '.join(map(onnx.helper.printable_value_info, graph.input))}) {{"]
-        lines += (f"  %{tensor.name} = {_tensor(tensor)}" for tensor in graph.initializer)
-        for index, node in enumerate(graph.node):
-            lines += _node(node, "  ", f"  #{index} from {json.dumps(node.name, ensure_ascii=False)}")
-        lines += [f"  return {', '.join(map(onnx.helper.printable_value_info, graph.output))}", "}"]
-        return "".join(line.replace("\n", "\\n") + "\n" for line in lines)
+    def runtimes(self) -> Sequence[Runtime]:
+        return onnx_witnesses(self.file, self.signature.outputs)
+
+    def imported(self, inputs: Arrays) -> Imported:
+        for imported in self._imports:
+            with suppress(Rejected):
+                bind(imported.module, inputs)
+                return imported
+        self._source = self._source or OnnxSource(self.file, self.file.load(), run_on_host)
+        self._imports.append(self._source.to_module([inputs]))
+        return self._imports[-1]
+
+    def release(self) -> None:
+        self._source, self._imports = None, []
+
+    def defaults(self) -> Mapping[str, Array]:
+        names = {port.name for port in self.signature.inputs if port.has_default}
+        small = (
+            tensor for tensor in self.model.graph.initializer if not tensor.doc_string and not tensor.external_data
+        )
+        is_meant = self.model.ir_version >= _FIRST_IR_WITH_DEFAULTS
+        return {
+            tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in small if is_meant and tensor.name in names
+        }
+
+    def inner_values(self) -> Mapping[str, Place]:
+        return {
+            name: Place(FUNCTION, f"{node.op_type}#{index}", [node.name])
+            for index, node in enumerate(self.model.graph.node)
+            for name in filter(None, node.output)
+        }
+
+    def locate(self, function: Function, op: Op | None, origin: Sequence[str]) -> Place:
+        for index, node in enumerate(self.model.graph.node) if origin else ():
+            if origin[0] == node.name or any(
+                origin[0] == each.name for _, g in subgraphs(node) for each in nodes_in(g)
+            ):
+                return Place(FUNCTION, f"{node.op_type}#{index}", origin)
+        return Place(FUNCTION, None, origin)
+
+    def save(self, folder: Path, stem: str) -> Path:
+        (folder := folder / stem).mkdir()
+        plain = self.file.as_plain_file(folder / "model.onnx")
+        for name in () if plain.parent == folder else (plain.name, *external_files(plain)):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(plain.parent / name, folder / name)
+        return folder / plain.name
+
+
+class OnnxFormat(Format):
+    def read(self, path: Path, target: Target) -> OnnxSnapshot:
+        return OnnxSnapshot(path)
+
+
+ONNX = OnnxFormat()
+
+
+def misplaced_nodes(model: onnx.ModelProto) -> list[tuple[str, str]]:
+    makers = {name: k for k, node in enumerate(model.graph.node) for name in node.output if name}
+    return [
+        (node.name, model.graph.node[makers[n]].name)
+        for k, node in enumerate(model.graph.node)
+        for n in node.input
+        if makers.get(n, -1) > k
+    ]
+
+
+def _arranged(model: onnx.ModelProto) -> Disorder | None:
+    """Name and sort the nodes, and return why that cannot be done, if it cannot."""
+    try:
+        arrange(model)
+    except Disorder as fault:
+        return fault.with_traceback(None)
+    return None
+
+
+def _loads(runtime: Runtime) -> bool:
+    with suppress(NoAnswer), runtime.load():
+        return True
+    return False
 
 
 def _complaint(model: onnx.ModelProto) -> str | None:
-    """What ONNX's own checker has against the model. It looks for external data in the wrong folder, so skip those."""
-    if any(map(is_external, tensors_in(model))):
+    """Return what ONNX's own checker has against a model. It looks for external data in the wrong folder."""
+    if external_tensors(model):
         return None
     try:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError) as problem:
-        return " ".join(str(problem).split())[:400]
+        return brief(problem)
     return None
 
 
-def _declared(info: onnx.ValueInfoProto) -> Shape | None:
+def _end_of(info: onnx.ValueInfoProto) -> End:
     tensor = info.type.tensor_type
-    sizes = (
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else symbol("any") for dim in tensor.shape.dim
-    )
-    return tuple(sizes) if tensor.HasField("shape") else None
-
-
-def _node(node: onnx.NodeProto, indent: str, comment: str) -> Iterator[str]:
-    attrs = ", ".join(f"{each.name}={_attribute(each)}" for each in node.attribute if not each.HasField("g"))
-    results, operands = (", ".join(f"%{name}" for name in names) for names in (node.output, node.input))
-    yield f"{indent}{results} = {node.op_type}({operands}){f' [{attrs}]' if attrs else ''}{comment}"
-    for name, graph in subgraphs(node):
-        yield f"{indent}  {name}:"
-        for inner in graph.node:
-            yield from _node(inner, indent + "    ", "")
-
-
-def _attribute(attribute: onnx.AttributeProto) -> str:
-    if attribute.HasField("t"):
-        return _tensor(attribute.t)
     try:
-        return repr(onnx.helper.get_attribute_value(attribute))[:200]
-    except ValueError:
-        return "?"
-
-
-def _tensor(tensor: onnx.TensorProto) -> str:
-    """Small ones by their values, and large ones by a digest, so that a diff shows a changed weight."""
-    try:
-        array = None if is_external(tensor) or tensor.doc_string else onnx.numpy_helper.to_array(tensor)
-    except (ValueError, TypeError, KeyError):
-        array = None
-    if array is not None and array.size <= 16:
-        return f"{array.dtype}{list(tensor.dims)}({', '.join(map(str, array.flat))})"
-    return f"weight{list(tensor.dims)}({hashlib.sha256(tensor.SerializeToString()).hexdigest()[:8]})"
+        dtype = dtype_of(tensor.elem_type) if tensor.elem_type else UNTYPED.dtype
+    except IllTyped:
+        dtype = UNTYPED.dtype
+    sizes = (dim.dim_value if dim.HasField("dim_value") else symbol("any") for dim in tensor.shape.dim)
+    return End(dtype, tuple(sizes) if tensor.HasField("shape") else None)

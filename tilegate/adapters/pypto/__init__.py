@@ -1,5 +1,5 @@
 """The JSON graph dumps of PyPTO, Huawei's tile compiler for Ascend."""
 
-from tilegate.adapters.pypto.following import follow, in_pass_order
+from tilegate.adapters.pypto.folder import PYPTO
 
-__all__ = ["follow", "in_pass_order"]
+__all__ = ["PYPTO"]

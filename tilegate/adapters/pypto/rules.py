@@ -1,30 +1,22 @@
-"""tilegate's rules, as they read on a dump. Each reports under the name of the rule that it mirrors."""
+"""tilegate's rules, as they read on a dump. Each reports under the name of the rule that it stands for."""
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from enum import IntEnum
+from collections.abc import Iterator
+from typing import Any
 
 from tilegate.adapters.pypto.dump import BLOCK_GRAPH, EXECUTE_GRAPH, TILE_GRAPH, Function, Operation, concrete
-from tilegate.checks.registry import RULES
+from tilegate.checks.registry import READINGS, STRUCTURE, Place, Rule, apply_in_layers, reading_of
 from tilegate.checks.rules.scopes import find_cycle
+from tilegate.ir import Module
 from tilegate.ir.dtypes import DTYPES
 from tilegate.report import Finding
 from tilegate.targets import DDR, Target
 
-
-class Reached(IntEnum):
-    """How far a function has come."""
-
-    START = 0
-    ASSIGNED = 1  # the next pass is GenerateMoveOp
-    MOVED = 2
-    SHAPED = 3  # InferDynShape has run
-
+FORM = "pypto"
 
 Faults = Iterator[tuple[Operation | None, str]]
-Check = Callable[[Function, Target], Faults]
 
+_BEFORE_MOVES: dict[str, Any] = {"since": "assigned", "until": "moved"}
 _ONE_TO_ONE = ("VIEW", "ASSEMBLE", "CONVERT")
 # Several of these may each write a part of one tensor.
 _WRITES_A_PART = re.compile("ASSEMBLE|COPY|_TO_|MOVE|CALL|OUTCAST|SCATTER|ALLOC|VIEW|RESHAPE|SHMEM|ATOMIC")
@@ -34,47 +26,31 @@ _READS_ON_CHIP = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Mirror:
-    rule: str
-    check: Check
-    since: Reached | None  # None for well-formedness, which the others rely on
-    until: Reached | None
-
-
-_MIRRORS: list[Mirror] = []
-
-
-def mirrors(rule: str, since: Reached | None = None, until: Reached | None = None) -> Callable[[Check], None]:
-    return lambda check: _MIRRORS.append(Mirror(rule, check, since, until))
-
-
-def findings(function: Function, reached: Reached, target: Target) -> list[Finding]:
+def findings(function: Function, stage: str, target: Target) -> list[Finding]:
+    """Apply the rules that are due at one of our stages."""
     if not function.listed and function.operations == function.ops("CALL"):
         return []  # a program's entry, which passes on tensors that it does not describe
-    due = [m for m in _MIRRORS if m.since is not None and m.since <= reached and (m.until is None or reached < m.until)]
     has_tiles = function.graphtype in (None, TILE_GRAPH, BLOCK_GRAPH)
-    for layer in ([each for each in _MIRRORS if each.since is None], due if has_tiles else []):
-        found = [_finding(each.rule, function, *fault) for each in layer for fault in each.check(function, target)]
-        if found:
-            return found
-    return []
+    reached = Module({}, properties=(stage,) if has_tiles else ())
+
+    def apply(rule: Rule) -> list[Finding]:
+        assert rule.check is not None
+        return [rule.in_place(_place(function, op), message) for op, message in rule.check(function, target)]
+
+    return apply_in_layers([rule for rule in READINGS[FORM] if rule.is_due(reached.has)], apply)
 
 
-def _finding(rule: str, function: Function, op: Operation | None, message: str) -> Finding:
-    if op is None:
-        return RULES[rule].finding(f"@{function.name} {message}", function=function.name)
-    text = f"{op.label} in @{function.name} {message}"
-    return RULES[rule].finding(text, function=function.name, op=op.label, origin=op.origin)
+def _place(function: Function, op: Operation | None) -> Place:
+    return Place(function.name) if op is None else Place(function.name, op.label, op.origin)
 
 
-@mirrors("operand-present")
+@reading_of("operand-present", FORM, STRUCTURE)
 def _operand_present(function: Function, target: Target) -> Faults:
     for op in (op for op in function.operations if None in op.ioperands + op.ooperands):
         yield op, f"has a null {'input' if None in op.ioperands else 'output'}"
 
 
-@mirrors("operand-count")
+@reading_of("operand-count", FORM, STRUCTURE)
 def _operand_count(function: Function, target: Target) -> Faults:
     for op in function.ops(*_ONE_TO_ONE):
         dead = function.graphtype is None and not op.ooperands  # the oldest files write a dead op without its output
@@ -82,12 +58,12 @@ def _operand_count(function: Function, target: Target) -> Faults:
             yield op, f"has {len(op.ioperands)} inputs and {len(op.ooperands)} outputs, and takes one of each"
 
 
-@mirrors("attribute-present")
+@reading_of("attribute-present", FORM, STRUCTURE)
 def _attribute_present(function: Function, target: Target) -> Faults:
     return ((op, "has no `attr`") for op in function.ops(*_ONE_TO_ONE) if not op.attr)
 
 
-@mirrors("value-defined")
+@reading_of("value-defined", FORM, STRUCTURE)
 def _value_defined(function: Function, target: Target) -> Faults:
     for op in function.operations:
         for magic in (magic for magic in op.ioperands + op.ooperands if magic not in (*function.tensors, None)):
@@ -107,14 +83,14 @@ def _value_defined(function: Function, target: Target) -> Faults:
         yield None, f"returns tensor {magic}, which no op writes"
 
 
-@mirrors("single-assignment")
+@reading_of("single-assignment", FORM, STRUCTURE)
 def _single_assignment(function: Function, target: Target) -> Faults:
     for magic, (first, *others) in ((magic, ops) for magic, ops in function.producers.items() if magic and ops):
         if others and not all(_WRITES_A_PART.search(op.opcode) for op in (first, *others)):
             yield others[0], f"writes tensor {magic}, as {first.label} does"
 
 
-@mirrors("no-cycle")
+@reading_of("no-cycle", FORM, STRUCTURE)
 def _no_cycle(function: Function, target: Target) -> Faults:
     """A function whose work is split among subgraphs reads back what it stored, through tensors in DDR."""
     if function.graphtype == EXECUTE_GRAPH:
@@ -128,14 +104,14 @@ def _no_cycle(function: Function, target: Target) -> Faults:
         yield ops[cycle[0]], f"is in a cycle: {' → '.join(cycle[:8])}"
 
 
-@mirrors("view-has-consumer", Reached.ASSIGNED, Reached.MOVED)
+@reading_of("view-has-consumer", FORM, **_BEFORE_MOVES)
 def _view_has_consumer(function: Function, target: Target) -> Faults:
     for op, _, result in function.one_to_one("VIEW"):
         if not function.is_read(result.magic):
             yield op, f"makes tensor {result.magic}, which has no consumer"
 
 
-@mirrors("view-consumer-takes-ddr", Reached.ASSIGNED, Reached.MOVED)
+@reading_of("view-consumer-takes-ddr", FORM, **_BEFORE_MOVES)
 def _view_consumer_takes_ddr(function: Function, target: Target) -> Faults:
     for op, _, result in function.one_to_one("VIEW"):
         for user in function.consumers[result.magic] if result.tier == DDR else ():
@@ -144,33 +120,33 @@ def _view_consumer_takes_ddr(function: Function, target: Target) -> Faults:
                 yield op, f"leaves tensor {result.magic} in {DDR}, where {user.label} does not read from"
 
 
-@mirrors("convert-changes-tier", Reached.ASSIGNED, Reached.MOVED)
+@reading_of("convert-changes-tier", FORM, **_BEFORE_MOVES)
 def _convert_changes_tier(function: Function, target: Target) -> Faults:
     for op, source, result in function.one_to_one("CONVERT"):
         if source.tier and source.tier == result.tier:
             yield op, f"converts tensor {source.magic} from {source.tier} to the same tier"
 
 
-@mirrors("convert-keeps-shape", Reached.ASSIGNED, Reached.MOVED)
+@reading_of("convert-keeps-shape", FORM, **_BEFORE_MOVES)
 def _convert_keeps_shape(function: Function, target: Target) -> Faults:
     for op, source, result in function.one_to_one("CONVERT"):
         if source.shape != result.shape:
             yield op, f"converts tensor {source.magic} of {source.shape} into tensor {result.magic} of {result.shape}"
 
 
-@mirrors("no-convert-left", Reached.MOVED)
+@reading_of("no-convert-left", FORM, since="moved")
 def _no_convert_left(function: Function, target: Target) -> Faults:
     return ((op, "was not turned into a copy") for op in function.ops("CONVERT", "DUPLICATE"))
 
 
-@mirrors("move-same-memory", Reached.MOVED)
+@reading_of("move-same-memory", FORM, since="moved")
 def _move_same_memory(function: Function, target: Target) -> Faults:
     for op, source, result in function.one_to_one("VIEW", "ASSEMBLE"):
         if source.tier and result.tier and source.tier != result.tier:
             yield op, f"takes tensor {source.magic} from {source.tier} to {result.tier} with no copy"
 
 
-@mirrors("move-on-path", Reached.MOVED)
+@reading_of("move-on-path", FORM, since="moved")
 def _move_on_path(function: Function, target: Target) -> Faults:
     copies = {op.opcode for op in function.operations if _IS_A_COPY.fullmatch(op.opcode)}
     for op, source, result in function.one_to_one(*copies):
@@ -179,7 +155,7 @@ def _move_on_path(function: Function, target: Target) -> Faults:
             yield op, f'copies {ends}, and target "{target.name}" has no such path'
 
 
-@mirrors("operand-in-unit-tier", Reached.MOVED)
+@reading_of("operand-in-unit-tier", FORM, since="moved")
 def _operand_in_unit_tier(function: Function, target: Target) -> Faults:
     for op in (op for op in function.operations if _READS_ON_CHIP.fullmatch(op.opcode)):
         on_cube = op.opcode.startswith("A_MUL")
@@ -189,7 +165,7 @@ def _operand_in_unit_tier(function: Function, target: Target) -> Faults:
                 yield op, f"needs tensor {magic} in {tier}, but it is in {function.tensors[magic].tier}"
 
 
-@mirrors("within-capacity", Reached.START)
+@reading_of("within-capacity", FORM, since="tiled")
 def _within_capacity(function: Function, target: Target) -> Faults:
     for tensor in (tensor for tensor in function.listed if tensor.tier in target.tiers and tensor.tier != DDR):
         capacity, dtype = target.tiers[str(tensor.tier)].capacity, function.dtype(tensor)
@@ -200,7 +176,7 @@ def _within_capacity(function: Function, target: Target) -> Faults:
             yield maker, f"has tensor {tensor.magic} end at byte {end:,} of {tensor.tier}, {over}"
 
 
-@mirrors("copy-has-valid-shape", Reached.SHAPED)
+@reading_of("copy-has-valid-shape", FORM, since="shaped")
 def _copy_has_valid_shape(function: Function, target: Target) -> Faults:
     """`attr` is a direction, a tier and a rank; pairs for offset, shape and raw shape; a counted valid shape."""
     for op in function.ops("COPY_IN"):
@@ -210,7 +186,7 @@ def _copy_has_valid_shape(function: Function, target: Target) -> Faults:
         yield op, "has no valid shape for its destination"
 
 
-@mirrors("result-has-valid-shape", Reached.SHAPED)
+@reading_of("result-has-valid-shape", FORM, since="shaped")
 def _result_has_valid_shape(function: Function, target: Target) -> Faults:
     for op in function.operations:
         for tensor in (function.tensors[magic] for magic in op.ooperands):
@@ -220,7 +196,7 @@ def _result_has_valid_shape(function: Function, target: Target) -> Faults:
                 yield op, f"gives tensor {tensor.magic} of {tensor.shape} a valid shape of another rank"
 
 
-@mirrors("valid-shape-within-tile", Reached.SHAPED)
+@reading_of("valid-shape-within-tile", FORM, since="shaped")
 def _valid_shape_within_tile(function: Function, target: Target) -> Faults:
     for op in (op for op in function.operations if op.opcode != "BRCB"):  # which counts its result in blocks
         for tensor in (function.tensors[magic] for magic in op.ooperands if function.is_read(magic)):

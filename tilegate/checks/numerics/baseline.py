@@ -1,101 +1,189 @@
-"""One whole run of a module on one input set, with every value of the entry function kept."""
+"""The first snapshot that can run: its runs, what witnesses make of them, and the probes that are chosen on it."""
 
-import tempfile
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
+from tilegate.checks.numerics import warnings
+from tilegate.checks.numerics.comparison import compare, describe, relative_bound
+from tilegate.checks.numerics.coverage import CoverageMap
+from tilegate.checks.numerics.differential import EXPECTED, EXPECTED_IS_WRONG, DifferentialCheck, Judgement, OutputNoise
+from tilegate.checks.numerics.hosted import HostedOps
+from tilegate.checks.numerics.input_sets import InputSet, InputSets
+from tilegate.checks.numerics.outcome import Outcome
+from tilegate.checks.numerics.policy import Tolerance, ceiling
+from tilegate.checks.numerics.probes import choose_probes
+from tilegate.checks.numerics.transition import Anchor, Transitions
+from tilegate.checks.numerics.traps import trapped
+from tilegate.checks.registry import errors
+from tilegate.checks.snapshot import Snapshot
+from tilegate.errors import Rejected
+from tilegate.frontends.inputs.variations import Variation, Variations
+from tilegate.frontends.source import Arrays
+from tilegate.runtimes import NoAnswer
+from tilegate.simulator import ExecutionError
+from tilegate.simulator.binding import require_room
 
-from tilegate.checks.registry import reported
-from tilegate.ir import Module, Op
-from tilegate.ir.dtypes import is_float
-from tilegate.ir.sizes import Bindings
-from tilegate.ops import Trait, has
-from tilegate.report import Finding
-from tilegate.simulator import Interpreter
-from tilegate.simulator.binding import bind, derive
-from tilegate.simulator.functional.interpreter import Observer
-from tilegate.targets import Target
-
-IN_MEMORY_BYTES = 256 << 20  # kept values past this go to a mapped file
-
-NOT_FINITE = reported(
-    "values-stay-finite",
-    "VALUE_NOT_FINITE",
-    """This is the first op to make a NaN or an infinity from finite operands, as half precision does past 65,504.
-
-    That may be meant, as in a mask. If not, scale the operands or compute in a wider type.""",
-    "warning",
+# Traps that the inputs' values cause, when no witness can run the graph on them either.
+_BAD_VALUES = (
+    "index-out-of-range",
+    "host-op-failed",
+    "too-many-trips",
+    "result-has-its-type",
+    "out-of-bounds",
+    "op-cannot-run",
 )
 
 
-@dataclass(frozen=True)
-class Case:
-    index: int  # among the user's input sets
-    inputs: dict[str, Any]
-    dims: Bindings
-
-    def sizes(self, module: Module) -> Bindings:
-        named = all(dim.name in self.dims for dim in module.dims)  # another compiler may have its own names for them
-        return derive(module, self.dims) if named else bind(module, self.inputs)
-
-
 @dataclass
+class FirstRun:
+    input_set: InputSet
+    anchor: Anchor
+    outcome: Outcome
+    blames_input: bool = False
+    outputs: OutputNoise | None = None
+    believed: dict[str, tuple[str, Any]] = field(default_factory=dict)  # by output: who agreed, and on what value
+
+
 class Baseline:
-    case: Case
-    values: dict[str, Any]
-    outputs: list[Any]
-    launches: list[tuple[Op, Bindings]] = field(default_factory=list)
-    # Tiling moves roundings. After it, `values` are only operands, and what a call makes of them is here, by its
-    # result's name and its kernel's code.
-    since: dict[tuple[str, str | None], Any] | None = None
+    """If the snapshot is our import of a graph, a witness can convict it. If it is the graph itself, only our IR."""
 
+    def __init__(self, snapshot: Snapshot, transitions: Transitions, tolerance: Tolerance) -> None:
+        self.snapshot, self.transitions, self.tolerance = snapshot, transitions, tolerance
+        self.oracle = transitions.oracle(snapshot)
+        self.hosted, self.coverage = HostedOps(), CoverageMap(snapshot)
+        self.runs: list[FirstRun] = []
 
-def run_whole(module: Module, case: Case, target: Target, wide: bool = False, keeps: bool = True) -> Baseline:
-    baseline, spill = Baseline(case, dict(case.inputs), []), _Spill()
-    in_arena = module.has("allocated")
+    def run(self, input_sets: Sequence[InputSet]) -> None:
+        """Run the sets that are no probes, and stop at the first that fails."""
+        unexpected = [each for each in input_sets if len(each.expected) < len(self.snapshot.signature.outputs)]
+        for runtime in self.oracle.runtimes[:1]:  # now, so that it and the kept values are never in memory together
+            self.oracle.consult(runtime, unexpected)
+        for input_set in input_sets:
+            self.runs.append(run := self._first_run(input_set))
+            if run.outcome.failed:
+                return
+            self.coverage.add(input_set, run.anchor.flow)
+        if flows := [run.anchor.flow for run in self.runs if run.anchor.flow]:
+            last = self.runs[-1]
+            last.outcome = replace(
+                last.outcome, other_findings=[*last.outcome.other_findings, *warnings.vacuous(flows)]
+            )
 
-    def keep(op: Op, results: list[Any]) -> None:
-        for index, value in enumerate(op.results):
-            kept = results[index]
-            if op.kind == "reshape" and in_arena:
-                kept = baseline.values[op.operands[0]].reshape(kept.shape)
-            elif isinstance(kept, np.ndarray) and op.kind != "const" and not has(op, Trait.MOVEMENT):
-                kept = spill.keep(kept, copy=in_arena)
-                results[index] = results[index] if in_arena else kept
-            baseline.values[value.name] = kept
+    def add_probes(self, input_sets: InputSets, budget: int, seed: int) -> list[FirstRun]:
+        probes: list[FirstRun] = []
 
-    observer = Observer(value=keep if keeps else None, launch=lambda op, sizes: baseline.launches.append((op, sizes)))
-    baseline.outputs = Interpreter(module, target, wide, observer).run(case.inputs, case.sizes(module))
-    return baseline
+        def admit(variation: Variation, must_be_new: bool) -> bool:
+            anchor = self._probed(variation.inputs)
+            if anchor is None or (must_be_new and not self.coverage.add(None, anchor.flow, commit=False)):
+                return False
+            input_set = input_sets.add_probe(*variation)
+            self.coverage.add(input_set, anchor.flow)
+            probes.append(FirstRun(input_set, anchor, Outcome("a probe", compared=False)))
+            return True
 
+        kept = [each.inputs for each in input_sets.given_probes(self.snapshot.signature) if admit(each, False)]
+        taken = [run.input_set.taken_by(self.snapshot) for run in self.runs] + kept
+        variations = Variations(self.snapshot.signature, taken[0], self.snapshot.module_for, seed)
+        choose_probes(variations, dict(self.snapshot.defaults()), self.coverage, taken, admit, budget)
+        for runtime in self.oracle.runtimes[:1] if self.snapshot.module is not None else ():
+            self.oracle.consult(runtime, [probe.input_set for probe in probes])
+        for probe in probes if self.snapshot.module is not None else ():
+            self._witness_a_probe(probe)
+        return probes
 
-class _Spill:
-    def __init__(self) -> None:
-        self.held = 0
+    def witnessed(self) -> dict[str, dict[int, set[str]]]:
+        """Return, for each witness, the outputs that it agreed with on each input set that is no probe."""
+        found: defaultdict[str, dict[int, set[str]]] = defaultdict(dict)
+        for run in self.runs:
+            for output, (witness, _) in run.believed.items():
+                found[witness].setdefault(run.input_set.index, set()).add(output)
+        return found
 
-    def keep(self, array: Any, copy: bool) -> Any:
-        self.held += array.nbytes
-        if self.held <= IN_MEMORY_BYTES or array.nbytes < 1 << 20 or array.dtype.hasobject:
-            return array.copy() if copy else array
-        with tempfile.TemporaryFile() as file:
-            file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-            file.flush()
-            return np.asarray(np.memmap(file, np.uint8, "r")).view(array.dtype).reshape(array.shape)
+    def _anchor(self, inputs: Arrays) -> Anchor:
+        """Run the snapshot in our IR. Raises `Rejected` and `ExecutionError`."""
+        if (imported := self.snapshot.imported(inputs)) is None:
+            return Anchor(0, self.snapshot)
+        require_room(imported.module, inputs, self.transitions.context.target)
+        return Anchor(0, self.snapshot, imported, self.transitions.evaluate(imported.module, inputs))
 
+    def _probed(self, inputs: Arrays) -> Anchor | None:
+        """Return None for inputs that the graph has no answer to, such as an index out of range."""
+        if self.runs[0].anchor.flow is None:
+            return Anchor(0, self.snapshot)
+        try:
+            return self._anchor(inputs)
+        except (Rejected, ExecutionError):
+            return None
 
-def first_not_finite(module: Module, baseline: Baseline) -> Iterator[Finding]:
-    """The first op to make a NaN, and the first to make an infinity, from operands that had none."""
-    main, tests = module.main, {"a NaN": np.isnan, "an infinity": np.isinf}
+    def _first_run(self, input_set: InputSet) -> FirstRun:
+        try:
+            anchor = self._anchor(input_set.taken_by(self.snapshot))
+        except ExecutionError as error:
+            return self._after_a_trap(input_set, error)
+        except Rejected as reason:
+            if self.snapshot.module is not None:
+                raise
+            return self._by_runtime(input_set, f"Our IR cannot stand for the graph. {reason}")
+        if anchor.flow is None or anchor.imported is None:
+            return self._by_runtime(input_set)
+        self.hosted.examine(anchor.flow)
+        outputs = OutputNoise(anchor.flow, self.tolerance)
+        judgement = DifferentialCheck(outputs, anchor.imported, self.oracle, input_set, self.hosted.disputed).judge()
+        if self.snapshot.module is None and errors(judgement.findings) and not judgement.blames_input:
+            return self._by_runtime(input_set, f"Our IR cannot stand for the graph: {judgement.findings[0].message}.")
+        self._discount_the_host(anchor, judgement)
+        found = self.transitions.sanitized(anchor.flow, looks_for_gaps=True)
+        found += warnings.first_not_finite(anchor.flow, anchor.imported, self.snapshot)
+        found += warnings.all_noise(outputs) if self.tolerance.rtol is None else ()
+        who = " and ".join(dict.fromkeys(witness for witness, _ in judgement.believed.values()))
+        compared = bool(who or errors(judgement.findings))
+        method = f"the outputs, against {who or 'the witnesses'}" if compared else "there is no witness"
+        outcome = Outcome(method, judgement.error, judgement.findings, compared, found, judgement.notes)
+        return FirstRun(input_set, anchor, outcome, judgement.blames_input, outputs, judgement.believed)
 
-    def floats(names: Iterable[str]) -> list[Any]:
-        return [baseline.values[name] for name in names if is_float(main.types[name].dtype)]
+    def _discount_the_host(self, anchor: Anchor, judgement: Judgement) -> None:
+        """Strike a witness off an output that comes straight from a host op which nothing else has vouched for."""
+        assert anchor.flow is not None
+        for name, term in anchor.flow.outputs.items():
+            is_unwitnessed = term.step is not None and term.step.op in self.hosted.unwitnessed
+            if is_unwitnessed and judgement.believed.get(name, (EXPECTED,))[0] != EXPECTED:
+                del judgement.believed[name]
 
-    for op in (op for op in main.body.ops if op.operands and not has(op, Trait.MOVEMENT)):
-        for result in (x for x in floats(value.name for value in op.results) if not np.isfinite(x).all()):
-            for what, test in list(tests.items()):
-                if test(result).any() and not any(test(operand).any() for operand in floats(op.reads)):
-                    del tests[what]
-                    message = f"makes {what} in {result.dtype}, on input set {baseline.case.index}"
-                    yield NOT_FINITE.at(module, main, op, message)
+    def _after_a_trap(self, input_set: InputSet, error: ExecutionError) -> FirstRun:
+        finding = trapped(self.snapshot, error)
+        if self.oracle.runtimes and error.rule in _BAD_VALUES and not self.oracle.has_an_answer(input_set):
+            nodes = ", ".join(finding.origin) or finding.op
+            raise Rejected(f"Input set {input_set.index} does not suit the graph: at {nodes}, {error}.")
+        if self.snapshot.module is None:
+            return self._by_runtime(input_set, f"Our IR cannot stand for the graph: {finding.message}.")
+        return FirstRun(input_set, Anchor(0, self.snapshot), Outcome("a run of the graph", float("inf"), [finding]))
+
+    def _by_runtime(self, input_set: InputSet, *notes: str) -> FirstRun:
+        """Begin with no more than the snapshot's own runtime, and hold that to the expected outputs."""
+        anchor, runtime = Anchor(0, self.snapshot), self.oracle.named(self.oracle.first_to_answer(input_set) or "")
+        answer = self.oracle.answer(runtime, input_set) if runtime else NoAnswer()
+        if runtime is None or isinstance(answer, NoAnswer) or not input_set.expected:
+            why = "later snapshots are held to this one" if runtime else "nothing can run it"
+            return FirstRun(input_set, anchor, Outcome(why, compared=False, notes=notes))
+        findings, error, rtol = [], 0.0, self.tolerance.rtol
+        for name, want in input_set.expected.items():
+            found = compare(answer[name], want, ceiling(want) if rtol is None else relative_bound(want, rtol))
+            error = max(error, found.error)
+            if not found.agrees:
+                mismatch = found.mismatch(name, input_set.index)
+                message = f"The expected {name} is not what {runtime.name} computes: {describe(mismatch)}"
+                findings.append(EXPECTED_IS_WRONG.finding(message, mismatch=mismatch))
+        return FirstRun(
+            input_set, anchor, Outcome(f"the outputs, against {EXPECTED}", error, findings, notes=notes), True
+        )
+
+    def _witness_a_probe(self, probe: FirstRun) -> None:
+        flow, imported = probe.anchor.flow, probe.anchor.imported
+        assert flow is not None and imported is not None
+        outputs = OutputNoise(flow, self.tolerance)
+        check = DifferentialCheck(outputs, imported, self.oracle, probe.input_set, self.hosted.disputed)
+        findings = check.judge_a_probe().findings
+        found = errors(self.transitions.sanitized(flow, looks_for_gaps=False))
+        probe.outcome = Outcome("the outputs, against two witnesses", 0.0, findings, bool(findings), found)

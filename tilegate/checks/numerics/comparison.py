@@ -1,8 +1,8 @@
-"""How two values differ. NaN and infinity must match in place, and integers exactly."""
+"""Compares two values, each element to a bound of its own. NaN and infinity must match in place."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,26 +13,197 @@ from tilegate.report.model import Mismatch
 CHUNK = 1 << 20  # elements widened at a time, so that comparing costs little memory
 HEAT_CELLS = 24
 
+# A number for every element, an array with one for each, or for a sequence or a map a list of bounds.
+Bound = Any
+
 
 @dataclass(frozen=True)
 class Comparison:
     error: float = 0.0  # the largest absolute difference; infinite if only one side is finite somewhere
-    identical: bool = True
-    wrong: Array | None = None  # where the difference is past the tolerance, if anywhere
+    excess: float = 0.0  # the largest difference, as a multiple of its bound
+    wrong: Array | None = None  # where the difference is past the bound, if anywhere
     worst: tuple[int, ...] = ()
     got: str = ""
     want: str = ""
+    bound: float | None = None  # the worst element's
+    types_differ: bool = False  # then `got` and `want` are the types
 
     @property
     def agrees(self) -> bool:
         return self.wrong is None
 
+    @property
+    def share_wrong(self) -> float:
+        return 0.0 if self.wrong is None else np.count_nonzero(self.wrong) / self.wrong.size
+
+    def reversed(self) -> "Comparison":
+        return replace(self, got=self.want, want=self.got)
+
     def mismatch(self, tensor: str, input_set: int, pattern: str | None = None) -> Mismatch:
         assert self.wrong is not None
-        count, size = int(np.count_nonzero(self.wrong)), self.wrong.size
-        where = {"tensor": tensor, "input_set": input_set, "index": list(self.worst)}
-        picture = {"shape": list(self.wrong.shape), "heat": _heat(self.wrong), "pattern": pattern}
-        return Mismatch(**where, **picture, count=count, size=size, got=self.got, want=self.want)
+        return Mismatch(
+            tensor=tensor,
+            input_set=input_set,
+            kind="type" if self.types_differ else "values",
+            count=int(np.count_nonzero(self.wrong)),
+            size=self.wrong.size,
+            index=list(self.worst),
+            got=self.got,
+            want=self.want,
+            bound=self.bound,
+            pattern=None if self.types_differ else pattern,
+            shape=list(self.wrong.shape),
+            heat=_heat(self.wrong),
+        )
+
+
+def describe(mismatch: Mismatch) -> str:
+    if mismatch.kind == "type":
+        return f"it is {mismatch.got}, and should be {mismatch.want}"
+    values = f"it has {mismatch.got} for {mismatch.want}"
+    if mismatch.bound:
+        values += f", where ±{mismatch.bound:.2g} is allowed"
+    if mismatch.index:
+        values = f"{mismatch.count:,} of {mismatch.size:,} values differ; at {mismatch.index} {values}"
+    return values + (f" ({mismatch.pattern})" if mismatch.pattern else "")
+
+
+def compare(got: Any, want: Any, bound: Bound = 0.0) -> Comparison:
+    """Find where `|got − want|` is past the bound. An infinite bound excuses anything."""
+    if not isinstance(got, np.ndarray) or not isinstance(want, np.ndarray):
+        return _compare_objects(got, want, bound)
+    if got.shape != want.shape or dtype_name(got.dtype) != dtype_name(want.dtype):
+        return _unlike(got, want)
+    if got is want or np.array_equal(got, want):
+        return Comparison()
+    if not is_numeric(want):
+        wrong = np.asarray(got != want)
+        at = _index(int(np.argmax(wrong)), wrong.shape)
+        return Comparison(math.inf, math.inf, wrong, at, repr(str(got[at])), repr(str(want[at])))
+    return _compare_numbers(got, want, np.broadcast_to(bound, want.shape))
+
+
+def identical(got: Any, want: Any) -> bool:
+    """Tell whether two values are equal, counting NaN as equal to NaN."""
+    if got is want:
+        return True
+    if not isinstance(got, np.ndarray) or not isinstance(want, np.ndarray):
+        return _compare_objects(got, want, 0.0).agrees
+    if got.shape != want.shape or dtype_name(got.dtype) != dtype_name(want.dtype):
+        return False
+    unequal = got != want
+    return not unequal.any() or bool((got[unequal] != got[unequal]).all() and (want[unequal] != want[unequal]).all())
+
+
+def relative_bound(want: Any, rtol: float) -> Bound:
+    """Return `rtol × (|want| + RMS of want)` for floats, and 0 for all else."""
+    if (parts := parts_of(want)) is not None:
+        return [relative_bound(part, rtol) for part in parts]
+    if not holds_floats(want):
+        return 0.0
+    sizes = np.abs(want.astype(np.float64))
+    return rtol * (np.where(np.isfinite(sizes), sizes, 0) + rms(want))
+
+
+def rms(array: Array) -> float:
+    """Return the root mean square of the finite elements. `hypot` keeps the squares of huge ones from overflowing."""
+    norm, count = 0.0, 0
+    for chunk in _chunks(array):
+        sizes = np.abs(chunk[np.isfinite(chunk)].astype(np.float64))
+        if largest := sizes.max(initial=0):
+            norm = math.hypot(norm, largest * float(np.linalg.norm(sizes / largest)) / math.sqrt(array.size))
+        count += sizes.size
+    return norm * math.sqrt(array.size / count) if count else 0.0
+
+
+def is_numeric(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind not in "OUS"
+
+
+def holds_floats(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and is_float(dtype_name(value.dtype))
+
+
+def all_finite(value: Any) -> bool:
+    return not holds_floats(value) or bool(np.isfinite(value).all())
+
+
+def is_vacuous(value: Any) -> bool:
+    """Tell whether agreeing with a value says next to nothing: it is empty, or all zero or NaN."""
+    return is_numeric(value) and not ((value != 0) & (value == value)).any()
+
+
+def parts_of(value: Any) -> list[Any] | None:
+    """Return what a sequence or a map of the host's holds, and None for any other value."""
+    if isinstance(value, dict):
+        return [np.asarray(value[key], np.float32) for key in sorted(value)]
+    return list(value) if isinstance(value, list | tuple) else None
+
+
+def distance(got: Array, want: Array) -> Array:
+    """Return `|got − want|` in floats: 0 where they are equal or both NaN, and infinite where just one is NaN."""
+    working = np.float32 if want.dtype.itemsize <= 2 or want.dtype == np.float32 else np.float64
+    with np.errstate(all="ignore"):
+        a: Array = np.asarray(got, working)
+        b: Array = np.asarray(want, working)
+        apart = np.asarray(np.abs(a - b))
+        if not holds_floats(want):  # float64 cannot tell all large integers apart
+            return np.asarray(np.maximum(apart, got != want))
+        if np.isnan(apart).any():
+            alike = (a == b) | (np.isnan(a) & np.isnan(b))
+            apart = np.where(alike, 0, np.where(np.isnan(apart), np.inf, apart))
+    return apart
+
+
+def _compare_numbers(got: Array, want: Array, bounds: Array) -> Comparison:
+    wrong, error, excess, worst = np.zeros(want.size, bool), 0.0, 0.0, (0.0, 0.0, 0)
+    chunks = zip(range(0, want.size, CHUNK), _chunks(got), _chunks(want), _chunks(bounds), strict=True)
+    for start, a, b, bound in chunks:
+        apart = distance(a, b)
+        wrong[start : start + CHUNK] = past = apart > bound
+        with np.errstate(all="ignore"):
+            multiples = np.nan_to_num(apart / bound, nan=0.0, posinf=np.inf)
+        error, excess = max(error, float(apart[np.isfinite(bound)].max(initial=0))), max(excess, float(multiples.max()))
+        if past.any():
+            at = int(np.argmax(np.where(multiples == multiples.max(), apart, -1)))
+            worst = max(worst, (float(multiples[at]), float(apart[at]), start + at))
+    if not wrong.any():
+        return Comparison(error, excess)
+    place = _index(worst[2], want.shape)
+    allowed = float(bounds[place])
+    return Comparison(error, excess, wrong.reshape(want.shape), place, str(got[place]), str(want[place]), allowed)
+
+
+def _compare_objects(got: Any, want: Any, bound: Bound) -> Comparison:
+    """Compare sequences, maps and optionals, which come from the host."""
+    ours, theirs = parts_of(got), parts_of(want)
+    same_keys = not isinstance(want, dict) or (isinstance(got, dict) and got.keys() == want.keys())
+    if ours is None or theirs is None or len(ours) != len(theirs) or not same_keys:
+        return Comparison() if got is want else _unlike(got, want)
+    bounds = bound if isinstance(bound, list) else [bound] * len(theirs)
+    parts = [compare(*each) for each in zip(ours, theirs, bounds, strict=True)]
+    return max(parts, key=lambda part: (not part.agrees, part.error), default=Comparison())
+
+
+def _unlike(got: Any, want: Any) -> Comparison:
+    return Comparison(math.inf, math.inf, np.ones((), bool), (), _type_of(got), _type_of(want), types_differ=True)
+
+
+def _type_of(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"{dtype_name(value.dtype)}{list(value.shape)}"
+    if isinstance(value, dict):
+        return f"a map with the keys {', '.join(map(str, sorted(value)))}"[:80]
+    return f"a sequence of {len(value)}" if isinstance(value, list | tuple) else "missing"
+
+
+def _chunks(array: Array) -> Iterator[Array]:
+    flat = array.reshape(-1)
+    return (flat[start : start + CHUNK] for start in range(0, flat.size, CHUNK))
+
+
+def _index(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(position, shape)))
 
 
 def _heat(wrong: Array) -> list[list[float]]:
@@ -41,80 +212,3 @@ def _heat(wrong: Array) -> list[list[float]]:
     counts = np.add.reduceat(np.add.reduceat(grid, rows[:-1], 0, np.int64), columns[:-1], 1)
     shares: list[list[float]] = (np.ceil(100 * counts / np.outer(np.diff(rows), np.diff(columns))) / 100).tolist()
     return shares
-
-
-def describe(mismatch: Mismatch) -> str:
-    values = f"{mismatch.count:,} of {mismatch.size:,} values differ"
-    worst = f"at {mismatch.index} it has {mismatch.got} for {mismatch.want}"
-    return f"{values}; {worst}" + (f" ({mismatch.pattern})" if mismatch.pattern else "")
-
-
-def compare(got: Any, want: Any, share: float = 0.0, floor: float = 0.0) -> Comparison:
-    """A float agrees if `|got − want| ≤ share × (|want| + RMS of want) + floor`."""
-    if not isinstance(got, np.ndarray) or not isinstance(want, np.ndarray):
-        return _compare_objects(got, want, share)
-    if got.shape != want.shape or dtype_name(got.dtype) != dtype_name(want.dtype):
-        return _unlike(*(f"{dtype_name(x.dtype)}{list(x.shape)}" for x in (got, want)))
-    if got is want or np.array_equal(got, want):
-        return Comparison()
-    if is_float(dtype_name(want.dtype)) or want.dtype.kind == "c":
-        return _compare_floats(got, want, share, floor)
-    wrong = np.asarray(got != want)
-    worst = tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
-    error = math.inf if want.dtype.kind in "OUS" else np.abs(got.astype(np.float64) - want.astype(np.float64)).max()
-    return Comparison(float(error), False, wrong, worst, str(got[worst]), str(want[worst]))
-
-
-def _compare_floats(got: Array, want: Array, share: float, floor: float) -> Comparison:
-    slack = share * _rms(want) + floor if share else floor
-    wrong, error, furthest, worst = np.zeros(want.size, bool), 0.0, 0.0, 0
-    with np.errstate(all="ignore"):
-        for start, a, b in zip(range(0, want.size, CHUNK), _chunks(got), _chunks(want), strict=True):
-            distance = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.abs(a - b))
-            distance[np.isnan(distance)] = np.inf
-            wrong[start : start + CHUNK] = past = np.isinf(distance) | (distance > share * np.abs(b) + slack)
-            error = max(error, distance.max())
-            if (far := distance[past].max(initial=0)) > furthest:
-                furthest, worst = far, start + int(np.argmax(past & (distance == far)))
-    if not furthest:
-        return Comparison(float(error), identical=not error)
-    at = tuple(map(int, np.unravel_index(worst, want.shape)))
-    return Comparison(float(error), False, wrong.reshape(want.shape), at, str(got[at]), str(want[at]))
-
-
-def _chunks(array: Array) -> Iterator[Array]:
-    flat = array.reshape(-1)
-    for start in range(0, flat.size, CHUNK):
-        yield flat[start : start + CHUNK].astype(np.complex128 if flat.dtype.kind == "c" else np.float64)
-
-
-def _rms(array: Array) -> float:
-    """Of the finite elements. `hypot` keeps the squares of huge values from overflowing."""
-    norm, count = 0.0, 0
-    for chunk in _chunks(array):
-        sizes = np.abs(chunk[np.isfinite(chunk)])
-        if largest := sizes.max(initial=0):
-            norm = math.hypot(norm, largest * float(np.linalg.norm(sizes / largest)) / math.sqrt(array.size))
-        count += sizes.size
-    return norm * math.sqrt(array.size / count) if count else 0.0
-
-
-def _compare_objects(got: Any, want: Any, share: float) -> Comparison:
-    """Sequences, maps and optionals, from the host."""
-    if isinstance(got, dict) and isinstance(want, dict) and got.keys() == want.keys():
-        got, want = [np.asarray(got[key]) for key in want], [np.asarray(value) for value in want.values()]
-    if isinstance(got, list | tuple) and isinstance(want, list | tuple) and len(got) == len(want):
-        parts = [compare(a, b, share) for a, b in zip(got, want, strict=True)]
-        return max(parts, key=lambda part: (not part.agrees, part.error), default=Comparison())
-    return Comparison() if got is want else _unlike(f"{got!r:.40}", f"{want!r:.40}")
-
-
-def _unlike(got: str, want: str) -> Comparison:
-    return Comparison(math.inf, False, np.ones((), bool), (), got, want)
-
-
-def is_vacuous(value: Any) -> bool:
-    """Whether agreeing with it says next to nothing: it is empty, or all zero or NaN."""
-    return (
-        isinstance(value, np.ndarray) and value.dtype.kind not in "OUS" and not ((value != 0) & (value == value)).any()
-    )

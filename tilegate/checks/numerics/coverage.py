@@ -1,40 +1,125 @@
-"""Whether a tiled program writes all of its outputs. Once it has addresses, the sanitizers say so instead."""
+"""Which cases of a graph the input sets have taken: each side of each choice, ties, the ends of tables, and sizes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from tilegate.checks.numerics.baseline import Case
-from tilegate.checks.sanitizers import NOT_FULLY_WRITTEN
-from tilegate.ir import Module, Op
-from tilegate.ir.dtypes import Array
-from tilegate.ir.sizes import Bindings, evaluate
-from tilegate.ops import boxes
-from tilegate.report import Finding
-from tilegate.simulator.functional.interpreter import Interpreter, Observer
-from tilegate.targets import Target
+from tilegate.checks.numerics.dataflow import Dataflow
+from tilegate.checks.numerics.input_sets import InputSet
+from tilegate.checks.numerics.steps import Step
+from tilegate.checks.snapshot import Snapshot
+from tilegate.ir import Op
+from tilegate.report.model import Coverage, Unreached
+
+MAX_LISTED = 200
+
+BELOW, ABOVE, TIE = "the first operand is less", "the first operand is greater", "a tie"
+TRUE, FALSE = "the condition is true", "the condition is false"
+
+Test = Callable[..., Any]  # from a step and its operands' values to where the case is taken
+
+_ORDER: dict[str, Test] = {BELOW: lambda _, a, b: a < b, ABOVE: lambda _, a, b: a > b, TIE: lambda _, a, b: a == b}
+_CONDITION: dict[str, Test] = {TRUE: lambda _, holds, *rest: holds, FALSE: lambda _, holds, *rest: ~holds}
 
 
-def unwritten(module: Module, case: Case, target: Target) -> list[Finding]:
-    calls: list[tuple[Op, dict[str, Array]]] = []
+def _index_is(row: int) -> Test:
+    def test(step: Step, table: Any, indices: Any) -> Any:
+        rows = max(1, table.shape[step.op.attrs["axis"]])
+        return indices.astype(np.int64) % rows == row % rows
 
-    def launch(call: Op, sizes: Bindings) -> None:
-        if call.callee is not None:
-            outputs = zip(module.functions[call.callee].body.yields, call.results, strict=True)
-            calls.append((call, {name: np.ones(evaluate(value.type.shape, sizes), bool) for name, value in outputs}))
-
-    def stored(op: Op, box: boxes.Box, core: int) -> None:
-        if op.kind != "scatter_out" and calls and op.result.name in calls[-1][1]:
-            boxes.select(calls[-1][1][op.result.name], box)[...] = False
-
-    Interpreter(module, target, observer=Observer(launch=launch, stored=stored)).run(case.inputs, case.sizes(module))
-    gaps = {
-        (call.callee, name): NOT_FULLY_WRITTEN.at(module, module.main, call, _describe(call, name, gap))
-        for call, outputs in reversed(calls)
-        for name, gap in outputs.items()
-        if gap.any()
-    }
-    return list(gaps.values())[::-1]
+    return test
 
 
-def _describe(call: Op, name: str, gap: Array) -> str:
-    count = f"{np.count_nonzero(gap):,} of the {gap.size:,} elements"
-    return f"calls @{call.callee}, which leaves {count} of %{name} unwritten, from {np.argwhere(gap)[0].tolist()} on"
+CASES: dict[str, dict[str, Test]] = {
+    **dict.fromkeys(("min", "max", "lt", "le", "eq"), _ORDER),
+    **dict.fromkeys(("select", "if"), _CONDITION),
+    "round": {
+        "it rounds down": lambda _, x: np.rint(x) < x,
+        "it rounds up": lambda _, x: np.rint(x) > x,
+        TIE: lambda _, x: np.abs(x - np.floor(x)) == 0.5,
+    },
+    "gather": {"the first row": _index_is(0), "the last row": _index_is(-1)},
+}
+
+
+@dataclass
+class Site:
+    """An op that has cases, with one step of it to steer by."""
+
+    step: Step
+    flow: Dataflow
+    unreached: list[str]
+
+
+@dataclass
+class CoverageMap:
+    snapshot: Snapshot
+    sites: dict[Hashable, Site] = field(default_factory=dict)
+    sizes: list[dict[str, int]] = field(default_factory=list)
+    given: set[str] = field(default_factory=set)
+    pinned: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # digests, by input
+
+    def add(self, input_set: InputSet | None, flow: Dataflow | None, commit: bool = True) -> bool:
+        """Note the cases that a run takes, and tell whether any is new."""
+        is_new = False
+        if input_set is not None:
+            self.sizes.append(self.snapshot.signature.sizes(input_set.taken_by(self.snapshot)))
+            self.given.update(input_set.inputs)
+            for name, digest in flow.runner.module.pinned.items() if flow else ():
+                self.pinned[name].add(digest)
+        for key, step in _sites(flow) if flow else ():
+            assert flow is not None
+            site = self.sites.get(key) or Site(step, flow, list(CASES[step.op.kind]))
+            operands = [operand.value for operand in step.operands]
+            with np.errstate(all="ignore"):
+                left = [case for case in site.unreached if not np.any(CASES[step.op.kind][case](step, *operands))]
+            is_new |= left != site.unreached
+            if commit:
+                site.unreached, self.sites[key] = left, site
+        return is_new
+
+    def lacks_a_branch(self) -> bool:
+        return any(site.unreached and site.step.op.kind == "if" for site in self.sites.values())
+
+    def report(self, probes: list[str], budget: int) -> Coverage:
+        cases = sum(len(CASES[site.step.op.kind]) for site in self.sites.values())
+        unreached = []
+        for site in sorted(self.sites.values(), key=lambda site: site.step.op.kind != "if"):
+            place = self.snapshot.locate(site.step.function, site.step.op, site.step.origin)
+            where = {"subject": place.op or site.step.op.kind, "function": place.function, "origin": list(place.origin)}
+            unreached += [Unreached.model_validate({**where, "case": case}) for case in site.unreached]
+        of_interface = list(self._cases_of_the_interface())
+        cases += len(of_interface)
+        unreached[:0] = [Unreached(subject=subject, case=case) for subject, case, taken in of_interface if not taken]
+        reached = cases - len(unreached)
+        return Coverage(probes=probes, budget=budget, cases=cases, reached=reached, unreached=unreached[:MAX_LISTED])
+
+    def _cases_of_the_interface(self) -> Iterator[tuple[str, str, bool]]:
+        signature = self.snapshot.signature
+        for dim in signature.dims:
+            if seen := {sizes[dim.name] for sizes in self.sizes if dim.name in sizes}:
+                yield dim.label, "a second size", len(seen) > 1
+        for name, digests in self.pinned.items():
+            yield name, "a second value, for which the graph would be compiled anew", len(digests) > 1
+        for name in self.snapshot.defaults():
+            yield name, "a value other than its default", name in self.given
+
+
+def _sites(flow: Dataflow) -> Iterator[tuple[Hashable, Step]]:
+    """Yield each step whose case the inputs decide, under a key that other imports of the graph give it too."""
+    ordinals: defaultdict[Hashable, dict[Op, int]] = defaultdict(dict)
+    for step in (results[0].made_by for results in flow.table.values()):
+        if step.op.kind in CASES and step.kernel is None and _has_open_cases(step):
+            node = step.origin or step.function.label(step.op), step.op.kind
+            yield (node, ordinals[node].setdefault(step.op, len(ordinals[node]))), step
+
+
+def _has_open_cases(step: Step) -> bool:
+    if step.op.kind == "if":
+        return True
+    deciding = {"select": step.operands[:1], "gather": step.operands[1:]}.get(step.op.kind, step.operands)
+    is_comparable = all(operand.value.dtype != bool or step.op.kind == "select" for operand in deciding)
+    return is_comparable and any(operand.from_inputs for operand in deciding) and len(set(deciding)) == len(deciding)

@@ -1,9 +1,9 @@
 """What can stop a run, as rules."""
 
-from tilegate.checks.registry import RULES, reported
-from tilegate.ir import Module
+from tilegate.checks.registry import RULES, node_names, reported
+from tilegate.checks.snapshot import Snapshot
 from tilegate.report import Finding
-from tilegate.simulator import Stopped
+from tilegate.simulator import ExecutionError
 
 reported(
     "out-of-bounds",
@@ -70,6 +70,6 @@ reported(
 )
 
 
-def trapped(module: Module, stopped: Stopped, input_set: int) -> Finding:
-    message = f"stops on input set {input_set}: {stopped}"
-    return RULES[stopped.rule].at(module, stopped.function, stopped.op, message, origin=stopped.origin)
+def trapped(snapshot: Snapshot, error: ExecutionError) -> Finding:
+    place = snapshot.locate(error.function, error.op, node_names(error.origin))
+    return RULES[error.rule].in_place(place, f"stops: {error}")

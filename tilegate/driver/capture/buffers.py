@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 
-from tilegate.driver.program import Program
+from tilegate.driver.record import Specialisation
 from tilegate.ir import Function, Op, Type
 from tilegate.ir.sizes import Bindings, evaluate, names_in
 from tilegate.ops.layout import tensor_bytes, tile_bytes
@@ -18,14 +18,13 @@ from tilegate.targets import DDR, Target
 MAX_BLOCKS = 800  # in one function
 
 
-def footprints_of(program: Program, errors: list[Finding], writer: Writer) -> Iterator[Footprint]:
-    module, panel = program.module, program.numerics.panel
+def footprints_of(program: Specialisation, errors: list[Finding], writer: Writer) -> Iterator[Footprint]:
+    module = program.module
     if not module.has("allocated"):
         return
-    sizes = panel.cases[0].sizes(module) if panel and panel.cases else {}
     for function in (module.main, *module.kernels):
         own = [error for error in errors if error.function == function.name]
-        whole = _map(function, sizes, program.context.target, own)
+        whole = _map(function, program.sizes, program.analyses.target, own)
         peaks = {tier: max(block.end for block in blocks) for tier, blocks in whole.tiers.items()}
         writer.add(_bounded(whole))
         yield Footprint(function.name, function.primitive, peaks, any(block.blamed for block in _blocks(whole)))

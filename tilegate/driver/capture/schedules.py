@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tilegate.driver.capture.lanes import MAX_SLICES, Piece, find_races, schedule_of
-from tilegate.driver.program import Program, Served
+from tilegate.driver.record import Served, Specialisation
 from tilegate.pipeline import Context
 from tilegate.report import Finding
 from tilegate.report.details.archive import Writer
@@ -42,10 +42,10 @@ class Phase(NamedTuple):
         return pieces
 
 
-def timeline_of(program: Program, errors: list[Finding], writer: Writer) -> Timeline | None:
+def timeline_of(program: Specialisation, errors: list[Finding], writer: Writer) -> Timeline | None:
     if not (program.module.has("synchronized") and (first := _first_run(program))):
         return None
-    (input_set, served), context = first, program.context
+    (input_set, served), context = first, program.analyses
     pipes = context.target.pipes
     run = list(_phases(phases(program.module, served.launches, context), context))
     if not run or not run[-1].end:
@@ -62,14 +62,13 @@ def timeline_of(program: Program, errors: list[Finding], writer: Writer) -> Time
     return Timeline(input_set, run[-1].end, context.target.clock_mhz, kernels, calls, load, whole, race)
 
 
-def _first_run(program: Program) -> tuple[int, Served] | None:
+def _first_run(program: Specialisation) -> tuple[int, Served] | None:
     """A program that breaks a rule is not run. But if it has no branch or loop, its calls are known all the same."""
     if program.served:
         return min(program.served.items(), key=lambda each: each[0])
-    module, panel = program.module, program.numerics.panel
-    if panel is None or not panel.cases or not is_straight(module):
+    if not is_straight(program.module):
         return None
-    return panel.cases[0].index, Served({}, launches_of(module, panel.cases[0].sizes(module)))
+    return program.first_input_set, Served({}, launches_of(program.module, program.sizes))
 
 
 def _phases(between_barriers: Iterator[list[Call]], context: Context) -> Iterator[Phase]:

@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -13,60 +13,68 @@ import tomli_w
 from pydantic import BaseModel
 
 from tilegate import ir
-from tilegate.driver.examination import Examination
+from tilegate.driver.record import Record
 from tilegate.driver.reproducers.archive import EVIDENCE, GRAPH, Manifest, packed
 from tilegate.frontends.inputs.writing import write_npz
-from tilegate.frontends.onnx.files import ModelFile, external_files
+from tilegate.frontends.onnx.files import external_files
+from tilegate.frontends.reading import onnx_file
 from tilegate.frontends.source import Arrays
+from tilegate.options import Precision
 from tilegate.pipeline.instruments import snapshot_name
 from tilegate.report import Report
 from tilegate.util.identity import versions
 
 FACTS, TARGET, PIPELINE = "facts.json", "target.toml", "pipeline.toml"
+MAX_STEM = 60
 
 
 class Facts(BaseModel):
     """Files are named from the evidence's folder."""
 
     versions: dict[str, str]
-    inputs: list[str] = []  # all the sets that were run, the generated ones too
+    inputs: list[str] = []  # the sets that were given or generated
+    probes: dict[str, str] = {}  # the one that shows the failure, by its description
     culprit: str | None = None
     rule: str | None = None
     exact: bool = False
     replaces: str | None = None
+    precision: Precision | None = None
     before: str | None = None
     after: str | None = None
 
 
-def write_evidence(examination: Examination, report: Report, folder: Path) -> None:
-    """The target and the pipeline in full, the inputs, the graph on each side of the guilty pass, and the versions."""
+def write_evidence(record: Record, report: Report, folder: Path) -> None:
+    """Write the target and the pipeline in full, the inputs, the graph on each side of the pass, and the versions."""
     folder.mkdir(parents=True)
-    setup, culprit = examination.setup, report.blame.pass_ if report.blame else None
-    target = tomli_w.dumps(setup.target.model_dump(mode="json", by_alias=True, exclude_none=True))
+    config, culprit = record.request.config, report.blame.pass_ if report.blame else None
+    target = tomli_w.dumps(config.target.model_dump(mode="json", by_alias=True, exclude_none=True))
     (folder / TARGET).write_text(target, encoding="utf-8")
-    (folder / PIPELINE).write_text(setup.pipeline.listing(list(setup.passes.leaves())).as_toml(), encoding="utf-8")
-    facts = Facts(versions=versions(), culprit=culprit, **dict(_sides(examination, folder)))
-    facts.rule = report.blame.rule if report.blame and culprit else None
-    for step in (step for step in setup.passes.leaves() if step.name == culprit):
+    (folder / PIPELINE).write_text(config.pipeline.listing(list(config.passes.leaves())).as_toml(), encoding="utf-8")
+    facts = Facts(versions=versions(), culprit=culprit, rule=report.blame.rule if report.blame and culprit else None)
+    facts.before, facts.after = (_saved_side(record, phase, folder) for phase in ("before", "after"))
+    if step := next((step for step in config.passes.leaves() if step.name == culprit), None):
         facts.exact, facts.replaces = step.exact, step.replaces
-    if all(isinstance(value, np.ndarray) for each in examination.input_sets for value in each.values()):
-        facts.inputs = _saved(examination.input_sets, folder, "inputs")
+        facts.precision = config.options.precision.get(step.name, step.precision)
+    if all(isinstance(value, np.ndarray) for each in record.input_sets for value in each.inputs.values()):
+        facts.inputs = _saved([each.inputs for each in record.input_sets if not each.probe], folder, "inputs")
+        if (showing := record.showing) is not None and showing.probe:
+            facts.probes = {showing.probe: _saved([showing.inputs], folder, "probe")[0]}
     (folder / FACTS).write_text(facts.model_dump_json(indent=2), encoding="utf-8")
 
 
-def save_reproducer(examination: Examination, report: Report, path: str | os.PathLike[str]) -> None:
+def save_reproducer(record: Record, report: Report, path: str | os.PathLike[str]) -> None:
+    request = record.request
     with tempfile.TemporaryDirectory(prefix="tilegate-") as name:
         folder = Path(name)
-        write_evidence(examination, report, folder / EVIDENCE)
+        write_evidence(record, report, folder / EVIDENCE)
         (folder / GRAPH).mkdir()
-        members = _graph_files(examination, folder / GRAPH)
-        expected = [examination.expected_for(index) for index in range(len(examination.expected))]
+        members = _graph_files(record, folder / GRAPH)
         manifest = Manifest(
-            graph=None if examination.snapshots else next(iter(members)),
-            inputs=_given(examination, folder),
-            expected=_saved(expected, folder, "expected"),
+            graph=None if request.snapshots else next(iter(members)),
+            inputs=_given(request.inputs, folder),
+            expected=_saved([each.expected for each in record.input_sets if each.expected], folder, "expected"),
             target=f"{EVIDENCE}/{TARGET}",
-            options=examination.setup.options.model_dump(mode="json", exclude_defaults=True),
+            options=request.config.options.model_dump(mode="json", exclude_defaults=True),
             devices=[report.blame.device] if report.blame and report.blame.device else [],
         )
         members |= {file.relative_to(folder).as_posix(): file for file in sorted(folder.rglob("*")) if file.is_file()}
@@ -78,25 +86,28 @@ def _opened(path: Path) -> IO[bytes]:
     return path.open("rb")
 
 
-def _given(examination: Examination, folder: Path) -> list[str]:
-    """The input files as they came. Arrays that came from Python are in the evidence."""
-    if not all(isinstance(each, str | os.PathLike) and Path(each).is_file() for each in examination.inputs):
+def _given(inputs: Sequence[object], folder: Path) -> list[str]:
+    """Copy the input files as they came. Arrays that came from Python are in the evidence."""
+    if not all(isinstance(each, str | os.PathLike) and Path(each).is_file() for each in inputs):
         return []
-    names = [f"inputs-{k}/{Path(str(each)).name}" for k, each in enumerate(examination.inputs)]
-    for name, each in zip(names, examination.inputs, strict=True):
+    names = [f"inputs-{k}/{Path(str(each)).name}" for k, each in enumerate(inputs)]
+    for name, each in zip(names, inputs, strict=True):
         (folder / name).parent.mkdir()
         shutil.copyfile(str(each), folder / name)
     return names
 
 
-def _graph_files(examination: Examination, spare: Path) -> dict[str, Path]:
-    """By their names in the archive, the graph's own first. A graph that came from memory is written to `spare`."""
-    graph, paths = examination.graph, [file.path.absolute() for file in examination.snapshots]
+def _graph_files(record: Record, spare: Path) -> dict[str, Path]:
+    """List the files by their names in the archive, the graph's own first. One from memory is written to `spare`."""
+    graph, paths = record.request.graph, [file.path.absolute() for file in record.request.snapshots]
     if isinstance(graph, ir.Module):
-        ir.save(graph, spare / "graph.json")
         paths = [spare / "graph.json"]
-    elif isinstance(graph, ModelFile):
-        paths = [graph.given.absolute() if isinstance(graph.given, Path) else graph.as_plain_file(spare / "model.onnx")]
+        ir.save(graph, paths[0])
+    elif isinstance(graph, Path):
+        paths = [graph.absolute()]
+    elif graph is not None:
+        paths = [spare / ("model.onnx" if onnx_file(graph) else "graph.json")]
+        paths[0].write_bytes(graph)
     root = os.path.commonpath([path.parent for path in paths])
     return {f"{GRAPH}/{file.relative_to(root).as_posix()}": file for path in paths for file in _with_weights(path)}
 
@@ -106,34 +117,19 @@ def _with_weights(path: Path) -> list[Path]:
     return [path, *(file for file in beside if file.is_file() and file.resolve().is_relative_to(path.parent.resolve()))]
 
 
-def _sides(examination: Examination, folder: Path) -> Iterator[tuple[str, str]]:
-    """`before` and `after`, with the file that each was saved as. Beside each is its text, for people."""
-    if examination.programs:
-        for name, module in examination.programs[-1].ledger.kept.items():
-            (folder / f"{_short(name)}.txt").write_text(ir.to_text(module), encoding="utf-8", errors="replace")
-            ir.save(module, folder / f"{_short(name)}.json")
-            yield _phase(name), f"{_short(name)}.json"
-    elif examination.trail is not None:
-        for name, stage in examination.trail.around_the_fault().items():
-            (folder / f"{_short(name)}.txt").write_text(stage.text(), encoding="utf-8", errors="replace")
-            if stage.file is not None and not examination.snapshots:  # a trace's are in the archive already
-                for file in _with_weights(stage.file):
-                    copy = folder / _short(name) / file.relative_to(stage.file.parent)
-                    copy.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(file, copy)
-                yield _phase(name), f"{_short(name)}/{stage.file.name}"
+def _saved_side(record: Record, phase: str, folder: Path) -> str | None:
+    """Save the snapshot on one side of the guilty pass, with its text beside it for people, and name its file."""
+    for name, snapshot in record.around_the_fault.items():
+        if name.startswith(snapshot_name(phase, "")):
+            (folder / f"{name[:MAX_STEM]}.txt").write_text(snapshot.text(), encoding="utf-8", errors="replace")
+            is_in_the_archive = bool(record.request.snapshots) and snapshot.module is None
+            file = None if is_in_the_archive else snapshot.save(folder, name[:MAX_STEM])
+            return file.relative_to(folder).as_posix() if file else None
+    return None
 
 
-def _phase(name: str) -> str:
-    return "before" if name.startswith(snapshot_name("before", "")) else "after"
-
-
-def _short(name: str) -> str:
-    return name[:60]
-
-
-def _saved(sets: list[Arrays], folder: Path, stem: str) -> list[str]:
-    named: Mapping[str, Arrays] = {f"{stem}-{k}.npz": arrays for k, arrays in enumerate(sets)}
+def _saved(sets: Sequence[Arrays], folder: Path, stem: str) -> list[str]:
+    named = {f"{stem}-{k}.npz": arrays for k, arrays in enumerate(sets)}
     for name, arrays in named.items():
         write_npz(folder / name, arrays)
     return list(named)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilegate.frontends.builder.assumptions import Assumptions, Example, NotStatic
-from tilegate.frontends.builder.constant_evaluation import Demand, sizes_used
+from tilegate.frontends.builder.constant_evaluation import ConstantEvaluator, sizes_used
 from tilegate.frontends.builder.folding import fold, is_symbolic, sizes_array
 from tilegate.frontends.builder.functions import outline_functions
 from tilegate.frontends.builder.tensor import Depends, Operand, Tensor
@@ -21,6 +21,7 @@ from tilegate.ops import PRIMITIVES
 from tilegate.ops.elementwise import cast
 from tilegate.ops.primitive import require
 from tilegate.ops.typing import result_types
+from tilegate.simulator import Host
 
 MAX_CONCAT = 32  # longer ones become a tree, so that no kernel grows with the graph
 
@@ -39,10 +40,10 @@ class Builder:
     Methods raise `IllTyped` for what the graph gets wrong, and `NotStatic` for a loop that must be unrolled.
     """
 
-    def __init__(self, params: Sequence[Value], dims: Sequence[Dim], examples: Sequence[Example]) -> None:
+    def __init__(self, params: Sequence[Value], dims: Sequence[Dim], examples: Sequence[Example], host: Host) -> None:
         self.params, self.dims = tuple(params), tuple(dims)
         self.assumptions = Assumptions(examples)
-        self.demand = Demand(self.assumptions)
+        self.demand = ConstantEvaluator(self.assumptions, host)
         self.names = Names([*(param.name for param in params), *(dim.name for dim in dims)])
         self.inputs = {param.name: Tensor(self, param.type, param.name) for param in params}
         self.named = dict(self.inputs)

@@ -11,14 +11,14 @@ from tilegate.ir import Function, Module, Op, Region, Value, symbol
 from tilegate.ir.dtypes import Array
 from tilegate.ir.sizes import names_in
 from tilegate.ops import IllTyped
-from tilegate.simulator import Interpreter, Stopped
+from tilegate.simulator import ExecutionError, Host, Interpreter
 
 
-class Demand:
-    def __init__(self, assumptions: Assumptions) -> None:
-        self.assumptions = assumptions
+class ConstantEvaluator:
+    def __init__(self, assumptions: Assumptions, host: Host) -> None:
+        self.assumptions, self.host = assumptions, host
         self.values: dict[Tensor, Any] = {}
-        self.interpreter = Interpreter(Module({"main": Function("main", Region())}))
+        self.interpreter = Interpreter(Module({"main": Function("main", Region())}), host=host)
 
     def is_constant(self, tensor: Tensor) -> bool:
         """Whether it depends on no input, neither on its values nor on its sizes."""
@@ -69,8 +69,8 @@ class Demand:
         values = {name: self.values[read] for name, read in reads.items()}
         try:
             results = self.interpreter.run_op(function, op, values, self.assumptions.lead.sizes)
-        except Stopped as stopped:
-            raise IllTyped(str(stopped)) from stopped
+        except ExecutionError as error:
+            raise IllTyped(str(error)) from error
         return results[[value.name for value in op.results].index(str(tensor.name))]
 
 

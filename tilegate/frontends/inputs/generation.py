@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,28 @@ from tilegate.frontends.inputs import values
 from tilegate.frontends.inputs.signature import Port, Signature
 from tilegate.frontends.inputs.uses import Use, uses
 from tilegate.frontends.source import Arrays
-from tilegate.ir import Dim, Malformed, Module, symbol
+from tilegate.ir import Dim, Malformed, Module, Size, symbol
 from tilegate.ir.dtypes import DTYPES, STRING, numpy_dtype
 from tilegate.ir.sizes import evaluate, names_in
 from tilegate.ir.syntax import parse_size
 from tilegate.options import CheckOptions
+from tilegate.simulator.binding import BrokenGuard
 
 MAX_GENERATED_BYTES = 2**31
-# (batch, any other size), tried in turn. The first leaves a tail in any tile; graphs that halve an image again and
-# again, or add a fixed table of positions, need a later one.
-_USUAL_SIZES = ((2, 19), (2, 67), (2, 64), (1, 224), (1, 256), (3, 3), (1, 1))
+# (batch, the first other size, the step to the next), tried in turn. Sizes differ, or taking one for another would not
+# show. The first leaves a tail in any tile; graphs that halve an image again and again, or add a fixed table of
+# positions, need a later one.
+_USUAL_SIZES = (
+    (2, 19, 4),
+    (2, 67, 4),
+    (2, 64, 32),
+    (2, 19, 0),
+    (2, 64, 0),
+    (1, 224, 0),
+    (1, 256, 0),
+    (3, 3, 0),
+    (1, 1, 0),
+)
 _HARSH_SIZES = ((1, 1), (1, 129), (3, 63))
 _LARGEST_SIZE = 4096  # of a dimension that the user did not ask for
 
@@ -38,7 +51,7 @@ def generate(
     asked = _asked(signature, options)
     if given and not options.harsh:
         return []
-    generator = _Generator(signature, asked, module_for, np.random.default_rng(options.seed))
+    generator = InputGenerator(signature, asked, module_for, np.random.default_rng(options.seed))
     plan = generator.plan_like(given[0]) if given else generator.usual_plan()
     sets = [] if given else [generator.draw(plan, values.usual)]
     if options.harsh:
@@ -56,7 +69,7 @@ def _asked(signature: Signature, options: CheckOptions) -> Sizes:
 
 
 @dataclass(frozen=True)
-class _Plan:
+class Plan:
     """An input set that the graph accepts, and what may be put in the place of its values."""
 
     template: Arrays
@@ -66,13 +79,13 @@ class _Plan:
 
 
 @dataclass
-class _Generator:
+class InputGenerator:
     signature: Signature
     asked: Sizes
     module_for: Callable[[Arrays], Module]
     random: np.random.Generator
 
-    def draw(self, plan: _Plan, style: values.Style) -> Arrays:
+    def draw(self, plan: Plan, style: values.Style) -> Arrays:
         def redrawn(name: str, old: Any) -> Any:
             if name in plan.fixed or not isinstance(old, np.ndarray):
                 return old
@@ -80,48 +93,57 @@ class _Generator:
 
         return {name: redrawn(name, old) for name, old in plan.template.items()}
 
-    def plan_like(self, template: Arrays) -> _Plan:
+    def plan_like(self, template: Arrays) -> Plan:
         module, sizes = self.module_for(template), self.signature.sizes(template)
-        return _Plan(template, sizes, uses(module, sizes), set(module.pinned))
+        return Plan(template, sizes, uses(module, sizes), set(module.pinned))
 
-    def usual_plan(self) -> _Plan:
+    def usual_plan(self) -> Plan:
         hints = {dim.name: min(dim.hint, _LARGEST_SIZE) for dim in self.signature.dims if dim.hint is not None}
         problems, tried = [], []
-        for batch, other in _USUAL_SIZES:
-            if (sizes := self._sizes(batch, other, hints)) not in tried:
+        for batch, other, step in _USUAL_SIZES:
+            if (sizes := self._sizes(batch, other, step, hints)) not in tried:
                 tried.append(sizes)
                 try:
-                    return self._plan_for(sizes)
+                    return self.plan_for(sizes)
                 except Rejected as problem:
                     problems.append(str(problem))
         shapes_may_be_at_fault = len(tried) > 1 or any(port.dtype == "int64" for port in self.signature.required)
         advice = " The inputs were generated: if they do not suit the graph, give `--dim` or `--inputs`."
         raise Rejected(problems[0] + advice * shapes_may_be_at_fault)
 
-    def harsh_plans(self, usual: _Plan) -> Iterator[_Plan]:
+    def harsh_plans(self, usual: Plan) -> Iterator[Plan]:
         tried = [usual.sizes]
         for batch, other in _HARSH_SIZES if self.signature.dims else ():
             with suppress(Rejected):  # a graph need not take every size
-                plan = self._plan_for(self._sizes(batch, other, {}))
+                plan = self.plan_for(self._sizes(batch, other, 0, {}))
                 if plan.sizes not in tried:
                     tried.append(plan.sizes)
                     yield plan
 
-    def _plan_for(self, sizes: Sizes) -> _Plan:
-        """Where the graph turns out to need two sizes to be equal, they are made so."""
+    def plan_for(self, sizes: Sizes, like: Arrays | None = None) -> Plan:
+        """Plan for these sizes, made equal where the graph needs that. Inputs of `like` are kept if they still fit."""
         settled = set(self.asked)
         while True:
             try:
-                return self.plan_like({port.name: _ones(port, sizes) for port in self.signature.required})
+                return self.plan_like(self._template(sizes, like or {}))
             except Rejected as problem:
                 if not (changes := _remedy(problem, sizes, settled)):
                     raise
                 sizes = sizes | changes
                 settled.update(changes)
 
-    def _sizes(self, batch: int, other: int, hints: Sizes) -> Sizes:
+    def _template(self, sizes: Sizes, like: Arrays) -> Arrays:
+        def value(port: Port) -> Any:
+            has_shape = port.shape is not None and not port.container and port.name in like
+            is_resized = has_shape and like[port.name].shape != evaluate(port.shape, sizes)
+            return like[port.name] if port.name in like and not is_resized else _ones(port, sizes)
+
+        return {port.name: value(port) for port in self.signature.inputs if not port.has_default or port.name in like}
+
+    def _sizes(self, batch: int, other: int, step: int, hints: Sizes) -> Sizes:
         dims = self.signature.dims
-        sizes = {dim.name: batch if self._is_batch(dim) else other for dim in dims}
+        batches, others = count(batch, min(step, 1)), count(other, step)
+        sizes = {dim.name: next(batches if self.is_batch(dim.name) else others) for dim in dims}
         by_label = {dim.label: self.asked.get(dim.name, sizes[dim.name]) for dim in dims}
         for dim in dims:
             with suppress(Malformed):  # exporters label a dimension with its formula: "past + seq"
@@ -130,7 +152,8 @@ class _Generator:
                     sizes[dim.name] = max(0, evaluate(formula, by_label))
         return sizes | hints | self.asked
 
-    def _is_batch(self, dim: Dim) -> bool:
+    def is_batch(self, name: str) -> bool:
+        dim = next((dim for dim in self.signature.dims if dim.name == name), Dim(name, name))
         shapes = [port.shape for port in self.signature.required if port.shape and symbol(dim.name) in port.shape]
         leads = all(len(shape) > 1 and symbol(dim.name) not in shape[1:] for shape in shapes)
         return "batch" in dim.label.lower() or (leads and not re.search("seq|len|time", dim.label.lower()))
@@ -138,17 +161,25 @@ class _Generator:
 
 def _remedy(problem: BaseException | None, sizes: Sizes, settled: set[str]) -> Sizes:
     """The nearest sizes that avoid an `Unequal`. The largest dims move together if they can, so images stay square."""
-    while problem and not isinstance(problem, Unequal):
-        problem = problem.__cause__
-    if not isinstance(problem, Unequal) or not names_in(problem.difference) <= sizes.keys():
+    difference = _difference(problem)
+    if difference is None or not names_in(difference) <= sizes.keys():
         return {}
-    free = sorted(names_in(problem.difference) - settled, key=lambda name: (-sizes[name], name))
+    free = sorted(names_in(difference) - settled, key=lambda name: (-sizes[name], name))
     together = [name for name in free if sizes[name] == sizes[free[0]]]
     for names in [together, *([name] for name in free)] if free else []:
         for size in sorted(range(1, _LARGEST_SIZE + 1), key=lambda size: abs(size - sizes[names[0]])):
-            if evaluate(problem.difference, sizes | dict.fromkeys(names, size)) == 0:
+            if evaluate(difference, sizes | dict.fromkeys(names, size)) == 0:
                 return dict.fromkeys(names, size)
     return {}
+
+
+def _difference(problem: BaseException | None) -> Size | None:
+    """Return the size that the graph needs to be 0, if that is why it refused the inputs."""
+    if isinstance(problem, BrokenGuard) and problem.guard.relation == "==":
+        return problem.guard.left - problem.guard.right
+    while problem and not isinstance(problem, Unequal):
+        problem = problem.__cause__
+    return problem.difference if isinstance(problem, Unequal) else None
 
 
 def _ones(port: Port, sizes: Sizes) -> Any:

@@ -20,6 +20,7 @@ _MAX_CALLS = 10_000
 @dataclass
 class Use:
     below: int | None = None  # it indexes an axis of this size
+    is_guess: bool = False  # it does so only after arithmetic, so the size is not known
     positive: bool = False  # it is a divisor, or has its root or logarithm taken
 
 
@@ -72,8 +73,9 @@ class _Tracer:
             size = function.types[op.result.name if has(op, Trait.STORES) else op.operands[0]].shape[op.attrs["axis"]]
             for name, unchanged in operands[1]:
                 # After arithmetic there is no telling the range, and 0 and 1 are the likeliest to stay in it.
-                below = evaluate(size, self.sizes) if unchanged and names_in(size) <= self.sizes.keys() else 2
-                use = self.found[name]
+                is_known = unchanged and names_in(size) <= self.sizes.keys()
+                below, use = evaluate(size, self.sizes) if is_known else 2, self.found[name]
+                use.is_guess |= not is_known
                 use.below = below if use.below is None else min(use.below, below)
 
 

@@ -19,7 +19,7 @@ def draw(random: Generator, name: str, like: Array, use: Use, style: Style) -> A
     shape, dtype = like.shape, dtype_name(like.dtype)
     if dtype == STRING:
         return np.asarray(random.choice(_WORDS, shape), object)
-    if "mask" in name.lower():
+    if is_mask(name):
         numbers = _padding_mask(random, shape)
     elif dtype == "bool":
         numbers = random.integers(0, 2, shape)
@@ -31,6 +31,10 @@ def draw(random: Generator, name: str, like: Array, use: Use, style: Style) -> A
         numbers = style(random, shape, dtype)
     with np.errstate(all="ignore"):
         return cast(np.asarray(numbers), dtype)
+
+
+def is_mask(name: str) -> bool:
+    return "mask" in name.lower()
 
 
 def _padding_mask(random: Generator, shape: tuple[int, ...]) -> Array:

@@ -3,18 +3,31 @@
 import math
 import mmap
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import onnx
 from google.protobuf import json_format, text_format
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from tilegate.errors import Rejected
 from tilegate.frontends.formats import as_text, graph_bytes, opened
-from tilegate.ops.host import tensors_in
 
 _FIRST_BYTE = b"\x08"  # the tag of `ir_version`, which every writer puts first
+
+
+def tensors_in(message: Message) -> Iterator[onnx.TensorProto]:
+    """Yield every tensor anywhere in a protobuf: in attributes, subgraphs, functions and sparse tensors too."""
+    stack = [message]
+    while stack:
+        part = stack.pop()
+        if isinstance(part, onnx.TensorProto):
+            yield part
+            continue
+        for field, value in part.ListFields():
+            if field.message_type is not None:
+                stack.extend([value] if isinstance(value, Message) else value)
 
 
 def external_files(path: Path) -> list[str]:

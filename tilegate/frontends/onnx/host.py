@@ -13,7 +13,7 @@ from tilegate.frontends.onnx.registry import schema_of, standard
 from tilegate.frontends.onnx.tensors import dtype_of, type_proto
 from tilegate.ir import Size, Type
 from tilegate.ir.dtypes import OBJECT, dtype_name
-from tilegate.ops import IllTyped, Trap, host
+from tilegate.ops import IllTyped, Trap
 
 _OPSET = 21  # of the nodes that tilegate itself adds
 
@@ -115,7 +115,7 @@ def _observed(builder: Builder, model: bytes, operands: Sequence[Tensor]) -> lis
     """The results' types on the lead input set, which specialises the program on it."""
     values = [builder.demand.value(operand) for operand in operands]
     try:
-        return [_type_of(result) for result in host.run(builder.host_attrs(model, ""), values)]
+        return [_type_of(result) for result in builder.demand.host(model, values)]
     except Trap as problem:
         raise IllTyped(str(problem)) from None
 

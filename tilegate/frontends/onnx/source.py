@@ -5,57 +5,40 @@ from collections.abc import Mapping, Sequence
 import onnx
 
 from tilegate.errors import Rejected
-from tilegate.frontends import inputs
 from tilegate.frontends.builder import Builder, Example, Tensor
 from tilegate.frontends.inputs import Port
 from tilegate.frontends.onnx.files import ExternalData, ModelFile
 from tilegate.frontends.onnx.host import pack
 from tilegate.frontends.onnx.importer import BadNode, Importer
 from tilegate.frontends.onnx.node import Item
-from tilegate.frontends.onnx.ops.random import draws_at_random
+from tilegate.frontends.onnx.ops.random import random_tensors
 from tilegate.frontends.onnx.signature import signature_of
 from tilegate.frontends.onnx.structure import arrange
 from tilegate.frontends.onnx.support import all_nodes, require_supported
 from tilegate.frontends.onnx.tensors import Weights
-from tilegate.frontends.onnx.witnesses import witnesses
-from tilegate.frontends.source import Arrays, Imported, Witness
+from tilegate.frontends.source import Arrays, Imported
 from tilegate.ir import UNTYPED, Module
 from tilegate.ir.dtypes import Array
 from tilegate.ops import IllTyped
-from tilegate.options import CheckOptions
+from tilegate.simulator import Host
 
 
 class OnnxSource:
-    own_form = False
-
-    def __init__(self, file: ModelFile, model: onnx.ModelProto, taken: Mapping[int, Array] = {}) -> None:
-        self.file = file
+    def __init__(self, file: ModelFile, model: onnx.ModelProto, host: Host, taken: Mapping[int, Array] = {}) -> None:
+        self.file, self.host = file, host
         self.weights = Weights(model, ExternalData(file, model), taken)
         # A protobuf gives no memory back while any part of it lives, so only a fresh copy is small.
         self.model = onnx.ModelProto.FromString(model.SerializeToString())
         arrange(self.model)
         require_supported(self.model)
         self.signature = signature_of(self.model.graph)
-        nodes = [node for node, _ in all_nodes(self.model)]
-        self.nodes, self.random = len(nodes), draws_at_random(self.model.graph, nodes, self.weights)
-
-    def generate_inputs(self, options: CheckOptions, given: Sequence[Arrays]) -> list[Arrays]:
-        return inputs.generate(self.signature, options, given, lambda each: self.to_module([each]).module)
-
-    def read_inputs(self, given: object) -> Arrays:
-        return inputs.read_inputs(self.signature, given)
-
-    def read_expected(self, given: object) -> Arrays:
-        return inputs.read_expected(self.signature, given)
-
-    def witnesses(self) -> list[Witness]:
-        return [] if self.random else witnesses(self.file, self.signature.outputs)
+        self.nodes = sum(1 for _ in all_nodes(self.model))
+        self.random = random_tensors(self.model, self.weights)
 
     def to_module(self, input_sets: Sequence[Arrays]) -> Imported:
-        input_sets = input_sets or self.generate_inputs(CheckOptions(), [])
         entry = self.signature.entry(input_sets[0])
         alike = [each for each in input_sets if self.signature.entry(each) == entry]
-        builder = Builder(*entry, [Example(each, self.signature.sizes(each)) for each in alike])
+        builder = Builder(*entry, [Example(each, self.signature.sizes(each)) for each in alike], self.host)
         try:
             values = Importer(self.model, self.weights, builder).run()
         except BadNode as problem:
@@ -63,7 +46,8 @@ class OnnxSource:
         except (IllTyped, ValueError, IndexError) as problem:
             raise Rejected(f"A sparse weight cannot be read: {problem}.") from problem
         module = builder.finish([(port.name, self._output(builder, port, values)) for port in self.signature.outputs])
-        return Imported(module, self.nodes, self._inner(module, values), builder.assumptions.notes)
+        tensors, notes = self._inner(module, values), builder.assumptions.notes
+        return Imported(module, self.nodes, tensors, notes, self.random, _unordered_tensors(self.model.graph))
 
     def _output(self, builder: Builder, port: Port, values: Mapping[str, Item]) -> Tensor:
         value = values[port.name]
@@ -79,3 +63,13 @@ class OnnxSource:
         held = {value.name for op in module.main.body.ops for value in op.results}
         made = ((name, values[name]) for node in self.model.graph.node for name in node.output if name)
         return {name: str(value.name) for name, value in made if isinstance(value, Tensor) and value.name in held}
+
+
+def _unordered_tensors(graph: onnx.GraphProto) -> dict[str, int]:
+    """Find the results of each `TopK` that is not sorted, with the axis along which their order is open."""
+    found = {}
+    for node in graph.node:
+        attributes = {each.name: each.i for each in node.attribute}
+        if node.op_type == "TopK" and attributes.get("sorted") == 0:
+            found.update(dict.fromkeys(node.output, attributes.get("axis", -1)))
+    return found

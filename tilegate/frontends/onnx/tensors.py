@@ -10,10 +10,9 @@ from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from tilegate.errors import Rejected
-from tilegate.frontends.onnx.files import ExternalData, is_external
+from tilegate.frontends.onnx.files import ExternalData, is_external, tensors_in
 from tilegate.ir import Type
 from tilegate.ir.dtypes import DTYPES, STRING, Array, dtype_name, numpy_dtype
-from tilegate.ops.host import tensors_in
 from tilegate.ops.primitive import IllTyped, require
 
 MAX_SPARSE_BYTES = 2**31

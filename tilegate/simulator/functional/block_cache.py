@@ -18,21 +18,21 @@ from tilegate.ir.sizes import evaluate, evaluator, symbolic
 from tilegate.ops import PRIMITIVES, Trait, boxes, has
 from tilegate.ops.boxes import Box
 from tilegate.ops.tiles import clamped
-from tilegate.simulator.errors import PROGRAM_ERRORS, Stopped
+from tilegate.simulator.errors import diagnosed
 from tilegate.simulator.functional.frame import Frame, Step
 from tilegate.simulator.functional.memory import is_packed
 
 Call = Callable[[Frame], object]
 
 
-def can_be_recited(kernel: Function) -> bool:
+def can_be_cached(kernel: Function) -> bool:
     """Whether every tile is a window that numpy can address."""
     values = [value for op in kernel.ops if not has(op, Trait.STORES) for value in op.results]
     values += [param for op in kernel.ops for region in op.regions for param in region.params]
     return all(value.type.address is not None and not is_packed(value.type) for value in values)
 
 
-class Recital:
+class BlockCache:
     def __init__(self, kernel: Function, steps: Sequence[tuple[Op, Step]], plain: Step) -> None:
         self.kernel, self.steps, self.plain = kernel, steps, plain
         self.tensors = {*(param.name for param in kernel.body.params), *kernel.body.yields}
@@ -46,7 +46,7 @@ class Recital:
         values = frame.values
         try:
             key = frame.shapes, self.key(frame.sizes), *[id(values[name]) for name in self.given]
-        except PROGRAM_ERRORS:
+        except KeyError:  # a size has no value
             self.plain(frame)  # which says where
             return
         if (known := self.known.get(key)) is None:
@@ -57,8 +57,8 @@ class Recital:
         for op, call in known[1]:
             try:
                 call(frame)
-            except PROGRAM_ERRORS as problem:
-                raise Stopped(problem, self.kernel, op) from problem
+            except Exception as problem:
+                raise diagnosed(problem, self.kernel, op, frame.operands(op), frame.sizes) from None
 
     def _tensor_of(self, op: Op) -> str | None:
         """The tensor in DDR that the op's box moves over."""

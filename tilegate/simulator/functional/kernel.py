@@ -5,6 +5,7 @@ Ops run in program order; whether flags enforce that order is for `hazards` to s
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 from itertools import groupby
 from typing import Any
@@ -18,25 +19,36 @@ from tilegate.ops import Trait, Trap, boxes, has
 from tilegate.ops.boxes import Box
 from tilegate.ops.elementwise import cast
 from tilegate.ops.tiles import clamped, unread_temporaries
-from tilegate.simulator.errors import PROGRAM_ERRORS, Stopped
-from tilegate.simulator.functional.block_cache import Recital, can_be_recited
+from tilegate.simulator.errors import diagnosed
+from tilegate.simulator.functional.block_cache import BlockCache, can_be_cached
 from tilegate.simulator.functional.frame import Frame, Step
 from tilegate.simulator.functional.memory import Memory, is_packed, poisoned
-from tilegate.simulator.functional.semantics import meaning, widen
+from tilegate.simulator.functional.semantics import semantics, widen
 from tilegate.simulator.launch import active_cores, trips
 
-Watcher = Callable[[Op, Array], None]
-StoreWatcher = Callable[[Op, Box, int], None]
+
+@dataclass(frozen=True)
+class Observer:
+    """What a caller can ask to be shown during a run."""
+
+    # Before each kernel call and at each barrier, wherever they stand, with the sizes in force.
+    launch: Callable[[Op, Bindings], None] | None = None
+    # After each op inside a tiled kernel, with its result.
+    inside: Callable[[Op, Array], None] | None = None
+    # Each box of an output that a kernel stores, and the core that stores it.
+    stored: Callable[[Op, Box, int], None] | None = None
+    # Each computation on tiles, with its kernel, operands and result. What it returns takes the result's place.
+    perturb: Callable[[Function, Op, Sequence[Array], Array], Array] | None = None
 
 
 class Kernel:
-    def __init__(
-        self, function: Function, memory: Memory, wide: bool, watch: Watcher | None, stored: StoreWatcher | None
-    ) -> None:
-        self.function, self.memory, self.wide, self.watch, self.stored = function, memory, wide, watch, stored
+    def __init__(self, function: Function, memory: Memory, float64: bool, observer: Observer) -> None:
+        self.function, self.memory, self.float64 = function, memory, float64
+        self.watch, self.stored, self.perturb = observer.inside, observer.stored, observer.perturb
         self.unread = unread_temporaries(function)
         may_be_cut = any(op.result.name in self.unread for op in function.ops if op.results and not op.regions)
-        self.recites = not (wide or watch or stored or may_be_cut) and can_be_recited(function)
+        is_observed = self.watch or self.stored or self.perturb
+        self.caches_blocks = not (float64 or is_observed or may_be_cut) and can_be_cached(function)
         self.layouts: dict[object, int] = {}
         self.body = self._block(function.body)
 
@@ -51,19 +63,13 @@ class Kernel:
             self.body(Frame(dict(tensors), dict(sizes), core, cores, shapes))
 
     def _block(self, region: Region) -> Step:
-        steps = []
-        for op in region.ops:
-            try:
-                if not has(op, Trait.SYNC):
-                    steps.append((op, self._step(op)))
-            except PROGRAM_ERRORS as problem:
-                raise Stopped(problem, self.function, op) from problem
-        if not self.recites:
+        steps = [(op, self._step(op)) for op in region.ops if not has(op, Trait.SYNC)]
+        if not self.caches_blocks:
             return self._in_turn(steps)
         stretches: list[tuple[Op, Step]] = []
         for are_loops, group in groupby(steps, lambda pair: pair[0].kind == "for"):
             some = list(group)
-            stretches += some if are_loops else [(some[0][0], Recital(self.function, some, self._in_turn(some)))]
+            stretches += some if are_loops else [(some[0][0], BlockCache(self.function, some, self._in_turn(some)))]
         return self._in_turn(stretches)
 
     def _in_turn(self, steps: Sequence[tuple[Op, Step]]) -> Step:
@@ -71,8 +77,8 @@ class Kernel:
             for op, step in steps:
                 try:
                     step(frame)
-                except PROGRAM_ERRORS as problem:
-                    raise Stopped(problem, self.function, op) from problem
+                except Exception as problem:
+                    raise diagnosed(problem, self.function, op, frame.operands(op), frame.sizes) from None
 
         return block
 
@@ -103,17 +109,24 @@ class Kernel:
         operands = self._operands(op)
         if op.kind == "copy":
             return lambda frame: operands(frame)[0]
-        compute = meaning(op, self.function.types, self.wide)
+        compute = semantics(op, self.function.types, self.float64)
         if not op.operands:  # it depends on sizes alone, so most trips can share one result
             key, made = evaluator(tuple(symbolic(tuple(op.attrs.values())))), dict[object, Array]()
             return lambda f: made[at] if (at := key(f.sizes)) in made else made.setdefault(at, compute(f.sizes))
-        return lambda frame: compute(frame.sizes, *operands(frame))
+        if (perturb := self.perturb) is None:
+            return lambda frame: compute(frame.sizes, *operands(frame))
+
+        def perturbed(frame: Frame) -> Array:
+            tiles = operands(frame)
+            return perturb(self.function, op, tiles, compute(frame.sizes, *tiles))
+
+        return perturbed
 
     def _read(self, op: Op) -> Step:
         attrs, operands = op.attrs, self._operands(op)
         box = evaluator((attrs["offset"], attrs["axes"], attrs["steps"], clamped(op)))
         fill = attrs.get("fill")
-        if self.wide and fill is not None:
+        if self.float64 and fill is not None:
             fill = widen(cast(np.asarray(fill), op.result.type.dtype))
         if op.kind != "gather_in":
             source, make = op.operands[0], Box._make
@@ -145,7 +158,7 @@ class Kernel:
     def _buffer(self, op: Op) -> Step:
         name, type_ = op.result.name, op.result.type
         place = evaluator((type_.address, clamped(op)))
-        window = cache(partial(self.memory.tile, type_))  # a recital knows a window by its identity
+        window = cache(partial(self.memory.tile, type_))  # the block cache knows a window by its identity
 
         def buffer(frame: Frame) -> None:
             address, valid = place(frame.sizes)
@@ -157,7 +170,7 @@ class Kernel:
         return buffer
 
     def _typed(self, tile: Array) -> Any:
-        return widen(tile) if self.wide else tile
+        return widen(tile) if self.float64 else tile
 
     def _keeper(self, value: Value, writes: bool = True) -> Callable[[Frame, Array], None]:
         """What gives a value its tile. Once it has an address, its contents are whatever those bytes hold."""

@@ -16,7 +16,7 @@ from tilegate.simulator.stream.unrolling import sizes_used
 _HAND_ON = ("convert", "duplicate", "copy")
 
 
-def executed_digest(kernel: Function) -> str:
+def semantic_hash(kernel: Function) -> str:
     text = ascii([kernel.attrs.get("cores"), *_Reading(kernel).region(kernel.body)])
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 

@@ -1,8 +1,4 @@
-"""An op's numpy meaning, in its own types or with every float widened to float64.
-
-Two programs that order a sum differently drift apart in float32 by amounts that no tolerance can tell from a
-fault. In float64 they agree to about 1e-15, so a pass that may reorder arithmetic is judged there.
-"""
+"""Gives an op's numpy semantics, in its own types or with every float widened to float64."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,10 +11,10 @@ from tilegate.ir.sizes import Bindings, evaluate, names_in
 from tilegate.ops import PRIMITIVES
 from tilegate.ops.elementwise import cast
 
-Meaning = Callable[..., Any]  # (sizes, *operands) -> result
+Semantics = Callable[..., Any]  # (sizes, *operands) -> result
 
 
-def meaning(op: Op, types: Mapping[str, Type], wide: bool) -> Meaning:
+def semantics(op: Op, types: Mapping[str, Type], float64: bool) -> Semantics:
     compute, attrs = PRIMITIVES[op.kind].evaluate, op.attrs
     if compute is None:
         raise ValueError(f"{op.kind} cannot stand here")
@@ -28,7 +24,7 @@ def meaning(op: Op, types: Mapping[str, Type], wide: bool) -> Meaning:
         bound = {**attrs, **{key: evaluate(attrs[key], sizes) for key in symbolic}} if symbolic else attrs
         return np.asarray(compute(bound, *operands))
 
-    if not wide:
+    if not float64:
         return native
     source = types[op.operands[0]].dtype if op.operands else ""
     if op.kind == "cast" and is_float(source) and holds(attrs["dtype"], source):

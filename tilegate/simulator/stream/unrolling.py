@@ -9,12 +9,11 @@ from typing import NamedTuple, TypeAlias
 
 from tilegate.ir import Expr, Function, Module, Op, Region
 from tilegate.ir.sizes import Bindings, evaluator, names_in, symbolic
-from tilegate.ops import Trait, has
+from tilegate.ops import Trait, Trap, has
 from tilegate.ops.attributes import Copy, Loop
 from tilegate.ops.boxes import Box
 from tilegate.pipeline import Context
 from tilegate.pipeline.analyses import analysis
-from tilegate.simulator.errors import PROGRAM_ERRORS
 from tilegate.simulator.launch import active_cores, trips
 from tilegate.simulator.stream.decoding import Decoder, Instruction
 
@@ -103,8 +102,13 @@ def _unroll(kernel: Function, sizes: tuple[tuple[str, int], ...], context: Conte
             instructions = tuple(core.instructions)
             unrolled.streams.append(shared.setdefault(instructions, Stream(instructions, decoder.pipes)))
             unrolled.streams[-1].cores.append(number)
-    except PROGRAM_ERRORS as problem:
-        return UnrolledKernel(kernel, unrolled.sizes, problem=f"{type(problem).__name__}: {problem}")
+    except Trap as trap:
+        return UnrolledKernel(kernel, unrolled.sizes, problem=f"a loop {trap}")
+    except KeyError as missing:
+        if missing.args[0] not in context.analyse(sizes_used, kernel):
+            raise
+        problem = f"the size `{missing.args[0]}` has no value where it is used"
+        return UnrolledKernel(kernel, unrolled.sizes, problem=problem)
     return unrolled
 
 

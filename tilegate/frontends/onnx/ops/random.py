@@ -1,7 +1,6 @@
 """Random ops. They run on the host, always with a seed, so that every run of a program gives the same numbers."""
 
 import zlib
-from collections.abc import Sequence
 from typing import Any
 
 import onnx
@@ -12,6 +11,7 @@ from tilegate.frontends.onnx.node import Node, floats
 from tilegate.frontends.onnx.ops.activations import softmax_over
 from tilegate.frontends.onnx.ops.maths import widened
 from tilegate.frontends.onnx.registry import op
+from tilegate.frontends.onnx.structure import nodes_in, subgraphs
 from tilegate.frontends.onnx.tensors import Weights, dtype_of
 from tilegate.ir import Shape, Type
 
@@ -20,16 +20,28 @@ _GENERATORS = ("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUnifo
 RANDOM_OPS = (*_GENERATORS, "Bernoulli", "Multinomial")
 
 
-def draws_at_random(graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto], weights: Weights) -> bool:
-    """Dropout may, unless its `training_mode` is absent or plainly false."""
-    if any(node.op_type in RANDOM_OPS for node in nodes):
-        return True
-    switches = {name for node in nodes if node.op_type == "Dropout" for name in node.input[2:3] if name}
-    constants = {tensor.name: tensor for tensor in graph.initializer if tensor.name in switches}
-    for node in nodes:
-        if node.op_type == "Constant" and switches.intersection(node.output):
-            constants.update((node.output[0], each.t) for each in node.attribute if each.HasField("t"))
-    return any(name not in constants or weights.array(constants[name]).any() for name in switches)
+def random_tensors(model: onnx.ModelProto, weights: Weights) -> list[str]:
+    """List the results of the graph's nodes that draw random numbers, in their subgraphs and functions too."""
+    functions = {(each.domain, each.name): each for each in model.functions}
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    for node in (node for body in (model.graph, *model.functions) for node in nodes_in(body)):
+        if node.op_type == "Constant":
+            constants.update((name, each.t) for name in node.output for each in node.attribute if each.HasField("t"))
+
+    def is_on(switch: str) -> bool:
+        return switch not in constants or bool(weights.array(constants[switch]).any())
+
+    def draws(node: onnx.NodeProto) -> bool:
+        if node.op_type == "Dropout":
+            return any(map(is_on, filter(None, node.input[2:3])))
+        called = drawing.get((node.domain, node.op_type), False)
+        inner = (each for _, graph in subgraphs(node) for each in graph.node)
+        return node.op_type in RANDOM_OPS or called or any(map(draws, inner))
+
+    drawing = dict.fromkeys(functions, False)
+    while more := [key for key, body in functions.items() if not drawing[key] and any(map(draws, body.node))]:
+        drawing.update(dict.fromkeys(more, True))
+    return [name for node in model.graph.node if draws(node) for name in node.output if name]
 
 
 def _seed(node: Node) -> float:

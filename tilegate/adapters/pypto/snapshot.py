@@ -1,0 +1,92 @@
+"""The functions of one dump, as a snapshot."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from tilegate import ir
+from tilegate.adapters.pypto import rules
+from tilegate.adapters.pypto.dump import Function
+from tilegate.adapters.pypto.translation import translate
+from tilegate.checks.registry import Place
+from tilegate.checks.snapshot import Snapshot
+from tilegate.errors import Rejected
+from tilegate.frontends.inputs import Port, Signature
+from tilegate.frontends.native import signature_of
+from tilegate.frontends.source import Arrays, Imported
+from tilegate.report import Finding
+from tilegate.targets import Target
+
+
+class DumpSnapshot(Snapshot):
+    """`earlier` has the latest dump of each function that has had one. Only those functions' values are compared."""
+
+    def __init__(
+        self,
+        functions: Sequence[Function],
+        stage: str,
+        target: Target,
+        earlier: Mapping[str, "DumpSnapshot"] | None = None,
+        is_in_order: bool = True,
+    ) -> None:
+        self.functions = {function.name: function for function in functions}
+        self.stage, self.target, self.is_in_order = stage, target, is_in_order
+        self.earlier = dict(earlier or {})
+
+    @cached_property
+    def digest(self) -> str:
+        return self.text()
+
+    @property
+    def signature(self) -> Signature:
+        module = self._module
+        types = (module.main.types[name] for name in module.main.body.yields)
+        outputs = [Port(name, type_.dtype, type_.shape) for name, type_ in zip(module.outputs, types, strict=True)]
+        return replace(signature_of(module), outputs=outputs)
+
+    @property
+    def op_count(self) -> int:
+        return sum(len(function.operations) for function in self.functions.values())
+
+    @property
+    def interface(self) -> None:
+        """A dump names no inputs or outputs, and passes add and remove them freely."""
+        return None
+
+    def text(self, functions: Iterable[str] | None = None) -> str:
+        return "\n".join(function.text() for function in self.functions.values())
+
+    def predecessor(self, latest: Snapshot | None) -> Snapshot | None:
+        sources = list(dict.fromkeys(self.earlier.values()))
+        if len(sources) == 1 and list(sources[0]._compared) == list(self.earlier):
+            return sources[0]
+        functions = [snapshot.functions[name] for name, snapshot in self.earlier.items()]
+        return DumpSnapshot(functions, self.stage, self.target) if functions else None
+
+    def verify(self, earlier: Snapshot | None) -> list[Finding]:
+        return [
+            each for function in self.functions.values() for each in rules.findings(function, self.stage, self.target)
+        ]
+
+    def imported(self, inputs: Arrays) -> Imported:
+        if not self.is_in_order:
+            raise Rejected("The files' names do not say which dump came first.")
+        return Imported(self._module)
+
+    def locate(self, function: ir.Function, op: ir.Op | None, origin: Sequence[str]) -> Place:
+        name, _, label = origin[0].rpartition(" ") if origin else ("", "", "")
+        if name not in self.functions:
+            return Place()
+        found = next((each for each in self.functions[name].operations if each.label == label), None)
+        return Place(name, found.label, found.origin) if found else Place(name)
+
+    def release(self) -> None:
+        vars(self).pop("_module", None)
+
+    @property
+    def _compared(self) -> dict[str, Function]:
+        return {name: each for name, each in self.functions.items() if name in self.earlier} or self.functions
+
+    @cached_property
+    def _module(self) -> ir.Module:
+        return translate(list(self._compared.values()))

@@ -1,0 +1,110 @@
+"""Compares two snapshots by what one runtime makes of both. This serves where our IR cannot stand for a snapshot."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tilegate.checks.numerics import localisation
+from tilegate.checks.numerics.blame import VALUES_UNCHANGED
+from tilegate.checks.numerics.comparison import Comparison, all_finite, compare, describe, relative_bound
+from tilegate.checks.numerics.differential import OutputNoise
+from tilegate.checks.numerics.input_sets import InputSet
+from tilegate.checks.numerics.oracle import Oracle
+from tilegate.checks.numerics.outcome import Outcome
+from tilegate.checks.numerics.policy import Tolerance, ceiling
+from tilegate.checks.registry import Place
+from tilegate.frontends.source import Arrays
+from tilegate.report import Finding
+from tilegate.runtimes import NoAnswer, Runtime, Unimplemented
+
+
+@dataclass
+class RuntimeComparison:
+    """`noise` is that of the earlier snapshot's outputs, if it has a form in our IR."""
+
+    before: Oracle
+    after: Oracle
+    input_set: InputSet
+    tolerance: Tolerance
+    noise: OutputNoise | None
+
+    def no_longer_runs(self) -> list[Finding]:
+        """Report a snapshot that the runtime of the earlier one refuses, other than for an op that it lacks."""
+        old, new = next(self._pairs(), (None, None))
+        if old is None or new is None:
+            return []
+        answer = self.after.answer(new, self.input_set)
+        if not isinstance(answer, NoAnswer) or isinstance(answer, Unimplemented):
+            return []
+        return [self.after.snapshot.validity.finding(f"{new.name} ran the graph before, and now cannot: {answer}")]
+
+    def outcome(self) -> Outcome:
+        if broken := self.no_longer_runs():
+            return Outcome("a run of the graph", findings=broken)
+        for old, new in self._pairs():
+            want, got = self.before.answer(old, self.input_set), self.after.answer(new, self.input_set)
+            if not isinstance(got, NoAnswer) and not isinstance(want, NoAnswer):
+                return self._compare(old, new, got, want)
+        return Outcome("nothing can run both it and the graph before it", compared=False)
+
+    def _pairs(self) -> Iterator[tuple[Runtime, Runtime]]:
+        for old in self.before.runtimes:
+            new = self.after.named(old.name)
+            if new is not None and not isinstance(self.before.answer(old, self.input_set), NoAnswer):
+                yield old, new
+
+    def _compare(self, old: Runtime, new: Runtime, got: Arrays, want: Arrays) -> Outcome:
+        names = [name for name in want if all_finite(want[name]) or not self.input_set.probe]
+        found = {name: self._of_output(name, got.get(name), want[name]) for name in names}
+        if not all(each.agrees for each in found.values()):
+            again = old.run(self.input_set.taken_by(self.before.snapshot))
+            found = {name: each for name, each in found.items() if compare(again[name], want[name]).agrees}
+        if not found:
+            return Outcome("its outputs are random, or not finite", compared=False)
+        findings = [
+            self._finding(name, each, got.get(name), want[name]) for name, each in found.items() if not each.agrees
+        ]
+        if findings:
+            inner = next(self._inner_differences(old, new), None)
+            findings = [inner, findings[0]] if inner and inner.message != findings[0].message else findings[:1]
+        has_a_bound = self.noise is not None or self.tolerance.rtol is not None or self.tolerance.exact
+        how = self.tolerance.wording if has_a_bound else "to the tolerance of their type, for want of a form in our IR"
+        error = max(each.error for each in found.values())
+        return Outcome(f"the outputs, by {new.name}, {how}", error, findings, witness=new.name)
+
+    def _of_output(self, name: str, got: Any, want: Any) -> Comparison:
+        found = compare(got, want)
+        if found.agrees or found.types_differ or self.tolerance.exact:
+            return found
+        if self.noise is None or self.tolerance.rtol is not None:
+            return self._by_type(got, want)
+        self.noise.compare(name, got)  # so that a near miss earns more samples
+        return compare(got, want, self.noise.bound(name))
+
+    def _by_type(self, got: Any, want: Any) -> Comparison:
+        rtol = self.tolerance.rtol
+        return compare(
+            got, want, ceiling(want, self.tolerance.precision) if rtol is None else relative_bound(want, rtol)
+        )
+
+    def _inner_differences(self, old: Runtime, new: Runtime) -> Iterator[Finding]:
+        """Yield a finding for each inner value that kept its name and differs."""
+        before, after = self.before.snapshot, self.after.snapshot
+        shared = [name for name in after.inner_values() if name in before.inner_values()]
+        try:
+            want, got = (
+                old.run(self.input_set.taken_by(before), shared),
+                new.run(self.input_set.taken_by(after), shared),
+            )
+        except NoAnswer:
+            return
+        for name in (name for name in shared if name in got and name in want):
+            found = self._by_type(got[name], want[name])
+            if not found.agrees and not found.types_differ:
+                yield self._finding(name, found, got[name], want[name])
+
+    def _finding(self, name: str, found: Comparison, got: Any, want: Any) -> Finding:
+        assert found.wrong is not None
+        mismatch = found.mismatch(name, self.input_set.index, localisation.pattern(found.wrong, got, want))
+        place = self.after.snapshot.inner_values().get(name, Place())
+        return VALUES_UNCHANGED.in_place(place, f"changes {name}: {describe(mismatch)}", mismatch=mismatch)

@@ -1,0 +1,217 @@
+"""Decides whether a new module's value is close enough to the reference's to count as the same."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tilegate.checks.numerics.comparison import Bound, Comparison, compare, holds_floats, is_numeric, relative_bound
+from tilegate.checks.numerics.dataflow import Dataflow
+from tilegate.checks.numerics.noise import MARGIN, Noise, is_all_noise
+from tilegate.checks.numerics.perturbation import Perturbation, is_quantised_term, quantises
+from tilegate.checks.numerics.policy import Tolerance
+from tilegate.checks.numerics.roundoff import format_of, magnitude
+from tilegate.checks.numerics.similarity import Match
+from tilegate.checks.numerics.steps import Step, Term
+from tilegate.ir.dtypes import dtype_name, limits
+
+REORDERING = 1e-9  # two orders of one computation agree to about 1e-15 in float64
+REORDERING_EXCESS = 30  # how far past its bound a mere reordering may take a value
+SATURATED_SHARE = 0.02  # of a tensor's elements, which a quantiser's range may cut off
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A new term and the reference's, each with all that lies between it and the cut points."""
+
+    term: Term
+    match: Match
+    new: list[Term]
+    old: list[Term]
+    # If a value on the way has already missed its bound: the reference's steps that the pass left as they were.
+    unchanged: Collection[Step] | None = None
+
+    @property
+    def counterpart(self) -> Term:
+        return self.match.term
+
+    @cached_property
+    def got(self) -> Any:
+        return self.match.laid_out(self.term.own if self.new else self.term.value)
+
+    @property
+    def want(self) -> Any:
+        return self.counterpart.own if self.old else self.counterpart.value
+
+    @cached_property
+    def spreads_flips(self) -> bool:
+        """Whether a sum reads a rounding on the way. A flip there moves everything, so the noise says little."""
+        rounded: set[Term] = set()
+        for term in self.old:
+            step = term.made_by
+            if not rounded.isdisjoint(step.operands):
+                if step.op.kind == "matmul" or (step.kernel is not None and quantises(step)):
+                    return True
+                rounded.add(term)
+            elif term.from_inputs and quantises(step):
+                rounded.add(term)
+        return False
+
+
+class Closeness:
+    def __init__(self, reference: Dataflow, flow: Dataflow, tolerance: Tolerance, is_probe: bool) -> None:
+        self.reference, self.flow, self.tolerance, self.is_probe = reference, flow, tolerance, is_probe
+        self.drowned = False  # an output agreed only because its noise is as large as it is
+        self.past_range = False  # a probe went where the declared type cannot
+
+    def of_inner(self, pair: Pair) -> Comparison:
+        """Judge a value inside the graph. The user's tolerance is for outputs, so it can only tighten this."""
+        found = self._by_noise(pair, 0.0)
+        return found if not found.agrees or self.tolerance.rtol is None else self._by_rtol(pair, 0.0)
+
+    def of_output(self, pair: Pair) -> Comparison:
+        """Judge a value that must agree."""
+        if self.tolerance.exact and not pair.counterpart.assumed:
+            found = compare(pair.got, pair.counterpart.own)
+            return found if found.agrees else compare(pair.got, pair.want)
+        judge = self._by_noise if self.tolerance.rtol is None else self._by_rtol
+        found = judge(pair, self.excused(pair.want))
+        if found.agrees or found.types_differ or not self.is_probe:
+            return found
+        if self._is_past_range(pair):
+            self.past_range = True
+            return Comparison()
+        unsound = self._where_unsound(pair)
+        return judge(pair, self.excused(pair.want) + unsound) if np.any(unsound) else found
+
+    def excused(self, want: Any) -> Bound:
+        """Return an infinite bound where a probe has no finite answer to keep."""
+        return np.where(np.isfinite(want), 0, np.inf) if self.is_probe and holds_floats(want) else 0.0
+
+    def _by_rtol(self, pair: Pair, excused: Bound) -> Comparison:
+        rtol = self.tolerance.rtol or 0.0
+        found = compare(pair.got, pair.want, _plus(relative_bound(pair.want, rtol), excused))
+        if found.agrees or not np.isfinite(found.error):
+            return found
+        return Comparison(found.error) if self._agree_in_float64(pair, max(rtol, REORDERING), excused) else found
+
+    def _by_noise(self, pair: Pair, excused: Bound) -> Comparison:
+        precision = self.tolerance.precision
+        noise = Noise(pair.old, [pair.counterpart], Perturbation(self.reference, precision))
+        allowed = _plus(excused, self._quantisation_allowance(pair)) if precision == "int8" else excused
+        found = noise.judge(pair.counterpart, pair.got, lambda bound: _plus(bound, allowed))
+        if found.types_differ or (found.agrees and not found.error):
+            return found
+        bound = _plus(noise.bound(pair.counterpart), allowed)
+        if not found.agrees:
+            found = self._with_its_own_noise(pair, bound) or found
+        if not found.agrees and found.excess <= REORDERING_EXCESS and self._agree_in_float64(pair, REORDERING, excused):
+            return Comparison(found.error)
+        if found.agrees and pair.spreads_flips:
+            self.drowned |= is_all_noise(pair.want, bound)
+        elif found.agrees and pair.unchanged is not None and precision is None:
+            sharper = self._by_noise_of_changes(pair, pair.unchanged, excused)
+            return found if sharper.agrees else sharper
+        return found
+
+    def _with_its_own_noise(self, pair: Pair, bound: Bound) -> Comparison | None:
+        """Allow for the new ops' rounding too, but never for more than a rounding of the largest element."""
+        if not holds_floats(pair.want) or not pair.new:
+            return None
+        if self.tolerance.precision == "int8":
+            perturbation, cap = Perturbation(self.flow, "int8"), np.inf
+        else:
+            form = format_of(dtype_name(pair.want.dtype)).coarsest(format_of(self.tolerance.precision))
+            perturbation = Perturbation(self.flow, finest=form)
+            cap = 2 * MARGIN * form.unit * max(1.0, _largest(pair.want))
+        if not compare(pair.got, pair.want, bound + cap).agrees:
+            return None
+        noise = Noise(pair.new, [pair.term], perturbation)
+        want = pair.match.laid_back(pair.want, pair.term.own.shape)
+        base = pair.match.laid_back(np.broadcast_to(bound, pair.want.shape), pair.term.own.shape)
+        found = noise.judge(pair.term, want, lambda own: base + np.minimum(own, cap))
+        return found if found.agrees else None
+
+    def _by_noise_of_changes(self, pair: Pair, unchanged: Collection[Step], excused: Bound) -> Comparison:
+        """Compare in float64, where only the steps that the pass changed have any noise to hide a fault in."""
+        if not self._can_widen or not holds_floats(pair.want):
+            return Comparison()
+        runner = self.reference.runner.in_float64
+        changes = Perturbation(self.reference, runner=runner, is_changed=lambda step: step not in unchanged)
+        form = format_of(dtype_name(pair.want.dtype))
+        floor = MARGIN * form.unit * np.nan_to_num(magnitude(pair.want, form), posinf=0) + excused
+        got = pair.match.laid_out(in_float64(self.flow, pair.new, pair.term))
+        return Noise(pair.old, [pair.counterpart], changes).judge(pair.counterpart, got, lambda bound: bound + floor)
+
+    def _agree_in_float64(self, pair: Pair, rtol: float, excused: Bound) -> bool:
+        if not self._can_widen or not holds_floats(pair.want):
+            return False
+        got = pair.match.laid_out(in_float64(self.flow, pair.new, pair.term))
+        want = in_float64(self.reference, pair.old, pair.counterpart)
+        return compare(got, want, rtol * (np.abs(np.nan_to_num(want)) + _typical(want)) + excused).agrees
+
+    def _quantisation_allowance(self, pair: Pair) -> Bound:
+        """Allow one step in a quantised tensor, and a few elements that the quantiser's range cuts off."""
+        got, want = pair.got, pair.want
+        if is_quantised_term(pair.counterpart):
+            return 1.0
+        if not holds_floats(want) or not want.size or np.shape(got) != want.shape:
+            return 0.0
+        if not pair.counterpart.from_inputs:
+            return _largest(want) / limits("int8")[1]
+        saturated = ((got == got.max()) & (want > got)) | ((got == got.min()) & (want < got))
+        return np.where(saturated, np.inf, 0) if saturated.mean() <= SATURATED_SHARE else 0.0
+
+    def _is_past_range(self, pair: Pair) -> bool:
+        precision = self.tolerance.precision
+        if precision == "int8":  # a quantiser's range comes from its calibration, which no probe has any part in
+            return not any(term.from_inputs and quantises(term.made_by) for term in self.reference.terms)
+        terms = {*pair.old, *(operand for term in pair.old for operand in term.made_by.operands), pair.counterpart}
+        floats = (term.value for term in terms if term.from_inputs and holds_floats(term.value))
+        return precision is not None and any(_largest(value) > limits(precision)[1] for value in floats)
+
+    def _where_unsound(self, pair: Pair) -> Bound:
+        """Return an infinite bound where the reference itself has overflowed on the way to a finite value."""
+        steps = (term for term in pair.old if term.from_inputs and holds_floats(term.own))
+        if not self._can_widen or not is_numeric(pair.want) or all(np.isfinite(term.own).all() for term in steps):
+            return 0.0
+        truth = in_float64(self.reference, pair.old, pair.counterpart)
+        found = compare(np.asarray(pair.want, truth.dtype), truth, relative_bound(truth, 1e-2))
+        return 0.0 if found.wrong is None else np.where(found.wrong, np.inf, 0)
+
+    @property
+    def _can_widen(self) -> bool:
+        """A tier holds each value at its own width."""
+        return not (self.reference.runner.module.has("allocated") or self.flow.runner.module.has("allocated"))
+
+
+def in_float64(flow: Dataflow, terms: list[Term], last: Term) -> Any:
+    """Run a slice in float64, from the values at its cut points, and return the last term's value."""
+    return values_in_float64(flow, terms).get(last, flow.runner.in_float64.typed(last.value))
+
+
+def values_in_float64(flow: Dataflow, terms: list[Term]) -> dict[Term, Any]:
+    runner = flow.runner.in_float64
+    values: dict[Term, Any] = {}
+    with np.errstate(all="ignore"):
+        for term in terms:
+            operands = [values[each] if each in values else runner.typed(each.value) for each in term.made_by.operands]
+            values[term] = runner.run(term.made_by, operands)[term.index]
+    return values
+
+
+def _plus(bound: Bound, more: Bound) -> Bound:
+    return bound if isinstance(bound, list) else bound + more
+
+
+def _largest(value: Any) -> float:
+    sizes = np.abs(np.asarray(value, np.float64))
+    return float(sizes[np.isfinite(sizes)].max(initial=0))
+
+
+def _typical(value: Any) -> float:
+    """Return a size that no mask of huge values can raise."""
+    sizes = np.abs(value[np.isfinite(value) & (value != 0)])
+    return float(np.quantile(sizes, 0.1)) if sizes.size else 0.0

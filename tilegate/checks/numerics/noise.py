@@ -1,0 +1,144 @@
+"""Measures rounding noise by Monte Carlo arithmetic, and holds values to it.
+
+A part of a dataflow is run a few more times, with each inexact result moved by its `roundoff`. How far an element then
+moves, times a margin, is its bound. An integer's bound is the furthest that it moved, which is 0 unless a value
+upstream lies within its noise of a tie.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilegate.checks.numerics.comparison import Bound, Comparison, compare, distance, holds_floats, is_numeric, parts_of
+from tilegate.checks.numerics.perturbation import GAIN, Perturbation
+from tilegate.checks.numerics.roundoff import format_of, magnitude
+from tilegate.checks.numerics.steps import Step, Term
+from tilegate.ir.dtypes import Array, dtype_name
+
+SAMPLES = 3  # in one round
+MAX_ROUNDS = 5
+MARGIN = 8  # a float's bound, in standard deviations of the model
+LIFT = 8  # how far an element's estimate may be raised toward the tensor's median
+# Past both of these, more samples could not change the verdict.
+HOPELESS_EXCESS, HOPELESS_SHARE = 4, 0.2
+
+
+class Noise:
+    """The noise that some terms have from a slice that leads to them. The values that it reads count as exact."""
+
+    def __init__(self, between: Sequence[Term], terms: Sequence[Term], perturbation: Perturbation) -> None:
+        self.slice, self.perturbation = dict.fromkeys(between), perturbation
+        self.rounds = 0
+        self._spreads = {term: _Spread() for term in terms}
+        self._centres: dict[Term, Any] = {}
+
+    def centre(self, term: Term) -> Any:
+        """Return the term's value with no perturbation."""
+        if not self.perturbation.runner.is_native:
+            self._require_rounds(1)
+        if term not in self.slice:
+            return self.perturbation.runner.typed(term.value)
+        return self._centres.get(term, term.own)
+
+    def bound(self, term: Term) -> Bound:
+        self._require_rounds(1)
+        return self._spreads[term].bound(self.centre(term), self.perturbation.declared)
+
+    def judge(self, term: Term, got: Any, widened: Callable[[Bound], Bound] = lambda bound: bound) -> Comparison:
+        """Compare a value with a term. Few samples make some estimates too low, so a near miss earns more."""
+        found = compare(got, self.centre(term))
+        if found.agrees or found.types_differ:
+            return found
+        while True:
+            found = compare(got, self.centre(term), widened(self.bound(term)))
+            hopeless = found.excess > HOPELESS_EXCESS and found.share_wrong > HOPELESS_SHARE and np.size(got) > 64
+            if found.agrees or hopeless or self.rounds >= MAX_ROUNDS or not self.slice:
+                return found
+            self._require_rounds(MAX_ROUNDS if self.rounds > 1 else 2)
+
+    def _require_rounds(self, count: int) -> None:
+        while self.rounds < count:
+            self.rounds += 1
+            with np.errstate(all="ignore"):
+                self._sample()
+
+    def _sample(self) -> None:
+        """Run the slice once for each sample, in lockstep, keeping only the values that are yet to be read."""
+        runner = self.perturbation.runner
+        results: dict[Step, list[Term]] = {}
+        for term in self.slice:
+            results.setdefault(term.made_by, []).append(term)
+        readers = Counter(operand for step in results for operand in step.operands)
+        live: dict[Term, list[Any]] = {}  # the centre, and then the samples
+
+        for step, terms in results.items():
+            operands = [live.get(each) or [runner.typed(each.value)] * (1 + SAMPLES) for each in step.operands]
+            runs = self.perturbation.runs(step, [[each[k] for each in operands] for k in range(1 + SAMPLES)], terms)
+            for term, (centre, *samples) in zip(terms, runs, strict=True):
+                live[term] = [centre, *samples]
+                if term in self._spreads:
+                    self._centres[term] = centre
+                    self._spreads[term].add(centre, samples)
+            readers.subtract(step.operands)
+            for operand in step.operands:
+                if not readers[operand]:
+                    live.pop(operand, None)
+
+
+@dataclass
+class _Spread:
+    """How far each element of one value has moved."""
+
+    count: int = 0
+    norm: Any = None  # the root of the sum of the squares
+    furthest: Any = None
+    parts: "list[_Spread] | None" = None
+
+    def add(self, centre: Any, samples: Sequence[Any]) -> None:
+        if (parts := parts_of(centre)) is not None:
+            self.parts = self.parts or [_Spread() for _ in parts]
+            alike = [each for each in map(parts_of, samples) if each is not None and len(each) == len(parts)]
+            for index, spread in enumerate(self.parts):
+                spread.add(parts[index], [each[index] for each in alike])
+        for sample in samples if is_numeric(centre) else ():
+            self.count += 1
+            if sample is not centre and np.shape(sample) == centre.shape:
+                moved = distance(sample, centre)
+                self.norm = moved if self.norm is None else np.hypot(self.norm, moved)
+                self.furthest = moved if self.furthest is None else np.maximum(self.furthest, moved)
+
+    def bound(self, centre: Any, declared: str | None) -> Bound:
+        if (parts := parts_of(centre)) is not None:
+            spreads = self.parts or [_Spread() for _ in parts]
+            return [spread.bound(part, declared) for spread, part in zip(spreads, parts, strict=True)]
+        if not holds_floats(centre):
+            return 0.0 if self.furthest is None else self.furthest
+        with np.errstate(all="ignore"):
+            bound = self._of_floats(centre, declared)
+        return np.where(np.isfinite(centre), bound, 0)
+
+    def _of_floats(self, centre: Array, declared: str | None) -> Array:
+        allowed = format_of(declared)
+        deviation = allowed.unit * magnitude(centre, allowed)
+        if self.norm is None:
+            return MARGIN * deviation
+        own = format_of(dtype_name(centre.dtype))
+        measured = self.norm / (GAIN * self.count**0.5)
+        measured = np.maximum(measured, np.where(measured > 0, own.unit * magnitude(centre, own), 0))
+        some = measured.reshape(-1)[:: max(1, measured.size // 1021)]
+        typical = np.median(some[some > 0]) if (some > 0).any() else 0
+        lifted = np.maximum(measured, np.minimum(typical, LIFT * measured))
+        return np.asarray(np.maximum(MARGIN * np.maximum(lifted, deviation), self.furthest))
+
+
+def is_all_noise(value: Any, bound: Bound) -> bool:
+    """Tell whether most of the value's elements could be anything, as far as their bounds go."""
+    if not is_numeric(value) or not value.size:
+        return False
+    sizes = np.abs(np.asarray(value, np.float64))
+    finite = sizes[np.isfinite(sizes)]
+    drowned = np.asarray(bound) >= 0.5 * np.maximum(sizes, np.median(finite) if finite.size else 0)
+    return bool(np.mean(drowned & (np.asarray(bound) > 0) & (sizes > 0)) > 0.5)

@@ -1,0 +1,49 @@
+"""Asks the runtimes of one snapshot for its outputs, each at most once for an input set."""
+
+from collections.abc import Sequence
+
+from tilegate.checks.numerics.input_sets import InputSet
+from tilegate.checks.snapshot import Snapshot
+from tilegate.frontends.source import Arrays
+from tilegate.runtimes import NoAnswer, Runtime
+
+
+class Oracle:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot, self.runtimes = snapshot, list(snapshot.runtimes())
+        self._answers: dict[tuple[str, InputSet], Arrays | NoAnswer] = {}
+
+    def consult(self, runtime: Runtime, input_sets: Sequence[InputSet]) -> None:
+        """Load a runtime once for several input sets, and free it again."""
+        waiting = [each for each in input_sets if (runtime.name, each) not in self._answers]
+        if not waiting:
+            return
+        try:
+            with runtime.load() as run:
+                for each in waiting:
+                    try:
+                        self._answers[runtime.name, each] = run(each.taken_by(self.snapshot))
+                    except NoAnswer as refusal:
+                        self._answers[runtime.name, each] = refusal.with_traceback(None)
+        except NoAnswer as refusal:
+            self._answers.update(((runtime.name, each), refusal.with_traceback(None)) for each in waiting)
+
+    def answer(self, runtime: Runtime, input_set: InputSet) -> Arrays | NoAnswer:
+        self.consult(runtime, [input_set])
+        return self._answers[runtime.name, input_set]
+
+    def named(self, name: str) -> Runtime | None:
+        return next((runtime for runtime in self.runtimes if runtime.name == name), None)
+
+    def has_an_answer(self, input_set: InputSet) -> bool:
+        return self.first_to_answer(input_set) is not None
+
+    def first_to_answer(self, input_set: InputSet) -> str | None:
+        answering = (runtime for runtime in self.runtimes if not isinstance(self.answer(runtime, input_set), NoAnswer))
+        return next((runtime.name for runtime in answering), None)
+
+    @property
+    def refusals(self) -> list[str]:
+        """Say why each runtime that was asked could not run a set that is no probe."""
+        refused = ((name, answer) for (name, each), answer in self._answers.items() if not each.probe)
+        return [f"{name} could not run the graph: {why}" for name, why in refused if isinstance(why, NoAnswer)]

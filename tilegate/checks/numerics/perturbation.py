@@ -1,0 +1,201 @@
+"""Runs a step with its result moved at random, by the amounts that `roundoff` gives."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from tilegate.checks.numerics.comparison import holds_floats, is_numeric
+from tilegate.checks.numerics.dataflow import Dataflow
+from tilegate.checks.numerics.roundoff import Format, format_of, magnitude, roundoff
+from tilegate.checks.numerics.runner import StepRunner
+from tilegate.checks.numerics.steps import Step, Term
+from tilegate.ir import Function, Op
+from tilegate.ir.dtypes import DTYPES, Array, dtype_name, holds, is_float, is_integer
+from tilegate.options import Precision
+from tilegate.simulator import ExecutionError, Observer
+
+# Results are moved by this many roundoffs. A single one would mostly be rounded away, and would seldom cross a tie
+# that a real rounding error crosses.
+GAIN = 4
+_DECIDING = ("floor", "round", "rem", "lt", "le", "eq", "bitcast")
+_TABLE = 1_048_573
+
+
+class Perturbation:
+    """Which steps of a dataflow are inexact, and by how much."""
+
+    def __init__(
+        self,
+        flow: Dataflow,
+        precision: Precision | None = None,
+        runner: StepRunner | None = None,
+        is_changed: Callable[[Step], bool] | None = None,
+        finest: Format | None = None,
+    ) -> None:
+        """With `is_changed`, only those steps are moved, weights among them. `finest` overrules every other format."""
+        self.flow, self.runner = flow, runner or flow.runner
+        self.declared = None if precision == "int8" else precision
+        self.quantised = precision == "int8"
+        self.is_changed, self.finest = is_changed, finest
+        self._random = np.random.default_rng(0)
+
+    def runs(self, step: Step, operands: Sequence[Sequence[Any]], terms: Sequence[Term]) -> list[list[Any]]:
+        """Return for each term its value, and then its samples. `operands` has the exact ones first, likewise."""
+        exact, *moved = operands
+        if self.runner.is_native:
+            centres = {term.index: term.own for term in terms}
+        else:
+            centres = dict(enumerate(self.runner.run(step, exact)))
+        if decides(step.op, step.function) and not any(operand.from_inputs for operand in step.operands):
+            moved = [exact] * len(moved)  # index arithmetic that happens to be in floats lands on ties on purpose
+        samples = [self._run(step, each, exact, centres) for each in moved]
+        runs = []
+        for term in terms:
+            centre, values = centres[term.index], [each[term.index] for each in samples]
+            if step.kernel is None and (amount := self._amount(step, exact, centre)) is not None:
+                values = [self._moved(value, amount) for value in values]
+            runs.append([centre, *values])
+        return runs
+
+    def _run(self, step: Step, operands: Sequence[Any], exact: Sequence[Any], centres: dict[int, Any]) -> Any:
+        is_noisy_kernel = step.kernel is not None and (self.is_changed is None or self.is_changed(step))
+        if not is_noisy_kernel and all(a is b for a, b in zip(operands, exact, strict=True)):
+            return centres
+        try:
+            return (self._noisy_runner if is_noisy_kernel else self.runner).run(step, operands)
+        except ExecutionError:  # an index, or a shape that depends on data, has moved too far
+            return centres
+
+    @cached_property
+    def _noisy_runner(self) -> StepRunner:
+        def perturb(kernel: Function, op: Op, operands: Sequence[Array], result: Array) -> Array:
+            amount = self._of_op(kernel, op, operands, result) if op in _reading_tensors(kernel) else None
+            return result if amount is None else self._moved(result, amount)
+
+        return self.runner.watched(Observer(perturb=perturb))
+
+    def _amount(self, step: Step, operands: Sequence[Any], result: Any) -> Array | None:
+        op = step.op
+        if not isinstance(result, np.ndarray):
+            return None
+        if op.kind == "cast":
+            if not (self.quantised or self.declared or self._is_implicit(step)):
+                return None  # the graph asks for this very rounding
+        elif self.is_changed is not None and op.kind != "host" and not self.is_changed(step):
+            return None
+        if not step.operands and self.is_changed is not None and holds_floats(result):
+            form = self._format(step.results[0].type.dtype)
+            return form.unit * magnitude(result, form)
+        amount = self._of_op(step.function, op, operands, result)
+        if amount is not None and _is_logistic(step):
+            # Runtimes approximate it to an absolute error, as does any rewrite in terms of tanh.
+            form = self._format(op.result.type.dtype)
+            amount = amount + form.unit * magnitude(operands[0], form)
+        return amount
+
+    def _is_implicit(self, cast: Step) -> bool:
+        is_float_to_float = holds_floats(cast.operands[0].value) and is_float(cast.op.result.type.dtype)
+        return is_float_to_float and self.flow.does_arithmetic(cast.origin)
+
+    def _of_op(self, function: Function, op: Op, operands: Sequence[Array], result: Array) -> Array | None:
+        dtype = op.result.type.dtype if op.kind != "host" else result.dtype.name
+        source = function.types[op.operands[0]].dtype if op.operands else dtype
+        if self.quantised and (op.kind == "round" or (op.kind == "const" and dtype in ("int8", "uint8"))):
+            return np.full(result.shape, (0.5 if op.kind == "round" else 1) / GAIN)
+        if not format_of(dtype).unit:
+            return None
+        if op.kind == "cast":
+            return self._of_cast(source, dtype, result)
+        return roundoff(op, operands, result, self._format(dtype), self._format(source))
+
+    def _of_cast(self, source: str, dtype: str, result: Array) -> Array | None:
+        """A cast that widens stands for the rounding that its operand might have been spared."""
+        if not is_float(source) and holds(dtype, source):
+            return None
+        form = self._format(dtype).coarsest(self._format(source))
+        sizes = magnitude(result, form)
+        return form.unit * (sizes if is_float(source) else np.where(sizes * form.unit >= 0.5, sizes, 0))
+
+    def _format(self, dtype: str) -> Format:
+        return self.finest or format_of(dtype).coarsest(format_of(self.declared))
+
+    def _moved(self, value: Any, amount: Array) -> Any:
+        if np.shape(value) != np.broadcast_shapes(np.shape(value), amount.shape):
+            return value
+        start = int(self._random.integers(_TABLE))
+        draws = (
+            _draws()[start : start + value.size] if value.size <= _TABLE else np.resize(_draws()[start:], value.size)
+        )
+        shift = draws.reshape(value.shape) * amount
+        if not np.isfinite(shift).all():
+            shift = np.where(np.isfinite(shift), shift, 0)
+        if not holds_floats(value):
+            limits = np.iinfo(value.dtype)
+            return np.asarray(np.clip(value + np.rint(shift), limits.min, limits.max), value.dtype)
+        moved = np.asarray(np.asarray(value, shift.dtype if value.itemsize < 4 else None) + shift, value.dtype)
+        return np.where(np.isfinite(moved), moved, value) if not np.isfinite(moved).all() else moved
+
+
+def decides(op: Op, function: Function) -> bool:
+    """Tell whether an op turns the least change of a float into a whole step."""
+    if not op.operands or not is_float(function.types[op.operands[0]].dtype):
+        return False
+    if op.kind == "cast":
+        dtype = op.result.type.dtype
+        return not is_float(dtype) or DTYPES[dtype].bits < 16
+    return op.kind in _DECIDING
+
+
+def quantises(step: Step) -> bool:
+    """Tell whether a step rounds floats to a grid, or is a tiled kernel that does."""
+    function = step.kernel or step.function
+    ops = function.ops if step.kernel else (step.op,)
+    return any(op.kind in ("round", "floor", "cast") and decides(op, function) and _is_no_mask(op) for op in ops)
+
+
+def is_quantised_term(term: Term) -> bool:
+    """Tell whether a term is computed from the inputs, and lies on a grid: it is rounded, or a narrow integer."""
+    if not term.from_inputs or not is_numeric(term.own):
+        return False
+    dtype = dtype_name(term.own.dtype)
+    is_narrow = dtype in DTYPES and DTYPES[dtype].bits <= (16 if is_integer(dtype) else 8) and dtype != "bool"
+    return is_narrow or (term.step is not None and term.step.op.kind == "round")
+
+
+def _is_no_mask(op: Op) -> bool:
+    return op.result.type.dtype != "bool"
+
+
+def _is_logistic(step: Step) -> bool:
+    """Tell whether a step divides by a sum that has an exponential in it."""
+    divisor = step.operands[1].step if step.op.kind == "div" else None
+    if divisor is None or divisor.op.kind != "add":
+        return False
+    return any(term.step is not None and term.step.op.kind == "exp" for term in divisor.operands)
+
+
+@cache
+def _draws() -> Array:
+    """Return random factors of either sign, none near 0. Slicing one table is far faster than drawing afresh."""
+    random = np.random.default_rng(0)
+    sizes = random.uniform(0.6, 1.4, 2 * _TABLE) * GAIN
+    return np.asarray(sizes * random.choice([-1, 1], 2 * _TABLE), np.float32)
+
+
+def _reading_tensors(kernel: Function) -> set[Op]:
+    """Find the ops of a tiled kernel that compute on its operands, and not only on indices."""
+    if kernel not in _READING:
+        names, found = {param.name for param in kernel.body.params}, set()
+        names.update(param.name for op in kernel.ops for region in op.regions for param in region.params)
+        for op in kernel.ops:
+            if op.regions or names.intersection(op.operands):
+                found.add(op)
+                names.update(value.name for value in op.results)
+        _READING[kernel] = found
+    return _READING[kernel]
+
+
+_READING: WeakKeyDictionary[Function, set[Op]] = WeakKeyDictionary()

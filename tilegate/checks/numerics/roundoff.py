@@ -1,0 +1,118 @@
+"""How much rounding can move each element of one op's result: the model behind the noise.
+
+Each amount also covers a rounding of the operands, so a rewrite is sound if it gives the exact answer for operands
+that are off by one rounding.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import ml_dtypes
+import numpy as np
+
+from tilegate.ir import Op
+from tilegate.ir.dtypes import DTYPES, Array, is_float, numpy_dtype
+from tilegate.ops import PRIMITIVES
+
+_RELATIVE = ("mul", "div", "sqrt")
+_ABSOLUTE_NEAR_ZERO = ("log", "erf", "tanh", "atan")
+_HOST_ROUNDINGS = 8  # nothing is known of what a host op does
+
+
+@dataclass(frozen=True)
+class Format:
+    unit: float = 0.0  # the unit roundoff
+    tiny: float = 0.0  # below this size, the error of a rounding no longer shrinks
+
+    def coarsest(self, other: "Format") -> "Format":
+        return Format(max(self.unit, other.unit), max(self.tiny, other.tiny))
+
+
+@cache
+def format_of(dtype: str | None) -> Format:
+    """Return how a float rounds. A type of under 16 bits is a grid, like an integer, and has no noise of its own."""
+    if dtype is None or not is_float(dtype) or DTYPES[dtype].bits < 16:
+        return Format()
+    info = ml_dtypes.finfo(numpy_dtype(dtype))
+    unit, tiny = float(info.eps) / 2, float(info.smallest_normal)
+    if DTYPES[dtype].bits == 16:
+        # Arithmetic on these is done in a wider type and rounded once, so they need less of a margin.
+        return Format(unit / 2, tiny)
+    return Format(unit, tiny / unit)  # many machines flush subnormal numbers to zero
+
+
+def magnitude(x: Array, form: Format) -> Array:
+    return np.asarray(np.abs(np.asarray(x, np.float64 if x.dtype == np.float64 else np.float32)) + form.tiny)
+
+
+def roundoff(op: Op, operands: Sequence[Array], result: Array, form: Format, given: Format) -> Array | None:
+    """Return the typical error of each element, or None for an op that is exact.
+
+    `form` is the result's format, and `given` the operands'.
+    """
+    kind, size = op.kind, magnitude(result, form)
+    if kind in ("add", "sub"):
+        amount = magnitude(operands[0], form) + magnitude(operands[1], form)
+        if all(map(_is_whole, operands)) and form.unit * amount.max(initial=0) <= 0.25:
+            return None  # as when a zero point is added; noise here would let a cast to an integer lose a step
+    elif kind in _RELATIVE:
+        amount = 1.5 * size
+    elif kind in _ABSOLUTE_NEAR_ZERO:
+        amount = size + 1
+    elif kind in ("sin", "cos"):
+        amount = magnitude(operands[0], form) + 1
+    elif kind == "exp":
+        amount = size * (1 + magnitude(operands[0], form))
+    elif kind == "pow":
+        amount = size * (1 + magnitude(operands[1], form) + np.abs(np.log(size)))
+    elif kind == "matmul":
+        return _of_matmul(op, operands, size, form, given)
+    elif kind in ("reduce", "scan", "scatter") and op.attrs["combine"] in ("add", "mul"):
+        amount = _of_combining(op, operands, size, form)
+    elif kind == "host":
+        amount = _HOST_ROUNDINGS * (size + np.median(size) if size.size else size)
+    else:
+        return None
+    return np.asarray(form.unit * amount)
+
+
+def _is_whole(x: Array) -> bool:
+    return all(np.array_equal(part, np.floor(part)) for part in (x.flat[:8], x))
+
+
+def _of_matmul(op: Op, operands: Sequence[Array], size: Array, form: Format, given: Format) -> Array:
+    """A sum's error follows its terms, and not its result, which may cancel to nothing."""
+    evaluate = PRIMITIVES["matmul"].evaluate
+    assert evaluate is not None
+    (a, scale_a), (b, scale_b) = (_squares(x, given) for x in operands[:2])
+    terms = np.sqrt(evaluate(op.attrs, a, b)) * scale_a * scale_b
+    depth = math.prod(a.shape[a.ndim - op.attrs["contract"] :])
+    addend = sum(magnitude(x, form) for x in operands[2:])
+    return np.asarray(form.unit * (depth**0.25 * (size + terms) + addend) + given.unit * terms)
+
+
+def _of_combining(op: Op, operands: Sequence[Array], size: Array, form: Format) -> Array:
+    if op.kind == "scatter":
+        return np.asarray(2 * (size + magnitude(operands[0], form) + magnitude(operands[2], form).max(initial=0)))
+    x, axes = operands[0], op.attrs["axes"] if op.kind == "reduce" else (op.attrs["axis"],)
+    count = math.prod(x.shape[axis] for axis in axes)
+    if op.attrs["combine"] == "mul":
+        return size * math.sqrt(count)
+    squares, scale = _squares(x, form)
+    sums = squares.sum(axes, keepdims=True) if op.kind == "reduce" else squares.cumsum(axes[0])
+    return np.asarray(count**0.25 * (size + np.sqrt(sums) * scale))
+
+
+def _squares(x: Array, form: Format) -> tuple[Array, float]:
+    """Return the squares of `x / scale`, and a scale for which they neither overflow nor all vanish."""
+    sizes = magnitude(x, form)
+    largest = float(sizes.max(initial=0))
+    if not math.isfinite(largest):
+        sizes = np.where(np.isfinite(sizes), sizes, 0)
+        largest = float(sizes.max(initial=0))
+    scale = 1.0 if 1e-6 < largest < 1e6 or not largest else largest
+    if scale != 1.0:
+        sizes = sizes.astype(np.float64) / scale
+    return np.square(sizes, out=sizes), scale

@@ -1,0 +1,169 @@
+"""Decides which snapshots are compared, on which input sets, and which pass a difference is laid to.
+
+Every pass is held to every input set and every call of every kernel. For our own passes most of that is put off: each
+is checked at once on the first call of each kernel that it changed, and the rest is checked across several passes
+together, before the next external pass and at the end. If that fails, the passes are gone through one by one.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from tilegate.checks.numerics.baseline import Baseline, FirstRun
+from tilegate.checks.numerics.input_sets import InputSet, InputSets
+from tilegate.checks.numerics.outcome import Outcome
+from tilegate.checks.numerics.policy import Policy, Tolerance
+from tilegate.checks.numerics.probes import default_budget
+from tilegate.checks.numerics.transition import Anchor, Transitions
+from tilegate.checks.recorder import Recorder, Row
+from tilegate.checks.registry import errors
+from tilegate.pipeline import Context
+from tilegate.report import Finding, Numerics
+from tilegate.report.model import Coverage
+
+
+@dataclass
+class Track:
+    """How far one input set has been followed."""
+
+    input_set: InputSet
+    verified: Anchor  # the last snapshot to have been run on every call
+    latest: Anchor
+    position: int = 0  # of the last row to have been held to all of that, though it may be no anchor
+
+
+class Validator:
+    """Validates the rows from one baseline on. `verify` applies the rules to a row that was left unchecked."""
+
+    def __init__(
+        self,
+        first: Row,
+        input_sets: InputSets,
+        recorder: Recorder,
+        context: Context,
+        policy: Policy,
+        tolerance: Tolerance,
+        verify: Callable[[Row], list[Finding]],
+    ) -> None:
+        self.rows, self.input_sets, self.recorder, self.policy, self.verify = (
+            [first],
+            input_sets,
+            recorder,
+            policy,
+            verify,
+        )
+        self.transitions = Transitions(policy, context)
+        self.baseline = Baseline(first.left, self.transitions, tolerance)
+        self.tracks: list[Track] = []
+        self.witnesses: dict[str, None] = {}  # the runtimes that agreed with later snapshots
+        self.notes: list[str] = []
+        self._budget: int | None = None  # None until probes are needed
+
+    @property
+    def coverage(self) -> Coverage:
+        probes = [track.input_set.probe for track in self.tracks if track.input_set.probe]
+        return self.baseline.coverage.report(probes, self._budget or 0)
+
+    def start(self, input_sets: Sequence[InputSet]) -> None:
+        self.baseline.run(input_sets)
+        self._add_tracks(self.baseline.runs)
+
+    def skip(self, row: Row, why: str) -> None:
+        """Take in a row whose values are not to be compared now."""
+        self.rows.append(row)
+        row.report.numerics = Numerics(method=why)
+
+    def follow(self, row: Row) -> None:
+        """Hold what a pass left to what it was given."""
+        self.rows.append(row)
+        position, module = len(self.rows) - 1, row.left.module
+        is_as_checked = not row.report.changed and self.rows[-2].report.numerics.status == "passed"
+        if is_as_checked and not (module is not None and module.has("allocated")):
+            self.record(row, Outcome("nothing that is computed changed"))
+            for track in self.tracks:
+                track.position += track.position == position - 1
+        elif row.is_built_in:
+            for track in (track for track in self.tracks if not track.input_set.probe):
+                if not self.recorder.has_failed:
+                    self._advance(track, position, first_calls=True)
+        else:
+            self.catch_up(position - 1)
+            self.catch_up(position)
+            self.rows[-2].left.release()
+        if self.recorder.has_failed and row.report.numerics.method is None:
+            row.report.numerics = Numerics(method="an earlier pass is at fault")
+
+    def catch_up(self, position: int | None = None) -> None:
+        """Bring every input set, the probes too, to a row: by default the last."""
+        position = len(self.rows) - 1 if position is None else position
+        for is_probe in (False, True):
+            if is_probe and self._budget is None and not self.recorder.has_failed:
+                self._add_probes()
+            for track in (track for track in self.tracks if bool(track.input_set.probe) == is_probe):
+                if track.position < position and not self.recorder.has_failed:
+                    self._advance(track, position, first_calls=False)
+
+    def record(self, row: Row, outcome: Outcome, input_set: InputSet | None = None, blames_input: bool = False) -> None:
+        """Write an outcome into a row, beside those of other input sets."""
+        is_probe = input_set is not None and input_set.probe is not None
+        self.notes += outcome.notes
+        self.witnesses.update({outcome.witness: None} if outcome.witness else {})
+        numerics, failed = row.report.numerics, bool(errors(outcome.findings))
+        if failed or (outcome.compared and numerics.status != "failed"):
+            error = max(outcome.error, 0.0 if failed else numerics.max_abs_error or 0.0)
+            keeps_method = numerics.status == "passed" and not failed
+            row.report.numerics = Numerics(
+                status="failed" if failed else "passed",
+                max_abs_error=numerics.max_abs_error if is_probe and keeps_method else _finite(error),
+                method=numerics.method if keeps_method else outcome.method,
+            )
+        elif numerics.status == "not_run" and not is_probe:
+            row.report.numerics = Numerics(method=outcome.method)
+        findings = [*outcome.other_findings, *outcome.findings]
+        shown = {"input_set": input_set.index, "probe": input_set.probe} if input_set else {}
+        findings = [finding.model_copy(update=shown) for finding in (errors(findings) if is_probe else findings)]
+        self.recorder.add(row, findings, blames_input or row.is_as_submitted)
+
+    def _add_tracks(self, runs: Sequence[FirstRun]) -> None:
+        for run in runs:
+            self.tracks.append(Track(run.input_set, run.anchor, run.anchor))
+            if not self.recorder.has_failed:
+                self.record(self.rows[0], run.outcome, run.input_set, run.blames_input)
+
+    def _add_probes(self) -> None:
+        options, has_external_passes = self.policy.options, not all(row.is_built_in for row in self.rows[1:])
+        usual = default_budget(self.baseline.runs[0].anchor.flow, has_external_passes)
+        self._budget = usual if options.probes is None else options.probes
+        if self._budget:
+            self._add_tracks(self.baseline.add_probes(self.input_sets, self._budget, options.seed))
+
+    def _advance(self, track: Track, position: int, first_calls: bool) -> None:
+        anchor = track.latest if first_calls else track.verified
+        outcome, reached = self._hold(anchor, position, track.input_set, first_calls)
+        if outcome.failed and position > max(anchor.position, track.position) + 1:
+            for each in range(track.position + 1, position + 1):
+                if not self.recorder.has_failed:
+                    self._advance(track, each, first_calls=False)
+            return
+        row = self.rows[position]
+        is_news = outcome.failed or not row.is_built_in or row.report.numerics.status == "not_run"
+        if first_calls or is_news:
+            self.record(row, outcome, track.input_set)
+        track.latest = reached or track.latest
+        if not first_calls or (reached is not None and anchor is track.verified and reached.has_every_call):
+            track.verified, track.position = reached or track.verified, position
+
+    def _hold(
+        self, anchor: Anchor, position: int, input_set: InputSet, first_calls: bool
+    ) -> tuple[Outcome, Anchor | None]:
+        rows = self.rows[anchor.position + 1 : position + 1]
+        if not rows[-1].is_verified and (faults := errors(self.verify(rows[-1]))):
+            return Outcome("the module is not well formed", compared=False, other_findings=faults), None
+        outcome, reached = self.transitions.hold(anchor, rows, input_set, first_calls)
+        if first_calls and reached is not None and not reached.has_every_call:
+            outcome = replace(outcome, method=f"{outcome.method}; a kernel's other calls follow at the end")
+        return outcome, reached
+
+
+def _finite(error: float) -> float | None:
+    return error if math.isfinite(error) else None

@@ -1,0 +1,145 @@
+"""Runs our pipeline on a graph, and pushes each pass to a session. That is done once for each program that is needed."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from tilegate.adapters.external import adopted
+from tilegate.adapters.formats import Recorded
+from tilegate.checks.snapshot import ImportedSnapshot, ModuleSnapshot, Snapshot
+from tilegate.driver.session import NOTHING_YET, Session
+from tilegate.errors import Rejected
+from tilegate.faults import Injected, parse_injection
+from tilegate.frontends.native import NativeSource
+from tilegate.frontends.onnx.source import OnnxSource
+from tilegate.frontends.source import Imported, Source
+from tilegate.ir import Module
+from tilegate.ir.nodes import STAGES
+from tilegate.options import CheckOptions
+from tilegate.passes import STANDARD
+from tilegate.pipeline import Context, Halt, Pass, PassSequence
+from tilegate.plugins.guards import left_alone
+from tilegate.plugins.pipelines import IMPORT
+from tilegate.runtimes.witnesses import onnx_witnesses
+
+
+class Import(Pass):
+    """Turns the submitted graph into IR, with its shape arithmetic folded into symbolic sizes."""
+
+    name = IMPORT
+
+    def __init__(self, session: Session, source: Source, name: str = IMPORT) -> None:
+        self.session, self.source, self.name = session, source, name
+        self._imported = Imported(NOTHING_YET)
+
+    def run(self, module: Module, context: Context) -> Module:
+        source, session = self.source, self.session
+        if not isinstance(source, NativeSource):  # which may be too broken to say what it takes
+            session.input_sets.primary(source.signature, lambda inputs: source.to_module([inputs]).module)
+        self._imported = source.to_module([each.restricted_to(source.signature) for each in session.waiting])
+        return self._imported.module
+
+    def snapshot(self, module: Module) -> Snapshot:
+        """Join what the pass left to what is known of the graph that it came from."""
+        source = self.source
+        witnesses = onnx_witnesses(source.file, source.signature.outputs) if isinstance(source, OnnxSource) else []
+        return ImportedSnapshot(replace(self._imported, module=module), witnesses)
+
+
+def compile_programs(
+    session: Session, source: Source, passes: Pass, first: str = IMPORT, until: str | None = None
+) -> None:
+    """Compile until every input set has been served. `first` names the pass that imports the graph."""
+    _Compilation(session, Import(session, source, first), passes, until).run(is_repeat=False)
+    waiting = None
+    while session.checks and not session.has_ended and session.waiting and session.waiting != waiting:
+        waiting = session.waiting
+        _Compilation(session, Import(session, source, first), passes, until).run(is_repeat=True)
+
+
+def require_passes(levels: Mapping[str, int], names: Sequence[str], opt_level: int) -> None:
+    for name in names:
+        if name not in levels:
+            raise Rejected(f"There is no pass {name!r}. The passes are: {', '.join(levels)}.")
+        if levels[name] > opt_level:
+            raise Rejected(f"The pass {name} does not run at -O{opt_level}.")
+
+
+class _Compilation:
+    """One run of the pipeline."""
+
+    def __init__(self, session: Session, importer: Import, passes: Pass, until: str | None) -> None:
+        self.session, self.importer, self.until, options = session, importer, until, session.options
+        self.pipeline = _with_injection(PassSequence("check", (importer, passes)), options)
+        self.steps = [step for step in self.pipeline.leaves() if step.level <= options.opt_level]
+        self.done: list[Pass] = []  # before the module was submitted
+        self.count = 0  # of the passes that have run after the import
+
+    def run(self, is_repeat: bool) -> None:
+        session, names = self.session, [step.name for step in self.steps]
+        with (
+            session.leg(names, is_program=True, is_repeat=is_repeat),
+            session.context.delegating(self._push),
+            suppress(Halt),
+        ):
+            session.context.run_pass(self.pipeline, NOTHING_YET)
+
+    def _push(self, step: Pass, module: Module) -> Module:
+        session, is_first, limit = self.session, step is self.steps[0], self.session.options.pass_limit
+        if any(step is each for each in self.done):
+            if isinstance(step, Injected):
+                raise Rejected(f"There is no site for the fault: the module has been through {step.name} already.")
+        elif is_first or limit is None or self.count < limit:
+            is_input = is_first and isinstance(self.importer.source, NativeSource)
+            session.observe(step, lambda: self._apply(step, module), _is_built_in(step), is_input)
+            self.count += not is_first
+        if is_first and not session.has_ended:
+            self.done = _passes_behind(session.module, self.steps)
+        if session.has_ended or step.name == self.until:
+            raise Halt
+        return session.module
+
+    def _apply(self, step: Pass, module: Module) -> Snapshot:
+        context = self.session.context
+        if _is_built_in(step) or step.foreign:
+            after = context.apply(step, module)
+        else:  # a user's own `Pass`, which gets what a plug-in's function gets
+            with left_alone(module):
+                after = adopted(context.apply(step, module), module)
+        is_read = step is self.steps[0] or isinstance(step, Recorded)
+        if is_read and after.target not in (None, context.target.name):
+            raise Rejected(f'The module is for target "{after.target}", not "{context.target.name}". Pass that one.')
+        return self.importer.snapshot(after) if step is self.steps[0] else ModuleSnapshot(after)
+
+
+def _is_built_in(step: Pass) -> bool:
+    kind = type(step.inner if isinstance(step, Injected) else step)
+    return kind is Import or any(kind is type(each) for each in STANDARD.leaves())
+
+
+def _passes_behind(module: Module, steps: Sequence[Pass]) -> list[Pass]:
+    """List the passes that a submitted module has been through: up to the last whose property it has.
+
+    A stage that it lacks ends the list, since a module can be pruned, say, without ever having been fused.
+    """
+    count = 0
+    for position, step in enumerate(steps):
+        if step.provides in STAGES and not module.has(step.provides):
+            break
+        if step.provides and module.has(step.provides):
+            count = position + 1
+    return list(steps[:count])
+
+
+def _with_injection(pipeline: Pass, options: CheckOptions) -> Pass:
+    if options.inject is None:
+        return pipeline
+    fault, after = parse_injection(options.inject)
+    require_passes({step.name: step.level for step in pipeline.leaves()}, [after], options.opt_level)
+
+    def wrapped(step: Pass) -> Pass:
+        if isinstance(step, PassSequence):
+            return replace(step, passes=tuple(map(wrapped, step.passes)))
+        return Injected(step, fault, options.seed) if step.name == after else step
+
+    return wrapped(pipeline)

@@ -1,0 +1,55 @@
+"""ONNX Runtime, with its own rewrites off: as a witness, as the host, and under a device's execution provider."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tilegate.frontends.formats import opened, peek
+from tilegate.runtimes.onnx_models import Evaluate, OnnxModelRuntime
+
+CPU = "CPUExecutionProvider"
+
+
+class OnnxRuntime(OnnxModelRuntime):
+    name = "onnxruntime"
+
+    def start(self, inner: Sequence[str]) -> Evaluate:
+        given = self.file.given
+        if inner or not self._is_plain():
+            session = start_session(self.exposing(inner).SerializeToString(), self.file.folder)
+        else:
+            session = start_session(str(given.absolute()) if isinstance(given, Path) else given)
+        evaluate: Evaluate = session.run
+        return evaluate
+
+    def _is_plain(self) -> bool:
+        """Tell whether the file is a binary protobuf as it stands, and not gzip or text."""
+        with opened(self.file.given, self.file.name) as stream:
+            return peek(stream).startswith(b"\x08")
+
+
+def start_session(
+    model: str | bytes,
+    folder: Path | None = None,
+    provider: str = CPU,
+    provider_options: Mapping[str, str] = {},
+    profile: Path | None = None,
+) -> Any:
+    """Load a model from a path or from bytes. `folder` holds the external data of one that comes as bytes."""
+    import onnxruntime
+
+    onnxruntime.set_default_logger_severity(4)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 4
+    options.enable_cpu_mem_arena = False
+    options.add_session_config_entry("session.disable_prepacking", "1")  # it would hold each weight twice
+    options.add_session_config_entry("session.load_model_format", "ONNX")
+    # Without VNNI, its uint8 × int8 kernels would saturate their partial sums.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    if folder:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+    if profile:
+        options.enable_profiling, options.profile_file_prefix = True, str(profile)
+    return onnxruntime.InferenceSession(model, options, [(provider, dict(provider_options))], enable_fallback=False)

@@ -1,0 +1,35 @@
+"""The protocol of a runtime."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+
+from tilegate.frontends.source import Arrays
+
+Run = Callable[[Arrays], Arrays]  # from one input set to the outputs, by name
+
+
+class NoAnswer(Exception):
+    """A runtime cannot run this graph, or these inputs."""
+
+
+class Unimplemented(NoAnswer):
+    """The runtime lacks something that the graph uses, which is no fault of the graph's."""
+
+
+class Runtime(ABC):
+    """One implementation, with the graph that it is to run."""
+
+    name: str
+
+    @abstractmethod
+    def load(self, inner: Sequence[str] = ()) -> AbstractContextManager[Run]:
+        """Make the graph ready to run until the block ends. Loading and running raise `NoAnswer`.
+
+        Each answer also holds those of the `inner` values that the runtime can show.
+        """
+
+    def run(self, inputs: Arrays, inner: Sequence[str] = ()) -> Arrays:
+        """Load the graph, run it once, and free it."""
+        with self.load(inner) as run:
+            return run(inputs)

@@ -1,0 +1,97 @@
+"""What each kind of job does, and the artifacts that it leaves."""
+
+import shutil
+from collections.abc import Callable
+from typing import Any
+
+from tilegate import api, targets
+from tilegate.adapters.folders import list_snapshots, require_applicable
+from tilegate.codegen import write_inputs, write_sources
+from tilegate.driver.capture.details import capture
+from tilegate.driver.registry import Registry
+from tilegate.driver.reproducers.archive import EVIDENCE, is_reproducer
+from tilegate.driver.reproducers.packing import write_evidence
+from tilegate.driver.result import Result
+from tilegate.errors import Rejected
+from tilegate.frontends.reading import onnx_file
+from tilegate.reduction import reduce
+from tilegate.reduction.search import DEFAULT_SECONDS
+from tilegate.report import Progress, Report
+from tilegate.report.details import records
+from tilegate.report.devices import with_devices
+from tilegate.report.model import DeviceReport
+from tilegate.store.jobs.state_machine import ORDER
+
+from .compiler import Submission
+
+
+def _check(submission: Submission, progress: Progress) -> Report:
+    return _with_artifacts(submission, api.check(submission.graph, progress=progress, **_arguments(submission)))
+
+
+def _trace(submission: Submission, progress: Progress) -> Report:
+    if submission.pipeline:
+        raise Rejected("A trace's passes have already run, so it takes no pipeline.")
+    if submission.devices:  # they are the lab's, so the check is not told of them
+        require_applicable(list_snapshots(submission.graph), submission.options, submission.devices)
+    arguments = _arguments(submission)
+    if submission.target == "default":  # a request cannot tell that from none, and PyPTO's dumps have their own
+        del arguments["target"]
+    return _with_artifacts(submission, api.trace(submission.graph, progress=progress, **arguments))
+
+
+def _reduce(submission: Submission, progress: Progress) -> Report:
+    output = submission.out / "reduced" / ("model.onnx" if onnx_file(submission.graph) else "graph.json")
+    found = reduce(submission.graph, output, seconds=submission.seconds or DEFAULT_SECONDS, **_arguments(submission))
+    return found.report.model_copy(update={"notes": [found.summary, *found.report.notes]})
+
+
+def _sources(submission: Submission, progress: Progress) -> Report:
+    """Of the program that passed its checks, and of no other."""
+    result = api.check(submission.graph, **_arguments(submission))
+    if result.report.verdict == "passed":
+        order, folder = result.order(), submission.tmp / "sources"
+        for number, part in enumerate(order.parts):
+            into = folder / f"program-{number}" if order.parts[1:] else folder
+            write_sources(part.module, order.target, into)
+            write_inputs(part.module, [sample.inputs for sample in part.samples], into / "inputs.bin")
+        shutil.make_archive(str(submission.out / "sources"), "zip", folder)
+    return result.report
+
+
+HANDLERS: dict[str, Callable[[Submission, Progress], Report]] = {
+    "check": _check,
+    "trace": _trace,
+    "reduce": _reduce,
+    "sources": _sources,
+}
+
+
+def _arguments(submission: Submission) -> dict[str, Any]:
+    """Names from a request are looked up among what is installed, and never taken for paths on this server."""
+    if is_reproducer(submission.graph):
+        raise Rejected(f"{submission.graph.name} is a reproducer, which is for `tilegate check`. Submit its graph.")
+    registry, named = Registry.load(), submission.target
+    target = registry.named_target(named) if isinstance(named, str) else targets.parse(named)
+    pipeline = {"pipeline": registry.named_pipeline(submission.pipeline)} if submission.pipeline else {}
+    sets = {"inputs": submission.inputs, "expected": submission.expected}
+    return {"target": target, **pipeline, **sets, **submission.options.model_dump()}
+
+
+def _with_artifacts(submission: Submission, result: Result) -> Report:
+    report, record = result.report, result.record
+    if record is not None and report.verdict == "failed":
+        write_evidence(record, report, submission.out / EVIDENCE)
+    if details := capture(result):
+        (submission.out / records.FILE).write_bytes(details)
+    if not submission.devices:
+        return report
+    reason, cause = "There is no sound program to run.", None
+    if report.verdict == "passed":
+        try:
+            result.save_order(submission.out / ORDER)
+            return report
+        except Rejected as problem:
+            reason, cause = str(problem), "unsupported"
+    unrun = {"status": "not_run", "message": reason, "cause": cause}
+    return with_devices(report, [DeviceReport.model_validate({"name": name, **unrun}) for name in submission.devices])
