@@ -53,7 +53,7 @@ def test_loops_and_branches_run_clean_under_the_sanitizers(name):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_random_graphs_run_as_they_do_in_the_simulator(seed):
-    graph, target = RandomGraph(seed), ["tiny", "default", "ascend-910b"][seed % 3]
+    graph, target = RandomGraph(seed, plain=True), ["tiny", "default", "ascend-910b"][seed % 3]
     how = {"target": target, "numerics": "end-to-end", "devices": [device("host-asan")]}
     report = tilegate.check(graph.model, graph.inputs, **how).report
     assert report.verdict == "passed", report.summary

@@ -1,47 +1,127 @@
-"""Seeded random ONNX graphs, with odd sizes, broadcasts and some dynamic dimensions."""
+"""Seeded random ONNX graphs, with odd sizes, broadcasts, some dynamic dimensions, float16, QDQ groups and `If`."""
 
+import itertools
 import math
 import random
+from contextlib import contextmanager
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
-SIZES = (1, 1, 2, 3, 5, 7, 8, 13, 17, 31, 33, 47, 65, 129, 300, 2051)
-MAX_ELEMENTS = 20_000
+from tests.support.onnx_runtime import run_unoptimised
+from tests.support.random_features import QUANTISED, branch, other_precision
+from tests.support.random_steps import MAX_ELEMENTS, PLAIN, SIZES
+
+FLOAT16_ROOM = 30_000  # about half of the largest float16
 
 
 class RandomGraph:
-    def __init__(self, seed):
-        self.draw, self.numbers = random.Random(seed), np.random.default_rng(seed)
-        self.nodes, self.weights, self.declared, self.inputs, self.shapes = [], [], [], {}, {}
+    """A `model`, and `inputs` on which it has a finite answer. A `plain` one is all float32, with no QDQ or `If`.
+
+    A dynamic dimension may meet a weight of fixed size, so the model need not run at any other sizes.
+    """
+
+    def __init__(self, seed, plain=False):
+        draw, numbers = random.Random(seed), np.random.default_rng(seed)
+        while True:
+            dtype, steps = (np.float32, PLAIN) if plain else _draw_features(draw)
+            builder = Builder(draw, numbers, dtype)
+            self.model, self.inputs = builder.grow(steps), builder.inputs
+            if not builder.nears_float16_overflow():
+                return
+
+
+def _draw_features(draw):
+    """Choose a graph's type, and the steps to build it from. Most graphs have one or two features."""
+    dtype, steps = np.float16 if draw.random() < 0.2 else np.float32, list(PLAIN)
+    if draw.random() < 0.25:
+        steps += [other_precision] * 8
+    if draw.random() < 0.35:
+        steps += [branch] * 8
+    if draw.random() < 0.45 and dtype == np.float32:
+        steps += QUANTISED * 4
+    return dtype, steps
+
+
+class Builder:
+    """What the steps add to. New floats are of type `dtype`, and `shapes` holds the values that a step may read."""
+
+    def __init__(self, draw, numbers, dtype):
+        self.draw, self.numbers, self.dtype = draw, numbers, dtype
+        self.nodes, self.declared, self.weights, self.inputs = [], [], {}, {}
+        self.shapes, self.dtypes, self.read = {}, {}, set()
+        self.node_numbers, self.weight_numbers = itertools.count(), itertools.count()
+
+    def grow(self, steps):
+        """Take some steps, and return a model whose outputs are the values that nothing reads."""
         latest = self.input(self.shape(self.draw.randint(1, 4)))
         for _ in range(self.draw.randint(1, 9)):
             source = latest if self.draw.random() < 0.8 else self.draw.choice(list(self.shapes))
-            latest = self.draw.choice(STEPS)(self, source, self.shapes[source]) or latest
-        read = {name for node in self.nodes for name in node.input}
-        ends = [name for node in self.nodes for name in node.output if name not in read] or [latest]
-        outputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in ends]
-        graph = helper.make_graph(self.nodes, "random", self.declared, outputs, self.weights)
-        self.model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+            latest = self.draw.choice(steps)(self, source, self.shapes[source]) or latest
+        return self.model([name for name in self.results() if name not in self.read] or [latest])
+
+    def results(self):
+        return [name for node in self.nodes for name in node.output]
+
+    def model(self, outputs):
+        described = [self.described(name) for name in outputs]
+        graph = helper.make_graph(self.nodes, "random", self.declared, described, list(self.weights.values()))
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+
+    def described(self, name):
+        return helper.make_tensor_value_info(name, _onnx_type(self.dtypes[name]), None)
+
+    def values(self, names):
+        """Run the graph so far, and return these float values by name."""
+        return run_unoptimised(self.model(names), self.inputs)
+
+    def nears_float16_overflow(self):
+        halves = [name for name in self.results() if self.dtypes.get(name) == np.float16]
+        return bool(halves) and not all(np.abs(each).max() < FLOAT16_ROOM for each in self.values(halves).values())
+
+    @contextmanager
+    def scope(self, dtype):
+        """Work in another type, with none of the present values in sight."""
+        outer = self.dtype, self.shapes
+        self.dtype, self.shapes = dtype, {}
+        yield
+        self.dtype, self.shapes = outer
+
+    @contextmanager
+    def subgraph(self):
+        """Collect nodes in a list of their own. They see the outer values, and their own are hidden afterwards."""
+        outer = self.nodes, self.shapes
+        self.nodes, self.shapes = [], dict(self.shapes)
+        yield self.nodes
+        self.nodes, self.shapes = outer
 
     def shape(self, rank):
         while math.prod(shape := [self.draw.choice(SIZES) for _ in range(rank)]) > MAX_ELEMENTS:
             pass
         return shape
 
-    def input(self, shape):
+    def axis(self, shape):
+        return self.draw.randrange(len(shape))
+
+    def declare(self, value, dims):
         name = f"x{len(self.inputs)}"
+        self.declared.append(helper.make_tensor_value_info(name, _onnx_type(value.dtype), dims))
+        self.inputs[name] = value
+        return name
+
+    def input(self, shape):
         dims = [f"n{size}" if self.draw.random() < 0.3 else size for size in shape]
-        self.declared.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, dims))
-        self.inputs[name], self.shapes[name] = self.numbers.standard_normal(shape).astype(np.float32), list(shape)
+        name = self.declare(self.numbers.standard_normal(shape).astype(self.dtype), dims)
+        self.shapes[name], self.dtypes[name] = list(shape), self.dtype
         return name
 
     def constant(self, value, dtype=np.int64):
-        self.weights.append(numpy_helper.from_array(np.asarray(value, dtype), f"w{len(self.weights)}"))
-        return self.weights[-1].name
+        name = f"w{next(self.weight_numbers)}"
+        self.weights[name] = numpy_helper.from_array(np.asarray(value, dtype), name)
+        return name
 
     def weight(self, shape, scale=1.0):
-        return self.constant(self.numbers.standard_normal(shape) * scale, np.float32)
+        return self.constant(self.numbers.standard_normal(shape) * scale, self.dtype)
 
     def other(self, shape):
         """Something that broadcasts to this shape."""
@@ -49,138 +129,19 @@ class RandomGraph:
         return self.draw.choice([self.input, self.weight])(shape)
 
     def node(self, kind, operands, shape=None, **attrs):
+        """Add a node. Given a shape, its result is a float that later steps may read, unless it is too large."""
         if shape is not None and not 0 < math.prod(shape) <= 4 * MAX_ELEMENTS:
             return None
-        name = f"t{len(self.nodes)}"
+        name = f"t{next(self.node_numbers)}"
         self.nodes.append(helper.make_node(kind, operands, [name], **attrs))
+        self.read.update(operands)
         if shape is not None:
-            self.shapes[name] = list(shape)
+            self.shapes[name], self.dtypes[name] = list(shape), self.dtype
         return name
 
-    def axis(self, shape):
-        return self.draw.randrange(len(shape))
+    def cast(self, x, shape):
+        return self.node("Cast", [x], shape, to=_onnx_type(self.dtype))
 
 
-def _with(shape, axis, size):
-    return [*shape[:axis], size, *shape[axis + 1 :]]
-
-
-def unary(g, x, shape):
-    return g.node(g.draw.choice(["Relu", "Neg", "Abs", "Softsign", "LeakyRelu", "Elu", "Sigmoid", "Gelu"]), [x], shape)
-
-
-def binary(g, x, shape):
-    earlier = [name for name, other in g.shapes.items() if other == shape and name != x]
-    kind = g.draw.choice(["Add", "Sub", "Mul", "Max", "Min"])
-    operands = [x, g.draw.choice(earlier) if earlier and kind != "Sub" and g.draw.random() < 0.5 else g.other(shape)]
-    return g.node(kind, g.draw.sample(operands, 2), shape)
-
-
-def where(g, x, shape):
-    return g.node("Where", [g.node("Less", [g.other(shape), g.other(shape)]), x, g.other(shape)], shape)
-
-
-def reduce(g, x, shape):
-    axes = g.draw.sample(range(len(shape)), g.draw.randint(1, len(shape)))
-    keep = len(axes) == len(shape) or g.draw.random() < 0.6
-    result = [1 if k in axes else size for k, size in enumerate(shape) if keep or k not in axes]
-    kind = g.draw.choice(["ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceL2"])
-    # A sum that cancels is all rounding, and no two runtimes need agree on it.
-    operand = g.node("Abs", [x]) if kind in ("ReduceSum", "ReduceMean") else x
-    return g.node(kind, [operand, g.constant(axes)], result, keepdims=int(keep))
-
-
-def normalise(g, x, shape):
-    spread = g.node("Add", [g.node("Softsign", [x]), g.weight(shape)])
-    if shape[-1] > 2 and g.draw.random() < 0.4:
-        return g.node("LayerNormalization", [spread, g.weight(shape[-1:]), g.weight(shape[-1:])], shape)
-    return g.node(g.draw.choice(["Softmax", "LogSoftmax"]), [spread], shape, axis=g.axis(shape))
-
-
-def matmul(g, x, shape):
-    columns = g.draw.choice(SIZES[:-1])
-    batch = [g.draw.choice([1, size]) for size in shape[:-2]] if g.draw.random() < 0.5 else []
-    if math.prod([*batch, shape[-1], columns]) > 4 * MAX_ELEMENTS:
-        return None
-    right = g.draw.choice([g.input, g.weight])([*batch, shape[-1], columns])
-    return g.node("MatMul", [x, right], [*shape[:-1], columns])
-
-
-def window(g, x, shape):
-    if len(shape) < 3 or shape[1] > 65:
-        return None
-    rank = len(shape) - 2
-    kernel, strides, dilations = ([g.draw.randint(1, most) for _ in range(rank)] for most in (4, 3, 2))
-    pads = [g.draw.randrange(size) for size in kernel * 2]
-    pooled = g.draw.choice([None, None, "MaxPool", "AveragePool"])
-    dilations = [1] * rank if pooled else dilations
-    room = [n + pads[k] + pads[k + rank] - dilations[k] * (kernel[k] - 1) - 1 for k, n in enumerate(shape[2:])]
-    if min(room) < 0:
-        return None
-    extents = [size // stride + 1 for size, stride in zip(room, strides, strict=True)]
-    attrs = {"kernel_shape": kernel, "strides": strides, "pads": pads}
-    if pooled:
-        return g.node(pooled, [x], [*shape[:2], *extents], **attrs)
-    groups = g.draw.choice([n for n in range(1, shape[1] + 1) if shape[1] % n == 0])
-    filters = groups * g.draw.choice([1, 2, 5])
-    operands = [x, g.weight([filters, shape[1] // groups, *kernel], 0.3), g.weight([filters])]
-    return g.node("Conv", operands, [shape[0], filters, *extents], group=groups, dilations=dilations, **attrs)
-
-
-def transpose(g, x, shape):
-    perm = g.draw.sample(range(len(shape)), len(shape))
-    return g.node("Transpose", [x], [shape[k] for k in perm], perm=perm)
-
-
-def reshape(g, x, shape):
-    left, result = math.prod(shape), []
-    for _ in range(g.draw.randint(0, 3)):
-        result.append(g.draw.choice([n for n in range(1, min(left, 70) + 1) if left % n == 0]))
-        left //= result[-1]
-    return g.node("Reshape", [x, g.constant([*result, -1])], [*result, left])
-
-
-def cut(g, x, shape):
-    axis, step = g.axis(shape), g.draw.choice([1, 1, 2, 3, -1, -2])
-    start, end = g.draw.randrange(shape[axis]), 10**6 if step > 0 else -(10**6)
-    count = len(range(shape[axis])[start:end:step])
-    return g.node("Slice", [x, *(g.constant([n]) for n in (start, end, axis, step))], _with(shape, axis, count))
-
-
-def pad(g, x, shape):
-    low, high = ([g.draw.choice([0, 0, 1, 3]) for _ in shape] for _ in range(2))
-    result = [sum(sizes) for sizes in zip(low, shape, high, strict=True)]
-    return g.node("Pad", [x, g.constant(low + high), g.constant(g.draw.choice([0, -1.5]), np.float32)], result)
-
-
-def concat(g, x, shape):
-    axis, extra = g.axis(shape), g.draw.choice([1, 3, 8])
-    parts = g.draw.sample([x, x, g.input(_with(shape, axis, extra))], 3)
-    return g.node("Concat", parts, _with(shape, axis, 2 * shape[axis] + extra), axis=axis)
-
-
-def expand(g, x, shape):
-    result = [g.draw.choice([2, 9]) if size == 1 else size for size in ([1] * (len(shape) < 4) + shape)]
-    return g.node("Expand", [x, g.constant(result)], result)
-
-
-def gather(g, x, shape):
-    axis, count = g.axis(shape), g.draw.choice(SIZES[:-2])
-    indices = g.constant(g.numbers.integers(-shape[axis], shape[axis], count))
-    return g.node("Gather", [x, indices], _with(shape, axis, count), axis=axis)
-
-
-def scatter(g, x, shape):
-    axis = g.axis(shape)
-    updates = _with(shape, axis, g.draw.choice([1, 2]))
-    indices = g.constant(g.numbers.integers(0, shape[axis], updates))
-    return g.node("ScatterElements", [x, indices, g.input(updates)], shape, axis=axis, reduction="add")
-
-
-def cumulate(g, x, shape):
-    flags = {"reverse": g.draw.randint(0, 1), "exclusive": g.draw.randint(0, 1)}
-    return g.node("CumSum", [g.node("Abs", [x]), g.constant(g.axis(shape))], shape, **flags)
-
-
-STEPS = [unary, unary, binary, binary, binary, where, reduce, reduce, normalise, matmul, matmul, window, window]
-STEPS += [transpose, transpose, reshape, reshape, cut, pad, concat, expand, gather, scatter, cumulate]
+def _onnx_type(dtype):
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
