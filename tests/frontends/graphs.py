@@ -6,7 +6,11 @@ import numpy as np
 import onnx
 
 from tilegate.frontends import read_graph
+from tilegate.frontends.inputs import generate, read_inputs
 from tilegate.ir.dtypes import is_float, numpy_dtype
+from tilegate.options import CheckOptions
+from tilegate.runtimes.host import run_on_host
+from tilegate.runtimes.witnesses import onnx_witnesses
 from tilegate.simulator import Interpreter
 from tilegate.simulator.binding import bind
 
@@ -35,18 +39,32 @@ def model(graph, opset=21, functions=""):
     return onnx.parser.parse_model(text(f"{header}{{{''.join(constants)}{body}", opset, functions))
 
 
+def read(graph):
+    return read_graph(graph, run_on_host)
+
+
+def witnesses(source):
+    return {each.name: each for each in onnx_witnesses(source.file, source.signature.outputs)}
+
+
+def generated(graph, given=(), **options):
+    source = read(graph)
+    return generate(source.signature, CheckOptions(**options), given, lambda each: source.to_module([each]).module)
+
+
 def run(module, inputs):
-    return dict(zip(module.output_names, Interpreter(module).run(inputs, bind(module, inputs)), strict=True))
+    outputs = Interpreter(module, host=run_on_host).run(inputs, bind(module, inputs))
+    return dict(zip(module.output_names, outputs, strict=True))
 
 
 def imported(graph, *input_sets):
-    source = read_graph(graph)
-    return source.to_module([source.read_inputs(each) for each in input_sets])
+    source = read(graph)
+    return source.to_module([read_inputs(source.signature, each) for each in input_sets])
 
 
 def results(graph, **inputs):
-    source = read_graph(graph)
-    inputs = source.read_inputs(inputs)
+    source = read(graph)
+    inputs = read_inputs(source.signature, inputs)
     return run(source.to_module([inputs]).module, inputs)
 
 
@@ -68,12 +86,12 @@ def assert_close(got, want):
 
 def agrees_with_witness(graph, input_sets, witness="onnxruntime"):
     """One module serves all the sets, and gives what the witness gives. Returns the module."""
-    source = read_graph(graph)
-    input_sets = [source.read_inputs(each) for each in input_sets]
+    source = read(graph)
+    input_sets = [read_inputs(source.signature, each) for each in input_sets]
     module = source.to_module(input_sets).module
-    [chosen] = [each for each in source.witnesses() if each.name == witness]
-    for inputs, want in zip(input_sets, chosen.run(input_sets, []), strict=True):
-        assert_close(run(module, inputs), want)
+    with witnesses(source)[witness].load() as answer:
+        for inputs in input_sets:
+            assert_close(run(module, inputs), answer(inputs))
     return module
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests.frontends.graphs import agrees_with_witness, imported, kinds, model, results
 from tilegate.errors import Rejected
-from tilegate.frontends.source import NoAnswer
+from tilegate.runtimes.runtime import NoAnswer
 
 X = np.float32([1, -2, 3])
 

@@ -10,13 +10,12 @@ import onnx
 import pytest
 from google.protobuf import json_format, text_format
 
-from tests.frontends.graphs import agrees_with_witness, imported, model, results
+from tests.frontends.graphs import agrees_with_witness, generated, imported, model, read, results
 from tilegate.errors import Rejected
-from tilegate.frontends import formats, read_graph
+from tilegate.frontends import formats
 from tilegate.frontends.onnx.files import external_files
 from tilegate.frontends.onnx.wire import split_weights
 from tilegate.ir import Module, save
-from tilegate.options import CheckOptions
 
 X, W = np.float32([1, -2, 3]), np.float32([10, 20, 30])
 GRAPH = model("(float[n] x) => (float[n] y) <float[3] w = {10, 20, 30}> { y = Add(x, w) }")
@@ -68,28 +67,28 @@ def zipped(member):
 def test_what_is_not_a_graph_is_named_for_what_it_is(tmp_path, content, message):
     (path := tmp_path / "model.onnx").write_bytes(content)
     with pytest.raises(Rejected, match=rf"^model\.onnx .*{message}"):
-        read_graph(path)
+        read(path)
 
 
 def test_a_missing_file_is_named_without_its_folder(tmp_path):
     with pytest.raises(Rejected, match=r"^gone\.onnx cannot be read: No such file or directory\.$"):
-        read_graph(tmp_path / "gone.onnx")
+        read(tmp_path / "gone.onnx")
 
 
 def test_gzip_is_unpacked_only_up_to_the_limit(monkeypatch):
     monkeypatch.setattr(formats, "MAX_GRAPH_BYTES", 1000)
     with pytest.raises(Rejected, match="unpacked, is past the limit of 1,000"):
-        read_graph(gzip.compress(bytes(2000)))
+        read(gzip.compress(bytes(2000)))
 
 
 def test_no_damage_to_a_file_escapes_as_anything_but_a_rejection():
     graph = model("""(float[n,2,4,4] x) => (float[] y) <float[2,2,1,1] w = {1, 2, 3, 4}> {
         c = Conv<strides=[2,2]>(x, w)  r = Reshape(c, [0, -1])  y = Softmax<axis=1>(r) }""")
-    content, rejected = graph.SerializeToString(), 0
+    content, x, rejected = graph.SerializeToString(), np.ones((1, 2, 4, 4), np.float32), 0
     for place in range(len(content)):
         for byte in (0, 0x7F, content[place] ^ 0x81):
             try:
-                read_graph(content[:place] + bytes([byte]) + content[place + 1 :]).to_module([])
+                imported(content[:place] + bytes([byte]) + content[place + 1 :], {"x": x})
             except Rejected:
                 rejected += 1
     assert rejected > len(content)
@@ -128,7 +127,7 @@ def test_external_data_is_never_read_from_outside_the_folder(tmp_path, location)
     path = saved(tmp_path / "model", external(location.format(outside=outside)))
     (path.parent / "link.bin").symlink_to(outside)
     with pytest.raises(Rejected, match="outside its folder"):
-        read_graph(path)
+        read(path)
 
 
 def test_a_location_inside_a_function_is_checked_too(tmp_path):
@@ -137,14 +136,14 @@ def test_a_location_inside_a_function_is_checked_too(tmp_path):
     graph.functions[0].node[0].attribute[0].t.CopyFrom(external("../outside.bin"))
     (path := tmp_path / "model.onnx").write_bytes(graph.SerializeToString())
     with pytest.raises(Rejected, match="outside its folder"):
-        read_graph(path)
+        read(path)
 
 
 def test_a_model_given_as_bytes_has_no_folder_to_read_from(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "w.bin").write_bytes(W.tobytes())
     with pytest.raises(Rejected, match="must be given as a path"):
-        read_graph(saved(tmp_path, external("w.bin")).read_bytes())
+        read(saved(tmp_path, external("w.bin")).read_bytes())
 
 
 @pytest.mark.parametrize(
@@ -161,7 +160,7 @@ def test_bad_external_data_is_named(tmp_path, content, entries, message):
     if content is not None:
         (tmp_path / "w.bin").write_bytes(content)
     with pytest.raises(Rejected, match=message):
-        read_graph(saved(tmp_path, external("w.bin", **entries)))
+        read(saved(tmp_path, external("w.bin", **entries)))
 
 
 def test_weights_past_two_gigabytes_are_imported_without_being_read(tmp_path):
@@ -178,16 +177,13 @@ def test_weights_past_two_gigabytes_are_imported_without_being_read(tmp_path):
 
 def test_the_own_form_reads_back_and_takes_inputs(tmp_path):
     save(imported(GRAPH, {"x": X}).module, path := tmp_path / "graph.json")
-    source = read_graph(path)
-    assert source.own_form
-    assert source.witnesses() == []
-    assert source.generate_inputs(CheckOptions(), [])[0]["x"].shape == (3,)
+    assert generated(path)[0]["x"].shape == (3,)
     assert results(path, x=X)["y"].tolist() == (X + W).tolist()
 
 
 def test_a_broken_module_is_handed_on_untouched():
     broken = Module({})
-    assert read_graph(broken).to_module([]).module is broken
+    assert read(broken).to_module([{}]).module is broken
 
 
 def large_model():
@@ -205,9 +201,8 @@ def test_large_weights_are_taken_out_before_parsing_and_nothing_else_is(tmp_path
     onnx.save(model, tmp_path / "large.onnx")
     lean, taken = split_weights(tmp_path / "large.onnx")
     assert {index: data.tobytes() for index, data in taken.items()} == {0: weights["w"].tobytes()}
-    assert (
-        read_graph(tmp_path / "large.onnx").to_module([]).module.digest == read_graph(model).to_module([]).module.digest
-    )
+    inputs = {"x": np.ones((1, 600), np.float32)}
+    assert imported(tmp_path / "large.onnx", inputs).module.digest == imported(model, inputs).module.digest
     model.graph.initializer[0].ClearField("raw_data")
     assert onnx.ModelProto.FromString(lean) == model
 
@@ -216,8 +211,8 @@ def test_a_large_model_that_is_damaged_gets_the_usual_message(tmp_path):
     model, _ = large_model()
     (tmp_path / "cut.onnx").write_bytes(model.SerializeToString()[:-5000])
     with pytest.raises(Rejected, match="truncated or damaged"):
-        read_graph(tmp_path / "cut.onnx")
+        read(tmp_path / "cut.onnx")
     model.graph.initializer[0].dims[0] = 601
     onnx.save(model, tmp_path / "short.onnx")
     with pytest.raises(Rejected, match="'w' cannot be read"):
-        read_graph(tmp_path / "short.onnx")
+        read(tmp_path / "short.onnx")

@@ -7,11 +7,10 @@ import onnx
 import pytest
 from onnx import helper
 
-from tests.frontends.graphs import agrees_with_witness, imported, kinds, model, results, run
+from tests.frontends.graphs import agrees_with_witness, imported, kinds, model, read, results, run, witnesses
 from tilegate.errors import Rejected
-from tilegate.frontends import read_graph
-from tilegate.frontends.source import NoAnswer
 from tilegate.ir import parse_text, to_text
+from tilegate.runtimes.runtime import NoAnswer
 
 X = np.float32([[1, -2, 3], [0, 5, -6]])
 
@@ -50,7 +49,7 @@ def test_a_bad_graph_is_rejected_with_its_cause(body, message):
 @pytest.mark.parametrize(("opset", "message"), [(6, "before opset 7"), (999, "opset 999")])
 def test_an_opset_out_of_reach_is_rejected(opset, message):
     with pytest.raises(Rejected, match=message):
-        read_graph(small("y = Add(x, x)", opset))
+        read(small("y = Add(x, x)", opset))
 
 
 def test_a_long_chain_given_backwards_imports_in_linear_time():
@@ -137,32 +136,31 @@ def test_strings_go_to_the_host_without_specialising():
         "t = Cast<to=9>(1)  y = Dropout(x, 0.5, t)",
     ],
 )
-def test_random_ops_repeat_themselves_and_have_no_witness(body):
-    source = read_graph(small(body))
+def test_random_ops_repeat_themselves_and_are_named_as_draws(body):
+    source = read(small(body))
     first, second = (run(source.to_module([{"x": X}]).module, {"x": X})["y"] for _ in range(2))
     assert first.tolist() == second.tolist()
     assert len(np.unique(first)) > 1
-    assert source.witnesses() == []
+    assert source.to_module([{"x": X}]).random
 
 
 def test_witnesses_give_the_inner_tensors_that_the_module_holds():
-    source = read_graph(small("a = Relu(x)  y = Neg(a)"))
+    source = read(small("a = Relu(x)  y = Neg(a)"))
     result = source.to_module([{"x": X}])
     assert list(result.tensors) == ["a", "y"]
     assert set(result.tensors.values()) <= result.module.main.types.keys()
-    for witness in source.witnesses():
-        [answer] = witness.run([{"x": X}], ["a"])
-        assert answer["a"].tolist() == np.maximum(X, 0).tolist()
+    for name in ("onnxruntime", "onnx.reference"):
+        assert witnesses(source)[name].run({"x": X}, ["a"])["a"].tolist() == np.maximum(X, 0).tolist()
 
 
 def test_a_witness_that_cannot_run_the_graph_says_so():
-    runtime, reference = read_graph(small("y = Expm1(x)", onnx.defs.onnx_opset_version())).witnesses()
+    runtimes = witnesses(read(small("y = Expm1(x)", onnx.defs.onnx_opset_version())))
     with pytest.raises(NoAnswer):
-        runtime.run([{"x": X}], [])
-    np.testing.assert_allclose(reference.run([{"x": X}], [])[0]["y"], np.expm1(X))
+        runtimes["onnxruntime"].run({"x": X})
+    np.testing.assert_allclose(runtimes["onnx.reference"].run({"x": X})["y"], np.expm1(X))
 
 
-def test_dropout_that_is_plainly_off_keeps_its_witnesses():
+def test_dropout_that_is_plainly_off_draws_nothing():
     graph = small("off = Constant<value = bool {0}>()  y = Dropout(x, 0.5, off)")
     assert "host" not in kinds(agrees_with_witness(graph, [{"x": X}]))
 

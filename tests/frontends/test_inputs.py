@@ -10,14 +10,13 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
-from tests.frontends.graphs import model, run
+from tests.frontends.graphs import generated, model, read, results
 from tilegate.errors import Rejected
-from tilegate.frontends import read_graph
-from tilegate.options import CheckOptions
+from tilegate.frontends.inputs import read_expected, read_inputs
 
 X = np.float32([[1, -2, 3], [0, 5, -6]])
-ONE = read_graph(model("(float[n,3] x) => (float[] y) { y = Neg(x) }"))
-TWO = read_graph(model("(float[n,3] a, float[n,3] b) => (float[] y) { y = Add(a, b) }"))
+ONE = read(model("(float[n,3] x) => (float[] y) { y = Neg(x) }")).signature
+TWO = read(model("(float[n,3] a, float[n,3] b) => (float[] y) { y = Add(a, b) }")).signature
 
 
 def written(write, *arrays, **named):
@@ -44,27 +43,27 @@ FILES = {
 @pytest.mark.parametrize("form", FILES)
 def test_a_format_is_told_by_its_content(tmp_path, form):
     (path := tmp_path / "upload").write_bytes(FILES[form])
-    np.testing.assert_array_equal(ONE.read_inputs(path)["x"], X, strict=True)
+    np.testing.assert_array_equal(read_inputs(ONE, path)["x"], X, strict=True)
 
 
 @pytest.mark.parametrize("form", FILES)
 def test_a_file_cut_anywhere_is_rejected(form):
     for length in range(len(FILES[form])):
         with pytest.raises(Rejected):
-            ONE.read_inputs(FILES[form][:length])
+            read_inputs(ONE, FILES[form][:length])
 
 
 def test_a_test_data_set_is_matched_by_position(tmp_path):
     for name, array in {"input_0": X, "input_1": -X, "output_0": 0 * X}.items():
         (tmp_path / f"{name}.pb").write_bytes(numpy_helper.from_array(array).SerializeToString())
-    assert TWO.read_inputs(tmp_path)["b"].tolist() == (-X).tolist()
-    assert not TWO.read_expected(tmp_path)["y"].any()
+    assert read_inputs(TWO, tmp_path)["b"].tolist() == (-X).tolist()
+    assert not read_expected(TWO, tmp_path)["y"].any()
 
 
 def test_bfloat16_comes_back_from_npz_by_the_graphs_dtype():
-    source = read_graph(model("(bfloat16[2,3] x) => (bfloat16[] y) { y = Identity(x) }"))
+    signature = read(model("(bfloat16[2,3] x) => (bfloat16[] y) { y = Identity(x) }")).signature
     half = X.astype(ml_dtypes.bfloat16)
-    np.testing.assert_array_equal(source.read_inputs(written(np.savez, x=half))["x"], half, strict=True)
+    np.testing.assert_array_equal(read_inputs(signature, written(np.savez, x=half))["x"], half, strict=True)
 
 
 HUGE = written(np.lib.format.write_array_header_1_0, {"descr": "<f4", "fortran_order": False, "shape": (2**40, 3)})
@@ -90,7 +89,7 @@ HUGE = written(np.lib.format.write_array_header_1_0, {"descr": "<f4", "fortran_o
 )
 def test_bad_inputs_are_rejected_by_name(given, message):
     with pytest.raises(Rejected, match=message):
-        TWO.read_inputs(given)
+        read_inputs(TWO, given)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +97,7 @@ def test_bad_inputs_are_rejected_by_name(given, message):
 )
 def test_bad_expected_outputs_are_rejected_by_name(given, message):
     with pytest.raises(Rejected, match=message):
-        ONE.read_expected(given)
+        read_expected(ONE, given)
 
 
 TEXT = model("""(
@@ -106,10 +105,6 @@ TEXT = model("""(
 ) => (float[] y, float[] z, int64[] m) {
     i = Cast<to=6>(ids)  y = Gather(table, i)  z = Sqrt(variance)  m = Neg(n)
 }""")
-
-
-def generated(graph, given=(), **options):
-    return read_graph(graph).generate_inputs(CheckOptions(**options), given)
 
 
 def test_generated_inputs_suit_their_uses():
@@ -146,13 +141,11 @@ def test_harsh_sets_are_harsh_but_stay_legal():
 
 
 def test_sizes_that_the_graph_leaves_open_but_needs_are_found():
-    source = read_graph(
-        model("""(float[n,c,h,w] x, float[2,3,4,4] k, float[49] places) => (float[] y) {
+    graph = model("""(float[n,c,h,w] x, float[2,3,4,4] k, float[49] places) => (float[] y) {
             p = Conv<strides=[4,4]>(x, k)  r = Reshape(p, [0, 0, -1])  y = Add(r, places) }""")
-    )
-    [inputs] = source.generate_inputs(CheckOptions(), [])
+    [inputs] = generated(graph)
     assert inputs["x"].shape == (2, 3, 28, 28)
-    assert run(source.to_module([inputs]).module, inputs)["y"].shape == (2, 2, 49)
+    assert results(graph, **inputs)["y"].shape == (2, 2, 49)
 
 
 def test_a_dimension_labelled_with_a_formula_follows_it():

@@ -43,7 +43,7 @@ class Builder:
     def __init__(self, params: Sequence[Value], dims: Sequence[Dim], examples: Sequence[Example], host: Host) -> None:
         self.params, self.dims = tuple(params), tuple(dims)
         self.assumptions = Assumptions(examples)
-        self.demand = ConstantEvaluator(self.assumptions, host)
+        self.constants = ConstantEvaluator(self.assumptions, host)
         self.names = Names([*(param.name for param in params), *(dim.name for dim in dims)])
         self.inputs = {param.name: Tensor(self, param.type, param.name) for param in params}
         self.named = dict(self.inputs)
@@ -77,7 +77,7 @@ class Builder:
             yield
         except Exception:
             restore()
-            self.demand.values.clear()
+            self.constants.values.clear()
             raise
 
     # Values from nothing.

@@ -21,17 +21,17 @@ class ConstantEvaluator:
         self.interpreter = Interpreter(Module({"main": Function("main", Region())}), host=host)
 
     def is_constant(self, tensor: Tensor) -> bool:
-        """Whether it depends on no input, neither on its values nor on its sizes."""
+        """Tell whether a tensor depends on no input, neither on its values nor on its sizes."""
         return tensor.depends == Depends.NOTHING
 
     def value(self, tensor: Tensor) -> Any:
-        """Its value on the lead input set. The program is specialised on all that this depends on."""
+        """Compute a tensor on the lead input set. The program is specialised on all that this depends on."""
         for each in _ancestry(tensor, self.values.__contains__):
             self.values[each] = self._compute(each)
         return self.values[tensor]
 
     def sizes(self, tensor: Tensor) -> Array:
-        """Its value with symbolic sizes kept symbolic, specialising only on what is not shape arithmetic."""
+        """Compute a tensor with its sizes kept symbolic, specialising only on what is not shape arithmetic."""
         found: dict[Tensor, Array | None] = {}
         for each in _ancestry(tensor, lambda each: each.depends == Depends.NOTHING):
             found[each] = each.known if each.op is None else self._fold(each, each.op, found)
@@ -75,7 +75,7 @@ class ConstantEvaluator:
 
 
 def _ancestry(tensor: Tensor, settled: Callable[[Tensor], bool]) -> Iterator[Tensor]:
-    """The tensor and those that it is made from, each after its own operands."""
+    """Yield the tensor and those that it is made from, each after its own operands."""
     seen: set[Tensor] = set()
     stack = [(tensor, False)]
     while stack:
@@ -89,7 +89,7 @@ def _ancestry(tensor: Tensor, settled: Callable[[Tensor], bool]) -> Iterator[Ten
 
 
 def sizes_used(op: Op) -> frozenset[str]:
-    """The dims and the counters of outer loops that an op's attributes name."""
+    """Find the dims and the counters of outer loops that an op's attributes name."""
     ops = list(Region((), (op,)).walk()) if op.regions else [op]
     used = frozenset().union(*(names_in(value) for each in ops for value in each.attrs.values()))
     return used - {each.attrs.get("var") for each in ops}

@@ -31,7 +31,7 @@ def tensors_in(message: Message) -> Iterator[onnx.TensorProto]:
 
 
 def external_files(path: Path) -> list[str]:
-    """The locations that a model keeps external data in, unchecked. Empty if it is not a readable ONNX model."""
+    """List the locations that a model keeps external data in, unchecked, or none if it is not readable ONNX."""
     try:
         model = ModelFile(Path(path)).load()
     except Rejected:
@@ -40,7 +40,7 @@ def external_files(path: Path) -> list[str]:
 
 
 def save_model(model: onnx.ModelProto, path: Path) -> None:
-    """As one file, unless the weights are past what one can hold."""
+    """Save a model as one file, or with external data if its weights are past what one can hold."""
     if sum(math.prod(tensor.dims) for tensor in tensors_in(model)) < 2**27:
         path.write_bytes(model.SerializeToString())
     else:
@@ -72,7 +72,7 @@ class ModelFile:
         return self.given.absolute().parent if isinstance(self.given, Path) else None
 
     def load(self) -> onnx.ModelProto:
-        """The model, without its external data."""
+        """Read the model, without its external data."""
         return self.parse(graph_bytes(self.given, self.name))
 
     def load_whole(self) -> onnx.ModelProto:
@@ -82,7 +82,7 @@ class ModelFile:
         return model
 
     def as_plain_file(self, spare: Path) -> Path:
-        """Binary ONNX, which is all that another tool need read: the file itself if it is that, or else `spare`."""
+        """Get a path to the model as binary ONNX: the file itself if it is that, or else `spare`, written now."""
         with opened(self.given, self.name) as file:
             if isinstance(self.given, Path) and file.read(1) == _FIRST_BYTE:
                 return self.given.absolute()

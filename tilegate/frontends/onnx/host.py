@@ -52,7 +52,7 @@ def unpack(item: Item) -> Item:
     if not isinstance(item, Tensor) or item.dtype != OBJECT:
         return item
     builder, reason = item.builder, "a sequence or an optional enters the graph"
-    value = builder.demand.value(item)
+    value = builder.constants.value(item)
     if isinstance(value, list):
         return [
             host_op(builder, "SequenceAt", [item, builder.sizes(index)], _type_of(element), reason)
@@ -113,9 +113,9 @@ def _inferred(model: onnx.ModelProto, operands: Sequence[Tensor]) -> list[Type] 
 
 def _observed(builder: Builder, model: bytes, operands: Sequence[Tensor]) -> list[Type]:
     """The results' types on the lead input set, which specialises the program on it."""
-    values = [builder.demand.value(operand) for operand in operands]
+    values = [builder.constants.value(operand) for operand in operands]
     try:
-        return [_type_of(result) for result in builder.demand.host(model, values)]
+        return [_type_of(result) for result in builder.constants.host(model, values)]
     except Trap as problem:
         raise IllTyped(str(problem)) from None
 

@@ -46,7 +46,7 @@ class Importer:
         self.count = 0
 
     def run(self) -> Mapping[str, Item]:
-        """Every value of the main graph, by name."""
+        """Import the main graph, and return its values by name."""
         scope = Scope(ChainMap(), opsets_of(self.model.opset_import))
         self._graph(self.model.graph, self.builder.inputs, scope)
         return scope.values

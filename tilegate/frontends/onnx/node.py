@@ -47,11 +47,11 @@ class Subgraph:
 
 
 def sizes(given: Ints | int) -> list[Size]:
-    """An operand that is a shape, or part of one. It stays symbolic if it is shape arithmetic."""
+    """Read an operand that is a shape, or part of one. It stays symbolic if it is shape arithmetic."""
     if not isinstance(given, Tensor):
         return [given] if isinstance(given, int) else list(given)
     require(is_integer(given.dtype), f"it needs integers where it is given {given.type}")
-    return list(given.builder.demand.sizes(given).ravel().tolist())
+    return list(given.builder.constants.sizes(given).ravel().tolist())
 
 
 def size(given: Tensor | int) -> Size:
@@ -61,7 +61,7 @@ def size(given: Tensor | int) -> Size:
 
 
 def ints(given: Ints | int) -> list[int]:
-    """An operand that must be known outright, such as axes. The program is specialised on it if need be."""
+    """Read an operand that must be known outright, such as axes. The program is specialised on it if need be."""
     if isinstance(given, Tensor):
         return [given.builder.assumptions.static(each) for each in sizes(given)]
     return [given] if isinstance(given, int) else list(given)
@@ -72,12 +72,12 @@ def integer(given: Tensor | int) -> int:
 
 
 def floats(given: Tensor | Sequence[float]) -> list[float]:
-    values = given.builder.demand.value(given) if isinstance(given, Tensor) else given
+    values = given.builder.constants.value(given) if isinstance(given, Tensor) else given
     return list(np.asarray(values, np.float64).ravel().tolist())
 
 
 def constant_scalar(tensor: Tensor) -> Any:
-    """The number that a tensor holds, if it is one number and a constant. Otherwise None."""
-    if any(each != 1 for each in tensor.shape) or not tensor.builder.demand.is_constant(tensor):
+    """Get the number that a tensor holds, or None unless it is one number and a constant."""
+    if any(each != 1 for each in tensor.shape) or not tensor.builder.constants.is_constant(tensor):
         return None
-    return tensor.builder.demand.value(tensor).item()
+    return tensor.builder.constants.value(tensor).item()

@@ -47,7 +47,7 @@ def op(*names: str, domain: str = "", on_host: str = "", any_value: bool = False
 
 
 def standard(domain: str) -> str:
-    """The default domain has two spellings."""
+    """Spell the default domain as "", since it has two spellings."""
     return "" if domain == "ai.onnx" else domain
 
 
@@ -60,5 +60,5 @@ def schema_of(domain: str, name: str, opset: int) -> defs.OpSchema | None:
 
 
 def has_body(schema: defs.OpSchema | None) -> bool:
-    """Whether the spec defines the op in terms of others."""
+    """Tell whether the spec defines the op in terms of others."""
     return schema is not None and bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]

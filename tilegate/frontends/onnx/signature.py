@@ -57,7 +57,7 @@ class _Dims:
         self.taken = set(_RESERVED)
 
     def size(self, dim: onnx.TensorShapeProto.Dimension, place: str) -> Size:
-        """Dimensions with the same label are one size. One without a label is its own, named after its place."""
+        """Get a dimension's size. Those with one label are one size, and one without is named after its place."""
         if dim.HasField("dim_value") and dim.dim_value >= 0:
             return int(dim.dim_value)
         label = place if dim.dim_param in ("", "?", "*", "-1", "None") else str(dim.dim_param)

@@ -12,7 +12,7 @@ Body: TypeAlias = onnx.GraphProto | onnx.FunctionProto
 _SHOWN = 6
 
 
-class Disorder(Rejected):
+class TopologyError(Rejected):
     """`rule` is what the IR's own rules call this fault."""
 
     def __init__(self, rule: str, message: str, nodes: Iterable[str] = ()) -> None:
@@ -38,11 +38,11 @@ def arrange(model: onnx.ModelProto) -> None:
             name, reader = next(iter(undefined.items()))
             others = f" Nor does anything define {_some(map(repr, list(undefined)[1:]), ', ')}." * (len(undefined) > 1)
             readers = [node.name for node in nodes_in(body) if name in node.input]
-            raise Disorder("value-defined", f"Nothing defines {name!r}, which {reader}.{others}", readers)
+            raise TopologyError("value-defined", f"Nothing defines {name!r}, which {reader}.{others}", readers)
 
 
 def _arrange(body: Body, prefix: str) -> dict[str, str]:
-    """Returns the names that the body reads and does not define, each with who wants it."""
+    """Name and sort one body. Return the names that it reads and does not define, each with who wants it."""
     nodes = list(body.node)
     for index, node in enumerate(nodes):
         node.name = f"{prefix}{node.op_type}#{index}" if not node.name or isinstance(node.name, bytes) else node.name
@@ -78,13 +78,13 @@ def _makers(nodes: list[onnx.NodeProto], given: Set[str]) -> dict[str, int]:
             if name in makers or name in given:
                 first = f"the node {nodes[makers[name]].name!r}" if name in makers else "an input or a weight"
                 message = f"The value {name!r} is defined twice: by {first}, and by the node {node.name!r}."
-                raise Disorder("single-assignment", message, [node.name])
+                raise TopologyError("single-assignment", message, [node.name])
             makers[name] = index
     return makers
 
 
 def _order(nodes: list[onnx.NodeProto], needs: list[set[int]]) -> list[int]:
-    """The sound order that is nearest to the given one."""
+    """Find the sound order that is nearest to the given one."""
     readers: list[list[int]] = [[] for _ in nodes]
     for index, each in enumerate(needs):
         for need in each:
@@ -98,12 +98,12 @@ def _order(nodes: list[onnx.NodeProto], needs: list[set[int]]) -> list[int]:
                 heapq.heappush(ready, reader)
     if len(order) < len(nodes):
         cycle = [nodes[index].name for index in _cycle(needs)]
-        raise Disorder("no-cycle", f"The graph has a cycle: {_some(cycle, ' -> ')}.", cycle[1:])
+        raise TopologyError("no-cycle", f"The graph has a cycle: {_some(cycle, ' -> ')}.", cycle[1:])
     return order
 
 
 def _cycle(waiting: list[set[int]]) -> list[int]:
-    """Whatever still waits, waits for another that does, so following them comes round."""
+    """Find a cycle. Whatever still waits, waits for another that does, so following them comes round."""
     path: dict[int, int] = {}
     index = next(index for index, each in enumerate(waiting) if each)
     while index not in path:

@@ -21,7 +21,7 @@ def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 
 
 def all_nodes(model: onnx.ModelProto) -> Iterator[tuple[onnx.NodeProto, Opsets]]:
-    """The graph's nodes at any depth, and those of the functions that they call."""
+    """Yield the graph's nodes at any depth, and those of the functions that they call."""
     functions = {(each.domain, each.name, each.overload): each for each in model.functions}
     opsets = opsets_of(model.opset_import)
     waiting: list[tuple[onnx.GraphProto | onnx.FunctionProto, Opsets]] = [(model.graph, opsets)]

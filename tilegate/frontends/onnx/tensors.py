@@ -38,7 +38,7 @@ def type_proto(type_: Type) -> onnx.TypeProto:
 
 
 def inline_array(tensor: onnx.TensorProto) -> Array:
-    """Raises `ValueError` for a tensor that is malformed, or that names a file."""
+    """Read a tensor's own data. Raises `ValueError` if it is malformed, or names a file."""
     if is_external(tensor):
         raise ValueError("it names external data")
     if min(tensor.dims, default=0) < 0:
@@ -51,7 +51,7 @@ def inline_array(tensor: onnx.TensorProto) -> Array:
 
 
 def parse_value(content: bytes, container: str) -> tuple[str, Any] | None:
-    """The name and value in a `.pb` file, or None if it is not one."""
+    """Read the name and value in a `.pb` file, or return None if it is not one."""
     kinds: dict[str, tuple[Any, Any]] = {
         "sequence": (onnx.SequenceProto, numpy_helper.to_list),
         "optional": (onnx.OptionalProto, numpy_helper.to_optional),
@@ -71,7 +71,7 @@ class Weights:
     """Takes the large tensors out of a model. Each is left as a stub, external, whose location is its number here."""
 
     def __init__(self, model: onnx.ModelProto, external: ExternalData, taken: Mapping[int, Array]) -> None:
-        """`taken` has the raw data that some of the graph's initializers were parsed without."""
+        """Read every tensor. `taken` has the raw data that some of the graph's initializers were parsed without."""
         self.arrays: list[Array] = []
         initializers = list(model.graph.initializer)  # held, so that each stays the same object
         raw = {id(initializers[index]): data for index, data in taken.items()}

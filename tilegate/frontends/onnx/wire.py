@@ -24,7 +24,10 @@ class _Field(NamedTuple):
 
 
 def split_weights(path: Path) -> tuple[bytes, dict[int, Array]] | None:
-    """The model without them, and their bytes by initializer. None if the file is small, or not plainly a model."""
+    """Split a file into the model without its large weights, and their bytes by initializer.
+
+    Returns None if the file is small, or not plainly a model.
+    """
     try:
         if not path.is_file() or not 16 * LARGE <= path.stat().st_size <= MAX_GRAPH_BYTES:
             return None

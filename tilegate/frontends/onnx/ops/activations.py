@@ -100,7 +100,7 @@ def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
 
 
 def _softmax_axes(x: Tensor, axis: int | None, node: Node) -> list[int]:
-    """Before opset 13, these ops treat all the axes from `axis` on as one."""
+    """Find the axes to normalise over. Before opset 13, all those from `axis` on count as one."""
     if node.opset < 13:
         return list(range(x.axis(min(1, x.rank - 1) if axis is None else axis), x.rank))
     return [x.axis(-1 if axis is None else axis)]

@@ -52,7 +52,7 @@ op("Expm1")(in_float32(expm1))
 
 @op("Log")
 def log(x: Tensor) -> Tensor:
-    """Of a narrow sum, it reads the accumulator: near 1, rounding the sum would lose all of its logarithm."""
+    """Take the logarithm. A narrow sum is read before it is rounded, which near 1 would lose all of the result."""
     return _before_rounding(x).apply("log").cast(x.dtype)
 
 
@@ -72,7 +72,7 @@ def mean(*operands: Tensor) -> Tensor:
 @op("Mod")
 def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     if not fmod and max(a.depends, b.depends) == Depends.SIZES and is_shape_like(a.type) and is_shape_like(b.type):
-        dividends, divisors = (a.builder.demand.sizes(each).astype(object) for each in (a, b))
+        dividends, divisors = (a.builder.constants.sizes(each).astype(object) for each in (a, b))
         if 0 not in divisors.ravel().tolist():  # sizes have this remainder built in, so it needs no guard on signs
             return a.builder.sizes(np.asarray(dividends % divisors).tolist()).cast(a.dtype)
     if fmod or DTYPES[a.dtype].kind == "uint":

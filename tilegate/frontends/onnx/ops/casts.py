@@ -34,7 +34,7 @@ def bit_cast(x: Tensor, *, to: int) -> Tensor:
 
 
 def convert(x: Tensor, dtype: str, saturate: bool = True, round_mode: str = "up") -> Tensor:
-    """The primitive never saturates, and ONNX's floats of 8 bits or fewer do."""
+    """Cast as ONNX does. Its floats of 8 bits or fewer saturate, and the primitive never does."""
     if is_float(x.dtype) and is_integer(dtype) and DTYPES[dtype].bits < 8:
         # The spec leaves a value out of range undefined. Its reference gives 0.
         x, (low, high) = widened(x), limits(dtype)
@@ -49,7 +49,7 @@ def convert(x: Tensor, dtype: str, saturate: bool = True, round_mode: str = "up"
 
 
 def _to_power_of_two(x: Tensor, saturate: bool, round_mode: str) -> Tensor:
-    """float8_e8m0fnu is a float32's exponent and nothing else, and 255 is its NaN."""
+    """Round to float8_e8m0fnu, which is a float32's exponent and nothing else, with 255 for NaN."""
     require_one_of(round_mode, "round_mode", "up", "down", "nearest")
     carry = {"up": 0x7F_FFFF, "nearest": 0x40_0000, "down": 0}[round_mode]
     size, (least, greatest) = x.apply("abs"), limits("float8_e8m0fnu")

@@ -36,9 +36,9 @@ def _tensors(items: Sequence[Item]) -> list[Tensor]:
 
 
 def _truth(condition: Tensor) -> bool:
-    """The program is specialised on it."""
+    """Work out a condition now, which specialises the program on it."""
     require(condition.dtype == "bool" and product(condition.shape) == 1, f"its condition is {condition.type}")
-    return bool(condition.builder.demand.sizes(condition).item())
+    return bool(condition.builder.constants.sizes(condition).item())
 
 
 @op("If")
@@ -58,7 +58,7 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> t
 
 
 def _stacked(builder: Builder, rows: Sequence[Sequence[Item]], body: Subgraph, first: int) -> list[Tensor]:
-    """The outputs of an unrolled loop's trips, joined. With no trips, only their declarations tell their types."""
+    """Join the outputs of an unrolled loop's trips. With no trips, only their declarations tell their types."""
     if rows:
         return [builder.concat([row.unsqueeze(0) for row in _tensors(column)], 0) for column in zip(*rows, strict=True)]
     types = [output.type.tensor_type for output in body.proto.output[first:]]
@@ -83,14 +83,14 @@ class _Loop:
     body: Subgraph
 
     def _trip(self, number: Size, carried: Sequence[Item]) -> tuple[Tensor, list[Item]]:
-        """Whether to go on, and the rest of what the body gives."""
+        """Import one trip, and return whether to go on, with the rest of what the body gives."""
         counter_rank, going_rank = (len(info.type.tensor_type.shape.dim) for info in self.body.proto.input[:2])
         counter, true = self.builder.sizes(number), self.builder.constant(True)
         again, *results = self.body(counter.ranked(counter_rank), true.ranked(going_rank), *carried)
         return true if self.condition is None else again.reshape(()), results
 
     def counted(self) -> Sequence[Item]:
-        """A `for` loop: its condition stays true."""
+        """Import it as a `for` loop, whose condition stays true."""
         if self.limit is None or (self.condition is not None and not constant_scalar(self.condition)):
             raise NotStatic("it may stop early")
         if self.limit.depends == Depends.DATA and not self._stacks:
@@ -105,7 +105,7 @@ class _Loop:
         return self.builder.loop(_tensors(self.initial), body, self.builder.assumptions.maximum(size(self.limit), 0))
 
     def conditional(self) -> Sequence[Item]:
-        """A `while` loop. If it stacks, the number of its trips is a shape, so it is first run to count them."""
+        """Import it as a `while` loop. If it stacks, its trip count is a shape, so it is first run to count."""
         builder, kept = self.builder, len(self.initial)
 
         def within_limit(going: Tensor, trips: Size) -> Tensor:

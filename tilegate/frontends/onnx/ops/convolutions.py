@@ -31,7 +31,7 @@ class Convolution:
         return self.weights.matmul(self.patches, self.batch, self.contract)
 
     def per_channel(self, values: Tensor) -> Tensor:
-        """One value, or one for each output channel, shaped to broadcast against the product."""
+        """Shape one value, or one for each output channel, to broadcast against the product."""
         if product(values.shape) == 1:
             return values.reshape(())
         return values.reshape([*self.weights.shape[: self.batch + 1], *[1] * self.rank])
@@ -62,7 +62,7 @@ def conv_transpose(
     auto_pad: str = "NOTSET",
     **geometry: Any,
 ) -> Tensor:
-    """A convolution of the input, spread out by its strides, with the kernel turned round."""
+    """Convolve the input, spread out by its strides, with the kernel turned round."""
     windows = Windows.of_weights(x, w, **geometry)
     extents, strides, spans = x.shape[2:], windows.strides, windows.spans
     extra: Sequence[Size] = output_padding or [0] * windows.rank
@@ -86,7 +86,7 @@ def conv_transpose(
 
 
 def _spread(x: Tensor, strides: Sequence[int]) -> Tensor:
-    """Each spatial element followed by `stride - 1` zeros."""
+    """Put `stride - 1` zeros after each spatial element."""
     if set(strides) == {1}:
         return x
     spaced = x.reshape([*x.shape[:2], *(each for extent in x.shape[2:] for each in (extent, 1))])
@@ -98,7 +98,7 @@ def _spread(x: Tensor, strides: Sequence[int]) -> Tensor:
 
 @op("Col2Im")
 def col2im(columns: Tensor, image_shape: Tensor, block_shape: Tensor, **geometry: Any) -> Tensor:
-    """Adds each element to the place that a window would have read it from."""
+    """Add each element to the place that a window would have read it from."""
     builder, extents = columns.builder, tuple(sizes(image_shape))
     windows = Windows.over(extents, ints(block_shape), **geometry)
     padded: list[Size] = [sum(axis) for axis in zip(windows.low, extents, windows.high, strict=True)]

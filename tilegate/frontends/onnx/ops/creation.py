@@ -58,7 +58,7 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
         count = ceil_div(span if step > 0 else -span, int(abs(step)))
     steps = builder.iota([builder.assumptions.maximum(count, 0)]).cast(start.dtype)
     scaled = steps if step == 1 else steps * delta
-    from_zero = builder.demand.is_constant(start) and floats(start) == [0]
+    from_zero = builder.constants.is_constant(start) and floats(start) == [0]
     return (scaled if from_zero else scaled + start).cast(dtype)
 
 

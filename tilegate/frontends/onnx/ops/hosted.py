@@ -18,10 +18,10 @@ def _hosted(reason: str, *names: str, domain: str = "") -> None:
 
 
 def _folded(result: Tensor) -> Tensor:
-    """What is made from constants alone is worked out now, and needs no host."""
+    """Work out now a result that is made from constants alone, so that it needs no host."""
     builder = result.builder
-    known = builder.demand.is_constant(result) and result.dtype in DTYPES
-    return builder.constant(builder.demand.value(result)) if known else result
+    known = builder.constants.is_constant(result) and result.dtype in DTYPES
+    return builder.constant(builder.constants.value(result)) if known else result
 
 
 _hosted("the shape of its result depends on its data", "NonZero", "Unique", "Compress", "NonMaxSuppression")

@@ -27,7 +27,7 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 
 
 def _corner(x: Tensor, shape: Shape, axis: int) -> Tensor:
-    """The part of `x` that indices of this shape reach: off `axis`, they may be shorter than it."""
+    """Cut out the part of `x` that indices of this shape reach. Off `axis`, they may be shorter than it."""
     require(len(shape) == x.rank, "its data and its indices differ in rank")
     for other, length in enumerate(shape):
         if other != axis:
@@ -37,7 +37,7 @@ def _corner(x: Tensor, shape: Shape, axis: int) -> Tensor:
 
 
 def _flat_indices(indices: Tensor, shape: Shape) -> Tensor:
-    """Tuples along the last axis, as offsets into the flattened shape."""
+    """Turn the tuples along the last axis into offsets into the flattened shape."""
     if len(shape) == 1:
         return indices.squeeze(-1)
     flat = indices.builder.full(indices.shape[:-1], 0, "int64")

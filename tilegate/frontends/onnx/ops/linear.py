@@ -13,7 +13,7 @@ from tilegate.ops.primitive import require
 
 
 def as_matrices(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, int]:
-    """The operands of numpy's `matmul` as the primitive takes them, and its number of batch axes."""
+    """Shape the operands of numpy's `matmul` as the primitive takes them, and count the batch axes."""
     require(min(a.rank, b.rank) > 0, "it cannot multiply a scalar")
     a, b = a.ranked(2), b.unsqueeze(1) if b.rank == 1 else b
     if b.rank == 2:
@@ -23,13 +23,13 @@ def as_matrices(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, int]:
 
 
 def without_added_axes(result: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """Undoes what `as_matrices` did to a vector."""
+    """Undo what `as_matrices` did to a vector."""
     result = result.squeeze(-2) if a.rank == 1 else result
     return result.squeeze(-1) if b.rank == 1 else result
 
 
 def product_of(a: Tensor, b: Tensor) -> Tensor:
-    """numpy's `matmul`, left in the accumulator's type."""
+    """Multiply as numpy's `matmul` does, and leave the result in the accumulator's type."""
     left, right, batch = as_matrices(a, b)
     return without_added_axes(left.matmul(right, batch), a, b)
 
@@ -93,7 +93,7 @@ class _Term:
         return _Term(self.tensor.reduce("add", axes, keep=False), _among(self.letters, wanted))
 
     def solid(self) -> str:
-        """The letters of the axes that do not broadcast."""
+        """List the letters of the axes that do not broadcast."""
         return "".join(letter for letter, size in zip(self.letters, self.tensor.shape, strict=True) if size != 1)
 
 
@@ -111,7 +111,7 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
 
 
 def _spell_out(equation: str, ranks: list[int]) -> tuple[list[str], str]:
-    """The letters of each operand and of the result, with new ones in place of an ellipsis."""
+    """List the letters of each operand and of the result, with new ones in place of an ellipsis."""
     left, arrow, output = equation.replace(" ", "").partition("->")
     terms = left.split(",")
     well_formed = all(re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", term) for term in (*terms, output))
@@ -143,7 +143,7 @@ def _contract(a: _Term, b: _Term, needed: str) -> _Term:
 @op("Det")
 @in_float32
 def det(x: Tensor) -> Tensor:
-    """Gaussian elimination with partial pivoting, a column a trip."""
+    """Find the determinant by Gaussian elimination with partial pivoting, a column a trip."""
     order, row = x.builder.assumptions.same(x.shape[-2], x.shape[-1]), positions(x, -2)
 
     def eliminate(k: Size, carried: list[Tensor]) -> list[Tensor]:

@@ -43,12 +43,12 @@ def require_one_of(value: object, name: str, *allowed: object) -> None:
 
 
 def like(x: Tensor, value: float | Size) -> Tensor:
-    """A number as a scalar of the tensor's dtype."""
+    """Make a number a scalar of the tensor's dtype."""
     return x.builder.full((), value, x.dtype)
 
 
 def positions(x: Tensor, axis: int, dtype: str = "int64") -> Tensor:
-    """The indices of one axis, shaped to broadcast against the tensor."""
+    """Make the indices of one axis, shaped to broadcast against the tensor."""
     axis = x.axis(axis)
     return x.builder.iota([size if k == axis else 1 for k, size in enumerate(x.shape)], axis, dtype)
 
@@ -62,14 +62,14 @@ def clamp(x: Tensor, low: Tensor | float | Size, high: Tensor | float | Size) ->
 
 
 def modulo(a: Tensor, b: Tensor | Size) -> Tensor:
-    """The remainder that has the divisor's sign."""
+    """Take the remainder that has the divisor's sign."""
     b = b if isinstance(b, Tensor) else like(a, b)
     rest = a.apply("rem", b)
     return (~rest.eq(0) & (rest < 0).apply("xor", b < 0)).select(rest + b, rest)
 
 
 def plus(x: Tensor, *optional: Tensor | None) -> Tensor:
-    """Adds those that are given, in the first one's dtype."""
+    """Add those that are given, in the first one's dtype."""
     for other in optional:
         x = x if other is None else x + other.cast(x.dtype)
     return x
@@ -81,7 +81,7 @@ def mean(x: Tensor, axes: Iterable[int]) -> Tensor:
 
 
 def log1p(x: Tensor) -> Tensor:
-    """The quotient makes up for what rounding `1 + x` lost."""
+    """Compute `log(1 + x)`, with a quotient that makes up for what rounding `1 + x` lost."""
     rounded = x + 1
     return (rounded.eq(1) | x.eq(math.inf)).select(x, rounded.apply("log") * (x / (rounded - 1)))
 
@@ -92,7 +92,7 @@ def expm1(x: Tensor) -> Tensor:
 
 
 def power(x: Tensor, exponent: float) -> Tensor:
-    """Small whole powers as products, which are faster and round better."""
+    """Raise to a power. Small whole ones become products, which are faster and round better."""
     if exponent == 0.5 and is_float(x.dtype):
         return x.apply("sqrt")
     if exponent in (1, 2, 3, 4):
@@ -116,7 +116,7 @@ def pad_with(x: Tensor, low: Iterable[Size], high: Iterable[Size], value: Tensor
 
 
 def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """As numpy's `take`: the axes of the indices replace `axis`."""
+    """Index one axis as numpy's `take` does: the axes of the indices replace `axis`."""
     axis = x.axis(axis)
     if not indices.rank:
         return take(x, indices.reshape([1]), axis).squeeze(axis)
@@ -125,7 +125,7 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 
 def first_where(chosen: Tensor, axis: int, last: bool = False) -> Tensor:
-    """The index of the first true element along an axis, which is kept."""
+    """Find the index of the first true element along an axis, which is kept."""
     index = positions(chosen, axis)
     if last:
         return chosen.select(index, -1).reduce("max", [axis])
@@ -133,6 +133,6 @@ def first_where(chosen: Tensor, axis: int, last: bool = False) -> Tensor:
 
 
 def arg_extreme(x: Tensor, combine: str, axis: int, last: bool = False) -> Tensor:
-    """A NaN is the extreme, as in numpy."""
+    """Find the index of the greatest or least element. A NaN is the extreme, as in numpy."""
     chosen = x.eq(x.reduce(combine, [axis]))
     return first_where(chosen | is_nan(x) if is_float(x.dtype) else chosen, axis, last)

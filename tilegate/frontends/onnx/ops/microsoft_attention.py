@@ -28,7 +28,7 @@ def packed_attention(
     scale: float = 0.0,
     mask_filter_value: float = -10000.0,
 ) -> tuple[Tensor, Tensor]:
-    """One matmul makes the queries, keys and values."""
+    """Attend with queries, keys and values that one matmul makes."""
     projected = plus(product_of(x, weights), bias).cast(x.dtype)
     widths: Sequence[Size] = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
     q, k, v = (_heads(projected.slice(2, sum(widths[:n]), widths[n]), num_heads) for n in range(3))
@@ -110,7 +110,7 @@ def group_query_attention(
     do_rotary: int = 0,
     rotary_interleaved: int = 0,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Each row of the batch has its own length of past, and its new keys are written into the cache after that."""
+    """Attend over a cache. Each row of the batch has its own length of past, and its new keys go after that."""
     if k is None or v is None:
         packed = _heads(q, num_heads + 2 * kv_num_heads)
         q = packed.slice(1, 0, num_heads)
@@ -160,7 +160,7 @@ def rotary_embedding(
 
 @in_float32
 def _rotate(x: Tensor, places: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:
-    """Turns pairs of the first elements of each head, as many as the tables are wide."""
+    """Turn pairs of the first elements of each head, as many as the tables are wide."""
     half, pair_axis = cos.shape[1], 4 if interleaved else 3
     cos, sin = take(cos, places, 0), take(sin, places, 0)
     pairs = x.slice(3, 0, 2 * half).unflatten(3, [half, 2] if interleaved else [2, half])

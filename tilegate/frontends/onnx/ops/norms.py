@@ -11,7 +11,7 @@ from tilegate.frontends.onnx.tensors import dtype_of
 
 
 def _moments(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean, the deviations and the variance. Two passes, since the mean of squares cancels badly."""
+    """Compute the mean, the deviations and the variance. It takes two passes, as the mean of squares cancels."""
     axes = list(axes)
     average = mean(x, axes)
     deviations = x - average

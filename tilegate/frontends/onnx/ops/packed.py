@@ -14,7 +14,7 @@ from tilegate.ops.primitive import require
 
 
 def _fields(packed: Tensor, bits: int, run: int = 1) -> Tensor:
-    """The bit fields of the last axis. Each `run` of bytes gives all its lowest fields first, and so on up."""
+    """Unpack the bit fields of the last axis. Each `run` of bytes gives all its lowest fields first, and so on up."""
     runs = packed.unflatten(-1, [packed.shape[-1] // run, 1, run])
     shifts = packed.builder.constant(np.arange(0, 8, bits, dtype=np.uint8)[:, None])
     return (runs.apply("shr", shifts) & ((1 << bits) - 1)).flatten(packed.rank - 1)
@@ -97,7 +97,7 @@ def _q3_k(b: _Blocks) -> Tensor:
 
 
 def _six_bit_groups(b: _Blocks, steps: Tensor) -> Tensor:
-    """Eight scales and eight offsets of six bits each, in twelve bytes."""
+    """Unpack eight scales and eight offsets, of six bits each, from twelve bytes."""
 
     def eight(which: int) -> Tensor:
         early = b.bytes(4 + 4 * which, 4)

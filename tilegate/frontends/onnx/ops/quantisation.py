@@ -15,7 +15,7 @@ from tilegate.ir.sizes import product
 
 
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
-    """A scale or a zero point, for the whole tensor, an axis or blocks of one, shaped to broadcast against `x`."""
+    """Shape a scale or a zero point to broadcast against `x`. It is for all of `x`, an axis, or blocks of one."""
     if product(parameter.shape) == 1:
         return parameter.reshape(())
     if not block_size:
@@ -24,9 +24,9 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
 
 
 def _nonzero(zero_point: Tensor | None) -> Tensor | None:
-    if zero_point is None or not zero_point.builder.demand.is_constant(zero_point):
+    if zero_point is None or not zero_point.builder.constants.is_constant(zero_point):
         return zero_point
-    return zero_point if zero_point.builder.demand.value(zero_point).astype(bool).any() else None
+    return zero_point if zero_point.builder.constants.value(zero_point).astype(bool).any() else None
 
 
 def to_grid(steps: Tensor, zero_point: Tensor | None, dtype: str) -> Tensor:
@@ -89,7 +89,7 @@ def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def integer_product(
     a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None, batch: int, contract: int
 ) -> Tensor:
-    """`(a − a_zero) × (b − b_zero)`, multiplied out so that the cube still gets 8-bit operands.
+    """Compute `(a − a_zero) × (b − b_zero)`, multiplied out so that the cube still gets 8-bit operands.
 
     The zero points broadcast against the result.
     """

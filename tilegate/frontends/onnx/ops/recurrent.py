@@ -169,7 +169,10 @@ def _over_time(
     lengths: Tensor | None,
     backward: bool,
 ) -> list[Tensor]:
-    """The hidden state at each time, then the last states. Past a row's length they stand still, and it gives 0."""
+    """Run a cell, and return the hidden state at each time, then the last states.
+
+    Past a row's length the states stand still, and the output is 0.
+    """
 
     def in_order(x: Tensor) -> Tensor:
         return x if not backward else x.flip(0) if lengths is None else reverse_sequence(x, lengths)
@@ -187,7 +190,7 @@ def _over_time(
 
 
 def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> Iterator[Activation]:
-    """Each takes the next alpha and beta if it has a use for them."""
+    """Make the layer's activation functions. Each takes the next alpha and beta if it has a use for them."""
     given, spellings = {"alpha": list(alphas), "beta": list(betas)}, {name.lower(): name for name in _PARAMETERS}
     for name in names:
         require(name.lower() in spellings, f"{name!r} is not an activation")

@@ -16,7 +16,7 @@ Reducer = Callable[[Tensor, list[int]], Tensor]
 
 
 def _reduction(name: str, reducer: Reducer, fractional: bool = False) -> None:
-    """`reducer` keeps the axes. A `fractional` one works on integers as floats."""
+    """Register a reduction. `reducer` keeps the axes, and a `fractional` one works on integers as floats."""
 
     @op(name)
     def reduce(x: Tensor, axes: Ints | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Tensor:
@@ -73,7 +73,7 @@ _cumulative("CumProd", "mul")
 
 @op("TopK")
 def top_k(x: Tensor, k: Tensor | int, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Tensor, Tensor]:
-    """Each trip picks the best element that ranks after the last one picked. Of equal ones, the first ranks first."""
+    """Pick the best `k` elements, one a trip. Of equal ones, the first ranks first."""
     builder, axis, count = x.builder, x.axis(axis), size(k)
     fits = builder.assumptions.at_most(0, count) and builder.assumptions.at_most(count, x.shape[axis])
     require(fits, f"it asks for {count} of {x.shape[axis]} elements")
@@ -92,7 +92,7 @@ def top_k(x: Tensor, k: Tensor | int, *, axis: int = -1, largest: int = 1, sorte
 
 
 def _ordered_keys(x: Tensor) -> Tensor:
-    """Integers in the order of the elements, with NaN the greatest, so that every element has a rank."""
+    """Map the elements to integers in the same order, with NaN the greatest, so that each has a rank."""
     if not is_float(x.dtype):
         return x
     wide, integers = ("float64", "int64") if x.dtype == "float64" else ("float32", "int32")

@@ -64,7 +64,7 @@ class _Method:
         return result.cast(x.dtype)
 
     def _places(self, x: Tensor, axis: _Axis) -> Tensor:
-        """Where in the input each output lies."""
+        """Work out where in the input each output lies."""
         steps = x.builder.iota([axis.new]).cast("float64" if x.dtype == "float64" else "float32")
         old, new = like(steps, axis.old), like(steps, axis.new)
         scale = new / old if axis.scale is None else like(steps, axis.scale)
@@ -120,7 +120,7 @@ class _Method:
 
 
 def cubic(distance: Tensor, a: float) -> Tensor:
-    """Keys' cubic convolution kernel."""
+    """Evaluate Keys' cubic convolution kernel."""
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = (((distance - 5) * distance + 8) * distance - 4) * a
     return (distance <= 1).select(near, (distance < 2).select(far, 0))

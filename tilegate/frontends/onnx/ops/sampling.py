@@ -30,7 +30,7 @@ def _taps(place: Tensor, mode: str) -> list[Tap]:
 
 
 def _terms(image: Tensor, extents: Sequence[Size], taps: Sequence[Sequence[Tap]]) -> Iterator[Tensor]:
-    """The weighted value at each corner. The image's last axis is its flattened extents, and outside them it is 0."""
+    """Give the weighted value at each corner. The image's last axis is its flattened extents, and it is 0 outside."""
     for corner in itertools.product(*taps):
         pairs = [(place, extent) for (place, _), extent in zip(corner, extents, strict=True)]
         inside = reduce(Tensor.__and__, ((place >= 0) & (place < extent) for place, extent in pairs))
@@ -117,7 +117,7 @@ def roi_align(
     spatial_scale: float = 1.0,
     node: Node,
 ) -> Tensor:
-    """Works on `[region, channel, row, sample in row, column, sample in column]`."""
+    """Pool each region from samples, laid out as `[region, channel, row, sample in row, column, sample in column]`."""
     require_one_of(mode, "mode", "avg", "max")
     centred = coordinate_transformation_mode == "half_pixel" or (
         not coordinate_transformation_mode and node.opset >= 16

@@ -12,7 +12,10 @@ from tilegate.ops.primitive import require
 
 
 def _basis(builder: Builder, inputs: Size, parts: Size, outputs: Size, length: Size, sign: int) -> Tensor:
-    """`[input, its part, output, its part]`: multiplying by exp(sign × 2πi × input × output / length)."""
+    """Make the matrix that multiplies by exp(sign × 2πi × input × output / length).
+
+    Its axes are `[input, its part, output, its part]`.
+    """
     require(parts in (1, 2), "the last axis of its signal must be 1, for real numbers, or 2, for complex ones")
     j, part_in, k, part_out = (builder.iota([n]).along(axis, 4) for axis, n in enumerate((inputs, parts, outputs, 2)))
     # The phase in quarter steps, exact in integers however long the signal. A sine is a cosine a quarter turn on.
@@ -71,7 +74,7 @@ def stft(
 def mel_weight_matrix(
     bands: Tensor, dft_length: Tensor, sample_rate: Tensor, lower: Tensor, upper: Tensor, *, output_datatype: int = 1
 ) -> Tensor:
-    """Triangles whose corners are evenly spaced in mels, each moved down to a whole frequency bin."""
+    """Make triangles whose corners are evenly spaced in mels, each moved down to a whole frequency bin."""
 
     def corner(offset: int) -> Tensor:
         pitch = low + (builder.iota([count]) + offset).cast("float64") * ((high - low) / (count + 2))

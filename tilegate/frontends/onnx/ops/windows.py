@@ -29,7 +29,7 @@ class Windows:
         pads: Sequence[int] = (),
         auto_pad: str = "NOTSET",
     ) -> Self:
-        """From a node's attributes, for an input with these spatial sizes."""
+        """Make the window that a node's attributes describe, for an input with these spatial sizes."""
         require_one_of(auto_pad or "NOTSET", "auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
         rank = len(extents)
         strides, dilations = strides or [1] * rank, dilations or [1] * rank
@@ -65,7 +65,7 @@ class Windows:
         return replace(self, low=less, high=more) if more_at_end else replace(self, low=more, high=less)
 
     def rounded_up(self) -> Self:
-        """For `ceil_mode`: room for one more window, unless it would start past the input."""
+        """Make room for one more window, as `ceil_mode` asks, unless it would start past the input."""
         axes = zip(self.high, self.strides, self.spans, strict=True)
         high = [
             max(end, min(end + stride - 1, span - 1)) if isinstance(end, int) else end for end, stride, span in axes
@@ -77,16 +77,16 @@ class Windows:
         return pad_with(x, [*others, *self.low], [*others, *self.high], fill)
 
     def slide(self, padded: Tensor) -> Tensor:
-        """`[..., *extents]` becomes `[..., *positions, *kernel]`."""
+        """Turn `[..., *extents]` into `[..., *positions, *kernel]`."""
         return padded.window(self.kernel, self.strides, self.dilations)
 
     def taps(self, padded: Tensor) -> Tensor:
-        """`[..., *extents]` becomes `[*kernel, ..., *positions]`, so that reducing leaves long rows."""
+        """Turn `[..., *extents]` into `[*kernel, ..., *positions]`, so that reducing leaves long rows."""
         windows = self.slide(padded)
         return windows.transpose([*range(padded.rank, windows.rank), *range(padded.rank)])
 
     def reduce(self, padded: Tensor, combine: str) -> Tensor:
-        """The kernel's axes are kept in front, with size 1."""
+        """Reduce each window. The kernel's axes are kept in front, with size 1."""
         return self.taps(padded).reduce(combine, range(self.rank))
 
     def unwrap(self, reduced: Tensor) -> Tensor:
