@@ -5,8 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.frontends.graphs import agrees_with_witness, assert_close, kinds, model, random_inputs, results
+from tests.frontends.graphs import agrees_with_witness, assert_close, imported, kinds, model, random_inputs, results
 from tilegate.frontends.onnx.ops.packed import GGUF
+from tilegate.simulator import Interpreter
 
 SIZES = [{"n": 2, "h": 9, "w": 12}, {"n": 1, "h": 14, "w": 7}, {"n": 3, "h": 8, "w": 8}]
 IMAGE = "float[n,4,h,w] x"
@@ -304,6 +305,19 @@ def test_composed_functions_keep_their_relative_precision_at_the_extremes(name):
         want = EXACT[name](x.astype(np.float64)).astype(np.float32)
     got = results(model(f"(float[n] x) => (float[] y) {{ y = {name}(x) }}", 29), x=x)["y"]
     np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-37)
+
+
+@pytest.mark.parametrize("name", [*EXACT, "Elu", "Selu", "Celu", "Mish", "Swish"])
+def test_composed_functions_stay_finite_on_the_way_to_a_finite_result(name):
+    graph = model(f"(float[1] x) => (float[] y) {{ y = {name}(x) }}", 29)
+    module = imported(graph, {"x": [0]}).module
+    for x in (sign * size for size in EXTREMES[:-1] for sign in (1, -1)):
+        values = {"x": np.float32([x])}
+        with np.errstate(all="ignore"):
+            for op in module.main.body.ops:
+                [values[op.result.name]] = Interpreter(module).run_op(module.main, op, values, {})
+        if np.isfinite(values[module.main.body.yields[0]]).all():
+            assert [key for key, value in values.items() if not np.isfinite(value).all() and value.ndim] == [], x
 
 
 def test_top_k_ranks_ties_by_position_and_nan_highest():

@@ -33,7 +33,7 @@ def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 @op("Elu")
 @in_float32
 def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return (x < 0).select(alpha * expm1(x), x)
+    return (x < 0).select(alpha * expm1(x.min(0)), x)
 
 
 @op("Selu")
@@ -45,13 +45,14 @@ def selu(x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.05070
 @op("Celu")
 @in_float32
 def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return x.max(0) + (alpha * expm1(x / alpha)).min(0)
+    return x.max(0) + alpha * expm1(x.min(0) / alpha)
 
 
 @op("Sigmoid")
 @in_float32
 def sigmoid(x: Tensor) -> Tensor:
-    return 1 / (1 + (-x).apply("exp"))  # an overflow gives 1 / inf, which is right
+    small = (-x.apply("abs")).apply("exp")  # exp(-x) itself would overflow
+    return (x < 0).select(small, 1) / (1 + small)
 
 
 @op("HardSigmoid")

@@ -125,13 +125,15 @@ def tan(x: Tensor) -> Tensor:
 @op("Asin")
 @in_float32
 def asin(x: Tensor) -> Tensor:
-    return (x / ((1 - x) * (1 + x)).apply("sqrt")).apply("atan")
+    return 2 * (x / (1 + ((1 - x) * (1 + x)).apply("sqrt"))).apply("atan")
 
 
 @op("Acos")
 @in_float32
 def acos(x: Tensor) -> Tensor:
-    return 2 * ((1 - x) / (1 + x)).apply("sqrt").apply("atan")
+    size = x.apply("abs")
+    angle = 2 * ((1 - size) / (1 + size)).apply("sqrt").apply("atan")
+    return (x < 0).select(math.pi - angle, angle)
 
 
 @op("Cosh")
@@ -153,16 +155,19 @@ _HUGE = 2.0**28  # from here on, x² ± 1 rounds to x²
 @op("Asinh")
 @in_float32
 def asinh(x: Tensor) -> Tensor:
-    size, square = x.apply("abs"), x * x
-    near = log1p(size + square / (1 + (1 + square).apply("sqrt")))
-    result = (size > _HUGE).select(size.apply("log") + math.log(2), near)
+    size = x.apply("abs")
+    modest = size.min(_HUGE)
+    square = modest * modest
+    near = log1p(modest + square / (1 + (1 + square).apply("sqrt")))
+    result = (size > _HUGE).select(size.max(_HUGE).apply("log") + math.log(2), near)
     return (x < 0).select(-result, result)
 
 
 @op("Acosh")
 @in_float32
 def acosh(x: Tensor) -> Tensor:
-    near = log1p(x - 1 + (x - 1).apply("sqrt") * (x + 1).apply("sqrt"))
+    modest = x.min(_HUGE)
+    near = log1p(modest - 1 + (modest - 1).apply("sqrt") * (modest + 1).apply("sqrt"))
     return (x > _HUGE).select(x.apply("log") + math.log(2), near)
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from tilegate.frontends.builder import Tensor
-from tilegate.frontends.onnx.ops.maths import arg_extreme, in_float32, positions, widened
+from tilegate.frontends.onnx.ops.maths import arg_extreme, in_float32, nonzero, positions, widened
 from tilegate.frontends.onnx.registry import op
 from tilegate.ir import Size
 from tilegate.ir.dtypes import is_float
@@ -152,7 +152,7 @@ def det(x: Tensor) -> Tensor:
         matrix = matrix.gather(row.eq(k).select(best, row.eq(best).select(k, row)), -2)
         pivot_row = matrix.slice(-2, k, 1)
         pivot = pivot_row.slice(-1, k, 1)
-        factors = ((row > k) & ~pivot.eq(0)).select(matrix.slice(-1, k, 1) / pivot, 0)
+        factors = ((row > k) & ~pivot.eq(0)).select(matrix.slice(-1, k, 1) / nonzero(pivot), 0)
         return [matrix - factors * pivot_row, so_far * best.eq(k).select(pivot, -pivot)]
 
     ones = x.builder.full([*x.shape[:-2], 1, 1], 1, x.dtype)

@@ -83,12 +83,21 @@ def mean(x: Tensor, axes: Iterable[int]) -> Tensor:
 def log1p(x: Tensor) -> Tensor:
     """Compute `log(1 + x)`, with a quotient that makes up for what rounding `1 + x` lost."""
     rounded = x + 1
-    return (rounded.eq(1) | x.eq(math.inf)).select(x, rounded.apply("log") * (x / (rounded - 1)))
+    is_x = rounded.eq(1) | x.eq(math.inf)
+    rounded = is_x.select(2, rounded)  # so that the result which is not taken is not 0 / 0
+    return is_x.select(x, rounded.apply("log") * (x / (rounded - 1)))
 
 
 def expm1(x: Tensor) -> Tensor:
-    half = (x * 0.5).apply("tanh")
-    return (x.apply("abs") < 1).select(2 * half / (1 - half), x.apply("exp") - 1)
+    """Compute `exp(x) - 1`, through `tanh` where the difference would cancel."""
+    near = x.apply("abs") < 1
+    half = (near.select(x, 0) * 0.5).apply("tanh")
+    return near.select(2 * half / (1 - half), x.apply("exp") - 1)
+
+
+def nonzero(divisor: Tensor) -> Tensor:
+    """Put 1 in place of each 0, for a quotient that is not taken there."""
+    return divisor.eq(0).select(1, divisor)
 
 
 def power(x: Tensor, exponent: float) -> Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.node import Node
-from tilegate.frontends.onnx.ops.maths import in_float32, mean, power, require_one_of, widened
+from tilegate.frontends.onnx.ops.maths import in_float32, mean, nonzero, power, require_one_of, widened
 from tilegate.frontends.onnx.ops.windows import Windows
 from tilegate.frontends.onnx.registry import op
 from tilegate.frontends.onnx.tensors import dtype_of
@@ -106,7 +106,7 @@ def mean_variance_norm(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: f
 def lp_norm(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     require_one_of(p, "p", 1, 2)
     norm = power(power(x.apply("abs"), p).reduce("add", [axis]), 1 / p)
-    return norm.eq(0).select(0, x / norm)
+    return norm.eq(0).select(0, x / nonzero(norm))
 
 
 @op("LRN")

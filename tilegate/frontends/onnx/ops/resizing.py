@@ -80,10 +80,10 @@ class _Method:
             case "half_pixel_symmetric":
                 return old / 2 * (1 - new / exact) + centres - 0.5
             case "align_corners":
-                return (new > 1).select(steps * (old - 1) / (new - 1), 0)
+                return (new > 1).select(steps * (old - 1) / (new - 1).max(1), 0)
             case "tf_crop_and_resize":
                 start, end = axis.region
-                spread = start * (old - 1) + steps * (end - start) * (old - 1) / (new - 1)
+                spread = start * (old - 1) + steps * (end - start) * (old - 1) / (new - 1).max(1)
                 return (new > 1).select(spread, (start + end) / 2 * (old - 1))
         return centres - 0.5
 

@@ -84,5 +84,6 @@ def mel_weight_matrix(
     low, high = ((1 + edge.cast("float64") / 700).apply("log") for edge in (lower, upper))
     left, centre, right = map(corner, range(3))
     bins = builder.iota([length // 2 + 1, 1]).cast("float64")
-    slopes = (bins < centre).select((bins - left) / (centre - left), (right - bins) / (right - centre))
+    rising, falling = (bins - left) / (centre - left).max(1), (right - bins) / (right - centre).max(1)
+    slopes = (bins < centre).select(rising, falling)
     return bins.eq(centre).select(1, slopes.max(0)).cast(dtype_of(output_datatype))

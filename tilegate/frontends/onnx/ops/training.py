@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from tilegate.frontends.builder import Tensor
-from tilegate.frontends.onnx.ops.maths import require_one_of
+from tilegate.frontends.onnx.ops.maths import nonzero, require_one_of
 from tilegate.frontends.onnx.registry import op
 from tilegate.ops.primitive import require
 
@@ -67,5 +67,5 @@ def adam(
         return [(1 - norm_coefficient_post) * moved, velocity, squares]
 
     first, second = (1 - rate.builder.elementwise("pow", decay, step.cast(rate.dtype)) for decay in (alpha, beta))
-    unbiased = (step > 0).select(rate * second.apply("sqrt") / first, rate)
+    unbiased = (step > 0).select(rate * second.apply("sqrt") / nonzero(first), rate)
     return _each(update, tensors, 4)
