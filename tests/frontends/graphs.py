@@ -7,6 +7,8 @@ import onnx
 
 from tilegate.frontends import read_graph
 from tilegate.frontends.inputs import generate, read_inputs
+from tilegate.frontends.onnx.files import ModelFile
+from tilegate.frontends.onnx.source import OnnxSource
 from tilegate.ir.dtypes import is_float, numpy_dtype
 from tilegate.options import CheckOptions
 from tilegate.runtimes.host import run_on_host
@@ -41,6 +43,11 @@ def model(graph, opset=21, functions=""):
 
 def read(graph):
     return read_graph(graph, run_on_host)
+
+
+def read_leniently(graph):
+    file = ModelFile(graph.SerializeToString())
+    return OnnxSource(file, file.load(), run_on_host, lenient=True)
 
 
 def witnesses(source):

@@ -9,6 +9,7 @@ from onnx import helper
 
 from tests.frontends.graphs import agrees_with_witness, imported, kinds, model, read, results, run, witnesses
 from tilegate.errors import Rejected
+from tilegate.frontends.onnx.structure import arrange, misplaced_nodes
 from tilegate.ir import parse_text, to_text
 from tilegate.runtimes.runtime import NoAnswer
 
@@ -37,7 +38,9 @@ def small(body, opset=21):
         ("y = Add(x, 1)", "float32 and int64"),
         ("y = Reshape(x, [4, -1])", "cannot be reshaped"),
         ("y = Gather<axis=1>(x, 7)", "index 7 is out of range"),
-        ("y = DepthToSpace<blocksize=2>(x)", "'DepthToSpace#0'.* do not fit"),
+        ("y = DepthToSpace<blocksize=2>(x)", "'DepthToSpace#0'.* do not fit together.$"),
+        ("y = com.microsoft.Gelu<fast=1>(x)", "does not support the op with the attribute 'fast'.$"),
+        ("y = com.microsoft.BiasGelu(x, x, x)", "does not support the op with 3 inputs.$"),
         ("y = Shape(x)", "'y' is declared as float32, but the graph makes int64"),
     ],
 )
@@ -50,6 +53,22 @@ def test_a_bad_graph_is_rejected_with_its_cause(body, message):
 def test_an_opset_out_of_reach_is_rejected(opset, message):
     with pytest.raises(Rejected, match=message):
         read(small("y = Add(x, x)", opset))
+
+
+def test_misplaced_nodes_are_named_with_those_that_they_need():
+    graph = small("""y = If<then_branch = t () => (float[] p) { p = Neg(q)  q = Abs(a) },
+        else_branch = e () => (float[] r) { r = Neg(x) }>(c)  [last] a = Relu(x)  c = IsNaN(a)""")
+    inner = "If#0/then_branch/Neg#0", "If#0/then_branch/Abs#1"
+    assert misplaced_nodes(graph) == [("If#0", "last"), ("If#0", "IsNaN#2"), inner]
+    arrange(graph)
+    assert misplaced_nodes(graph) == []
+
+
+def test_a_weight_with_too_little_data_is_rejected_in_plain_words():
+    graph = small("y = Add(x, w)")
+    graph.graph.initializer.add(name="w", data_type=1, dims=[3], float_data=[1])
+    with pytest.raises(Rejected, match=r"'w' cannot be read: its data does not fit its shape, \[3\].$"):
+        read(graph)
 
 
 def test_a_long_chain_given_backwards_imports_in_linear_time():

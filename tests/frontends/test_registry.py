@@ -2,9 +2,11 @@
 
 from inspect import Parameter
 
-from onnx import defs
+from onnx import defs, helper
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
 from tilegate.frontends.onnx.registry import OLDEST_OPSET, OPS, has_body, schema_of
+from tilegate.frontends.onnx.support import lack_of
 
 STANDARD = {
     (schema.name, schema.since_version): schema
@@ -31,4 +33,18 @@ def test_every_op_takes_every_attribute_and_input_that_the_spec_has_given_it():
                 and kinds.count(Parameter.POSITIONAL_OR_KEYWORD) < schema.max_input
             ):
                 lacking.append((name, opset, "an input"))
+    assert lacking == []
+
+
+def test_every_op_that_onnx_runtime_has_a_kernel_for_is_known_in_that_version():
+    kernels = {}
+    for kernel in get_all_opkernel_def():
+        kernels.setdefault((kernel.domain, kernel.op_name), []).append(kernel.version_range)
+    lacking = [
+        (schema.name, schema.since_version)
+        for schema in defs.get_all_schemas_with_history()
+        if any(first <= schema.since_version <= last for first, last in kernels.get((schema.domain, schema.name), []))
+        and lack_of(helper.make_node(schema.name, [], [], domain=schema.domain), {schema.domain: schema.since_version})
+        is not None
+    ]
     assert lacking == []

@@ -1,12 +1,12 @@
 """What the runtimes of ONNX models share. Each reads the submitted file afresh, and sees nothing of the import."""
 
 import ctypes
-import re
 import sys
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,14 +17,9 @@ from tilegate.frontends.onnx.files import ModelFile
 from tilegate.frontends.source import Arrays
 from tilegate.ir import UNTYPED
 from tilegate.ir.dtypes import dtype_name
-from tilegate.runtimes.runtime import NoAnswer, Run, Runtime, Unimplemented
+from tilegate.runtimes.runtime import NoAnswer, Run, Runtime
 
 Evaluate = Callable[[list[str], Arrays], Any]  # from the names wanted and the inputs to a list of values
-
-# How the runtimes say that they lack an op.
-_LACKS_AN_OP = re.compile(
-    "not a registered function/op|NOT_IMPLEMENTED|only \\*guarantees\\*|Unsupported model IR|No implementation"
-)
 
 
 class OnnxModelRuntime(Runtime):
@@ -35,15 +30,20 @@ class OnnxModelRuntime(Runtime):
     def start(self, inner: Sequence[str]) -> Evaluate:
         """Load the model, with these inner tensors as further outputs."""
 
+    @staticmethod
+    @abstractmethod
+    def refusal(problem: Exception) -> NoAnswer:
+        """Word one of the runtime's own errors for the user."""
+
     @contextmanager
     def load(self, inner: Sequence[str] = ()) -> Iterator[Run]:
         names = list(dict.fromkeys([*(port.name for port in self.outputs), *inner]))
-        with self._refusing():
+        with self.refusing(self.file.folder):
             loaded = [self.start(names[len(self.outputs) :])]
 
         def run(inputs: Arrays) -> Arrays:
-            with self._refusing():
-                answer = dict(zip(names, map(as_array, loaded[0](names, dict(inputs))), strict=True))
+            with self.refusing(self.file.folder):
+                answer = dict(zip(names, map(as_value, loaded[0](names, dict(inputs))), strict=True))
             self._require_declared(answer)
             return answer
 
@@ -59,16 +59,20 @@ class OnnxModelRuntime(Runtime):
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)
         return model
 
+    @classmethod
     @contextmanager
-    def _refusing(self) -> Iterator[None]:
+    def refusing(cls, folder: Path | None = None) -> Iterator[None]:
+        """Turn the runtime's errors into `NoAnswer`, with no mention of the model's folder."""
         try:
             with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
                 yield
         except NoAnswer:
             raise
+        except MemoryError:
+            raise NoAnswer("it ran out of memory") from None
         except Exception as problem:  # neither runtime has a base class for its errors
-            message = brief(problem).replace(f"{self.file.folder}/", "")
-            raise (Unimplemented if _LACKS_AN_OP.search(str(problem)) else NoAnswer)(message) from None
+            refusal = cls.refusal(problem)
+            raise type(refusal)(" ".join(str(refusal).replace(f"{folder}/", "").split())[:300]) from None
 
     def _require_declared(self, answer: Arrays) -> None:
         for port in self.outputs:
@@ -78,12 +82,15 @@ class OnnxModelRuntime(Runtime):
                 raise NoAnswer(f"it gives {port.name!r} as {dtype}, where the graph declares {port.dtype}")
 
 
-def brief(problem: Exception) -> str:
-    """Word a runtime's error as one short line."""
-    return " ".join(str(problem).split())[:300] or "it gave no reason"
-
-
-def as_array(value: Any) -> Any:
+def as_value(value: Any) -> Any:
+    """Give numbers the form of arrays. The maps in a sequence hold float32, which ONNX Runtime gives as Python's."""
+    if isinstance(value, list):
+        return [
+            {key: np.asarray(score, np.float32) for key, score in item.items()}
+            if isinstance(item, dict)
+            else as_value(item)
+            for item in value
+        ]
     return np.asarray(value) if isinstance(value, np.generic) else value
 
 

@@ -21,6 +21,7 @@ class Runtime(ABC):
     """One implementation, with the graph that it is to run."""
 
     name: str
+    precision: str | None = None  # the float type that it computes in, if not the graph's own
 
     @abstractmethod
     def load(self, inner: Sequence[str] = ()) -> AbstractContextManager[Run]:

@@ -80,6 +80,16 @@ class Builder:
             self.constants.values.clear()
             raise
 
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Forget what this block assumed, however it ends."""
+        restore = self.assumptions.checkpoint()
+        try:
+            yield
+        finally:
+            restore()
+            self.constants.values.clear()
+
     # Values from nothing.
 
     def _known(self, type_: Type, array: Array) -> Tensor:

@@ -17,17 +17,20 @@ from tilegate.frontends.formats import as_text, graph_bytes, opened
 _FIRST_BYTE = b"\x08"  # the tag of `ir_version`, which every writer puts first
 
 
-def tensors_in(message: Message) -> Iterator[onnx.TensorProto]:
-    """Yield every tensor anywhere in a protobuf: in attributes, subgraphs, functions and sparse tensors too."""
+def parts_of(message: Message) -> Iterator[Message]:
+    """Yield a protobuf and every message inside it, but for those inside tensors."""
     stack = [message]
     while stack:
-        part = stack.pop()
-        if isinstance(part, onnx.TensorProto):
-            yield part
-            continue
-        for field, value in part.ListFields():
-            if field.message_type is not None:
-                stack.extend([value] if isinstance(value, Message) else value)
+        yield (part := stack.pop())
+        if not isinstance(part, onnx.TensorProto):
+            for field, value in part.ListFields():
+                if field.message_type is not None:
+                    stack.extend([value] if isinstance(value, Message) else value)
+
+
+def tensors_in(message: Message) -> Iterator[onnx.TensorProto]:
+    """Yield every tensor anywhere in a protobuf: in attributes, subgraphs, functions and sparse tensors too."""
+    return (part for part in parts_of(message) if isinstance(part, onnx.TensorProto))
 
 
 def external_files(path: Path) -> list[str]:

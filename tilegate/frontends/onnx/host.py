@@ -8,36 +8,36 @@ import onnx
 from onnx import helper, numpy_helper
 
 from tilegate.frontends.builder import Builder, Tensor
-from tilegate.frontends.onnx.node import Item, Node
-from tilegate.frontends.onnx.registry import schema_of, standard
-from tilegate.frontends.onnx.tensors import dtype_of, type_proto
-from tilegate.ir import Size, Type
-from tilegate.ir.dtypes import OBJECT, dtype_name
+from tilegate.frontends.builder.folding import is_small
+from tilegate.frontends.onnx.files import parts_of
+from tilegate.frontends.onnx.inference import HOST_OPSET, inferred_types, onnx_runtime_loads
+from tilegate.frontends.onnx.node import Item, Node, Subgraph
+from tilegate.frontends.onnx.registry import standard
+from tilegate.frontends.onnx.tensors import type_proto
+from tilegate.ir import Size, Type, symbol
+from tilegate.ir.dtypes import OBJECT, dtype_name, numpy_dtype
+from tilegate.ir.rewrite import Names
+from tilegate.ir.sizes import names_in, substitute
 from tilegate.ops import IllTyped, Trap
 
-_OPSET = 21  # of the nodes that tilegate itself adds
 
-
-def on_host(
-    node: Node, inputs: Sequence[Item], reason: str, types: Sequence[Type] | None = None, **changes: Any
-) -> tuple[Tensor, ...]:
-    """The node itself, with `changes` to its attributes."""
-    attributes = {**node.attributes, **changes}
-    domain, name = standard(node.proto.domain), node.proto.op_type
-    operands = [pack(node.builder, each) if isinstance(each, list) else each for each in inputs]
-    proto = _node(name, domain, operands, node.outputs, attributes, node.opset)
-    return _emit(node.builder, proto, node.opset, operands, types, reason)
+def on_host(node: Node, inputs: Sequence[Item], reason: str, **changes: Any) -> tuple[Tensor | None, ...]:
+    """Run the node itself on the host, with `changes` to its attributes. An output that it leaves out is None."""
+    results = iter(HostCall.of(node, inputs, **changes).emit(reason))
+    return tuple(next(results) if name else None for name in node.proto.output)
 
 
 def host_op(
     builder: Builder, name: str, operands: Sequence[Tensor], result: Type, reason: str, **attributes: Any
 ) -> Tensor:
-    """A standard op that the graph does not spell out."""
-    return _emit(builder, _node(name, "", operands, 1, attributes, _OPSET), _OPSET, operands, [result], reason)[0]
+    """Run on the host a standard op that the graph does not spell out."""
+    named = {f"x{index}": operand for index, operand in enumerate(operands)}
+    call = HostCall(builder, helper.make_node(name, list(named), ["y0"], domain="", **attributes), named, {})
+    return call.emit(reason, [result])[0]
 
 
 def pack(builder: Builder, item: Item) -> Tensor:
-    """A sequence or an optional as one host value."""
+    """Make one host value of a sequence or an optional."""
     if isinstance(item, Tensor):
         return item
     if item is None:  # no op of the host's can give None, but the empty name stands for it
@@ -48,7 +48,7 @@ def pack(builder: Builder, item: Item) -> Tensor:
 
 
 def unpack(item: Item) -> Item:
-    """What a host value holds. Its length and shapes are data, so the program is specialised on it."""
+    """Take out what a host value holds. Its length and shapes are data, so the program is specialised on it."""
     if not isinstance(item, Tensor) or item.dtype != OBJECT:
         return item
     builder, reason = item.builder, "a sequence or an optional enters the graph"
@@ -61,63 +61,116 @@ def unpack(item: Item) -> Item:
     return None if value is None else host_op(builder, "Identity", [item], _type_of(value), reason)
 
 
-def _node(
-    name: str, domain: str, operands: Sequence[Tensor | None], outputs: int, attributes: Mapping[str, Any], opset: int
-) -> onnx.NodeProto:
-    inputs = [f"x{index}" if each is not None else "" for index, each in enumerate(operands)]
-    proto = helper.make_node(name, inputs, [f"y{index}" for index in range(outputs)], domain=domain)
-    schema = schema_of(domain, name, opset)
-    for key, value in attributes.items():
-        kind: Any = schema.attributes[key].type if schema else None  # an empty list does not tell its own
-        value = numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
-        proto.attribute.append(helper.make_attribute(key, value, attr_type=kind and int(kind)))
-    return proto
+class HostCall:
+    """One node and the values that it reads, by their names in the host's model."""
+
+    def __init__(
+        self,
+        builder: Builder,
+        proto: onnx.NodeProto,
+        operands: Mapping[str, Tensor],
+        opsets: Mapping[str, int],
+        declared: Mapping[str | None, onnx.TypeProto] = {},
+    ) -> None:
+        self.builder, self.proto, self.operands, self.declared = builder, proto, operands, declared
+        self.opsets = {"": HOST_OPSET, **opsets}
+
+    @classmethod
+    def of(cls, node: Node, inputs: Sequence[Item], **changes: Any) -> "HostCall":
+        """Copy a node of the graph. What its subgraphs read from outside themselves becomes further operands."""
+        domain, attributes = standard(node.proto.domain), {**node.attributes, **changes}
+        proto = helper.make_node(node.proto.op_type, [], [], domain=domain)
+        kinds: dict[str, Any] = {each.name: each.type for each in node.proto.attribute}  # an empty list tells none
+        items: dict[str, Item] = {}
+        for name, value in attributes.items():
+            if isinstance(value, Subgraph):
+                graph, captured = value.detached()
+                items.update(captured)
+                proto.attribute.append(helper.make_attribute(name, graph))
+            elif isinstance(value, np.ndarray):
+                proto.attribute.append(helper.make_attribute(name, numpy_helper.from_array(value)))
+            else:
+                proto.attribute.append(helper.make_attribute(name, value, attr_type=kinds.get(name)))
+        inner = (part for part in parts_of(proto) if isinstance(part, onnx.NodeProto | onnx.GraphProto))
+        names = Names([*items, *(name for part in inner for name in _defined_by(part))])
+        proto.input.extend("" if item is None else names.fresh("x") for item in inputs)
+        proto.output.extend(name and names.fresh("y") for name in node.proto.output)
+        items.update((name, item) for name, item in zip(proto.input, inputs, strict=True) if name)
+        has_subgraphs = any(isinstance(value, Subgraph) for value in attributes.values())
+        opsets = {**(node.opsets if has_subgraphs else {}), domain: node.opset}
+        operands = {name: pack(node.builder, item) for name, item in items.items()}
+        return cls(node.builder, proto, operands, opsets, node.maps)
+
+    def emit(self, reason: str, types: Sequence[Type] | None = None) -> list[Tensor]:
+        """Add the host op. Its results' types are those given, or else inferred, or else observed."""
+        types = types or self._inferred() or self._observed()
+        return self.builder.host(self._model().SerializeToString(), list(self.operands.values()), types, reason)
+
+    def loads(self) -> bool:
+        """Tell whether ONNX Runtime has this op, for these attributes and types."""
+        return onnx_runtime_loads(self._model())
+
+    def runs(self) -> bool:
+        """Tell whether the host can run it on the lead input set. Asking specialises nothing."""
+        with self.builder.aside():
+            try:
+                self._observed()
+            except IllTyped:
+                return False
+        return True
+
+    def _inferred(self) -> list[Type] | None:
+        """Infer the results' types, specialising on as few dims as that takes: none, all but the batch, or all."""
+        shapes, assumptions = [each.shape for each in self.operands.values()], self.builder.assumptions
+        choices = [frozenset[str](), names_in(tuple(shape[1:] for shape in shapes)), names_in(tuple(shapes))]
+        for dims in dict.fromkeys(choices):
+            fixed = {name: size for name, size in assumptions.lead.sizes.items() if name in dims}
+            sizes = [substitute(size, fixed) for shape in shapes for size in shape]
+            if types := inferred_types(self._with_constants(self._model(fixed)), {str(size): size for size in sizes}):
+                for name in fixed:
+                    assumptions.static(symbol(name))
+                return types
+        return None
+
+    def _observed(self) -> list[Type]:
+        """Run it on the lead input set for the results' types, which specialises the program on that set."""
+        constants = self.builder.constants
+        values = [constants.value(operand) for operand in self.operands.values()]
+        try:
+            return [_type_of(result) for result in constants.host(self._model().SerializeToString(), values)]
+        except Trap as problem:
+            raise IllTyped(str(problem)) from None
+
+    def _model(self, fixed: Mapping[str, Size] = {}) -> onnx.ModelProto:
+        inputs = [
+            onnx.ValueInfoProto(name=name, type=self._input_type(each, fixed)) for name, each in self.operands.items()
+        ]
+        outputs = [onnx.ValueInfoProto(name=name) for name in self.proto.output if name]
+        opsets = [helper.make_opsetid(*each) for each in self.opsets.items()]
+        return helper.make_model(helper.make_graph([self.proto], "host", inputs, outputs), opset_imports=opsets)
+
+    def _input_type(self, operand: Tensor, fixed: Mapping[str, Size]) -> onnx.TypeProto | None:
+        if operand.dtype == OBJECT:
+            return self.declared.get(operand.name)
+        return type_proto(Type(operand.dtype, tuple(substitute(size, fixed) for size in operand.shape)))
+
+    def _with_constants(self, model: onnx.ModelProto) -> onnx.ModelProto:
+        """Make weights of a model's small constant operands, since they may be shapes or axes."""
+        for index, (name, operand) in reversed(list(enumerate(self.operands.items()))):
+            if operand.known is not None and self.builder.constants.is_constant(operand) and is_small(operand.type):
+                del model.graph.input[index]
+                model.graph.initializer.append(numpy_helper.from_array(_constant_array(operand), name))
+        return model
 
 
-def _emit(
-    builder: Builder,
-    proto: onnx.NodeProto,
-    opset: int,
-    operands: Sequence[Tensor | None],
-    types: Sequence[Type] | None,
-    reason: str,
-) -> tuple[Tensor, ...]:
-    given = {name: each for name, each in zip(proto.input, operands, strict=True) if each is not None}
-    inputs = [
-        onnx.ValueInfoProto(name=name, type=None if each.dtype == OBJECT else type_proto(each.type))
-        for name, each in given.items()
-    ]
-    graph = helper.make_graph([proto], "host", inputs, [onnx.ValueInfoProto(name=name) for name in proto.output])
-    opsets = {"": _OPSET, proto.domain: opset}
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid(*each) for each in opsets.items()])
-    content, tensors = model.SerializeToString(), list(given.values())
-    types = types or _inferred(model, tensors) or _observed(builder, content, tensors)
-    return tuple(builder.host(content, tensors, types, reason))
+def _constant_array(tensor: Tensor) -> Any:
+    return np.asarray(tensor.known, numpy_dtype(tensor.dtype))
 
 
-def _inferred(model: onnx.ModelProto, operands: Sequence[Tensor]) -> list[Type] | None:
-    """The results' types, if they follow from the operands' types alone."""
-    spelled: dict[str, Size] = {str(size): size for operand in operands for size in operand.shape}
-    types = []
-    for output in onnx.shape_inference.infer_shapes(model).graph.output:
-        tensor = output.type.tensor_type
-        if output.type.HasField("sequence_type"):
-            types.append(Type(OBJECT))
-            continue
-        shape = [dim.dim_value if dim.HasField("dim_value") else spelled.get(dim.dim_param) for dim in tensor.shape.dim]
-        if not tensor.elem_type or not tensor.HasField("shape") or None in shape:
-            return None
-        types.append(Type(dtype_of(tensor.elem_type), tuple(size for size in shape if size is not None)))
-    return types
-
-
-def _observed(builder: Builder, model: bytes, operands: Sequence[Tensor]) -> list[Type]:
-    """The results' types on the lead input set, which specialises the program on it."""
-    values = [builder.constants.value(operand) for operand in operands]
-    try:
-        return [_type_of(result) for result in builder.constants.host(model, values)]
-    except Trap as problem:
-        raise IllTyped(str(problem)) from None
+def _defined_by(part: onnx.NodeProto | onnx.GraphProto) -> list[str]:
+    if isinstance(part, onnx.NodeProto):
+        return list(part.output)
+    return [each.name for each in (*part.input, *part.initializer)]
 
 
 def _type_of(value: Any) -> Type:

@@ -4,6 +4,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from inspect import Parameter
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,16 @@ from onnx import defs, helper
 
 from tilegate.errors import Rejected
 from tilegate.frontends.builder import Builder, Tensor
-from tilegate.frontends.onnx.host import on_host
+from tilegate.frontends.onnx.draws import Draws, Place
+from tilegate.frontends.onnx.host import HostCall, on_host
 from tilegate.frontends.onnx.node import Item, Node, Subgraph
 from tilegate.frontends.onnx.registry import OPS, Entry, schema_of, standard
-from tilegate.frontends.onnx.support import Opsets, opsets_of, require_conforming
+from tilegate.frontends.onnx.structure import MAX_CALL_DEPTH, MAX_NODES, outer_reads, with_attributes
+from tilegate.frontends.onnx.support import Opsets, lack_of, opsets_of, require_conforming
 from tilegate.frontends.onnx.tensors import Weights, type_proto
 from tilegate.ir.dtypes import OBJECT, STRING
 from tilegate.ops.primitive import IllTyped, require
 
-MAX_NODES = 1_000_000  # once functions are expanded and loops unrolled
-MAX_CALL_DEPTH = 40
 # How Python says that attributes and operands do not fit together, where no op has a better message.
 _MISFITS = (ValueError, LookupError, TypeError, ArithmeticError, AttributeError)
 
@@ -36,12 +37,16 @@ class Scope:
     opsets: Opsets
     attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)  # of the function that it is in
     callers: tuple[str, ...] = ()  # the submitted nodes whose functions it is in
+    place: Place = ()  # of the node that holds or calls it
     submitted: bool = True  # False in a body from the spec, whose nodes the user has never seen
 
 
 class Importer:
-    def __init__(self, model: onnx.ModelProto, weights: Weights, builder: Builder) -> None:
-        self.model, self.weights, self.builder = model, weights, builder
+    def __init__(self, model: onnx.ModelProto, weights: Weights, draws: Draws, builder: Builder, lenient: bool) -> None:
+        self.model, self.weights, self.draws, self.builder, self.lenient = model, weights, draws, builder, lenient
+        self.maps: dict[str | None, onnx.TypeProto] = {
+            info.name: info.type for info in model.graph.input if info.type.HasField("map_type")
+        }
         self.functions = {(each.domain, each.name, each.overload): each for each in model.functions}
         self.count = 0
 
@@ -70,8 +75,8 @@ class Importer:
             inputs = [scope.values[name] if name else None for name in proto.input]
             with self.builder.node(*scope.callers, proto.name) if scope.submitted else nullcontext():
                 try:
-                    results = self._node(_resolved(proto, scope.attributes), inputs, scope)
-                    require(not any(proto.output[len(results) :]), f"it has more than the op's {len(results)} outputs")
+                    results = self._node(with_attributes(proto, scope.attributes), inputs, scope)
+                    _require_outputs(proto, results)
                 except (IllTyped, *_MISFITS) as problem:
                     if isinstance(problem, BadNode) or not scope.submitted:
                         raise
@@ -81,17 +86,49 @@ class Importer:
     def _node(self, proto: onnx.NodeProto, inputs: list[Item], scope: Scope) -> Sequence[Item]:
         if scope.submitted and (function := self.functions.get((proto.domain, proto.op_type, proto.overload))):
             require(len(scope.callers) < MAX_CALL_DEPTH, f"functions recurse, or nest more than {MAX_CALL_DEPTH} deep")
-            inner = Scope(ChainMap(), scope.opsets, callers=(*scope.callers, proto.name))
+            inner = Scope(ChainMap(), scope.opsets, callers=(*scope.callers, proto.name), place=_place(proto, scope))
             with self.builder.function(function.name):
                 return self._call(function, proto, function.attribute_proto, inputs, inner)
+        if self.lenient and scope.submitted:
+            return self._op_or_host(proto, inputs, scope)
+        return self._op(proto, inputs, scope)
+
+    def _op_or_host(self, proto: onnx.NodeProto, inputs: list[Item], scope: Scope) -> Sequence[Item]:
+        """Import a node if that can be done, and otherwise let ONNX Runtime decide whether it is sound."""
+        if (lack := lack_of(proto, scope.opsets)) is not None:
+            node = self._described(proto, scope)
+            known = HostCall.of(node, inputs).loads()
+            require(known, f"tilegate lacks the op {proto.op_type}{lack}, and ONNX Runtime cannot load this node")
+            return on_host(node, inputs, "only ONNX Runtime has this op")
+        try:
+            with self.builder.attempt():
+                return _require_outputs(proto, self._op(proto, inputs, scope))
+        except BadNode:
+            raise
+        except (IllTyped, *_MISFITS):
+            node = self._described(proto, scope)
+            call = HostCall.of(node, inputs)
+            if not call.loads():
+                raise
+            if plain := _without_stray_attributes(proto, node.opset):
+                return self._op_or_host(plain, inputs, scope)
+            if self.draws.draws(proto) or not call.runs():  # a draw that was handed over as it is would have no seed
+                raise
+        return on_host(node, inputs, "only ONNX Runtime has this form of the op")
+
+    def _described(self, proto: onnx.NodeProto, scope: Scope) -> Node:
+        place = _place(proto, scope)
+        attributes = {each.name: self._attribute(each, scope, place) for each in proto.attribute}
+        return Node(self.builder, proto, scope.opsets, attributes, self.draws.seeds.get(place, 0), self.maps)
+
+    def _op(self, proto: onnx.NodeProto, inputs: list[Item], scope: Scope) -> Sequence[Item]:
         domain = standard(proto.domain)
         opset = scope.opsets.get(domain, 1)
         schema, entry = schema_of(domain, proto.op_type, opset), OPS.get((domain, proto.op_type))
         if schema and scope.submitted:
             require_conforming(proto, schema)
         if entry:
-            attributes = {each.name: self._attribute(each, scope) for each in proto.attribute}
-            return _apply(entry, Node(self.builder, proto, opset, attributes), inputs)
+            return _apply(entry, self._described(proto, scope), inputs)
         if schema is None:
             raise IllTyped(f"it needs the unknown op {proto.op_type}")
         defaults = [each.default_value for each in schema.attributes.values() if each.default_value.name]
@@ -113,14 +150,14 @@ class Importer:
         self._nodes(function.node, replace(scope, opsets=opsets, attributes=attributes))
         return [scope.values.get(name) for name in function.output]
 
-    def _attribute(self, attribute: onnx.AttributeProto, scope: Scope) -> Any:
+    def _attribute(self, attribute: onnx.AttributeProto, scope: Scope, place: Place) -> Any:
         def decoded(value: Any) -> Any:
             if isinstance(value, list):
                 return list(map(decoded, value))
             if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
                 return self.weights.array(value)
             if isinstance(value, onnx.GraphProto):
-                return self._subgraph(value, scope)
+                return self._subgraph(value, replace(scope, place=(*place, attribute.name)))
             return value.decode() if isinstance(value, bytes) else value
 
         return decoded(helper.get_attribute_value(attribute))
@@ -130,7 +167,31 @@ class Importer:
             named = {info.name: argument for info, argument in zip(graph.input, arguments, strict=True)}
             return self._graph(graph, named, replace(scope, values=scope.values.new_child()))
 
-        return Subgraph(graph, run)
+        def detached() -> tuple[onnx.GraphProto, dict[str, Item]]:
+            return self.weights.restored(graph), {name: scope.values[name] for name in outer_reads(graph)}
+
+        return Subgraph(graph, run, detached)
+
+
+def _place(proto: onnx.NodeProto, scope: Scope) -> Place:
+    return (*scope.place, *proto.output)
+
+
+def _require_outputs(proto: onnx.NodeProto, results: Sequence[Item]) -> Sequence[Item]:
+    require(not any(proto.output[len(results) :]), f"it has more than the op's {len(results)} outputs")
+    return results
+
+
+def _without_stray_attributes(proto: onnx.NodeProto, opset: int) -> onnx.NodeProto | None:
+    """Copy a node without the attributes that its op's schema lacks, or return None if it has none such."""
+    schema = schema_of(standard(proto.domain), proto.op_type, opset)
+    if schema is None or all(each.name in schema.attributes for each in proto.attribute):
+        return None
+    plain = onnx.NodeProto()
+    plain.CopyFrom(proto)
+    del plain.attribute[:]
+    plain.attribute.extend(each for each in proto.attribute if each.name in schema.attributes)
+    return plain
 
 
 def _apply(entry: Entry, node: Node, inputs: list[Item]) -> Sequence[Item]:
@@ -145,25 +206,25 @@ def _apply(entry: Entry, node: Node, inputs: list[Item]) -> Sequence[Item]:
     keywords = {**node.attributes, "node": node} if entry.takes_node else node.attributes
     try:
         entry.signature.bind(*inputs, **keywords)
-    except TypeError as problem:
-        raise IllTyped(f"tilegate does not support this form of the op: {problem}") from None
+    except TypeError:
+        raise IllTyped(f"tilegate does not support the op {_unsupported_form(entry, keywords, len(inputs))}") from None
     with np.errstate(all="ignore"):
         results = entry.function(*inputs, **keywords)
     return results if isinstance(results, tuple) else (results,)
 
 
-def _resolved(proto: onnx.NodeProto, outer: Mapping[str, onnx.AttributeProto]) -> onnx.NodeProto:
-    """The node, with its function's attributes in place of its references to them."""
-    if not any(each.ref_attr_name for each in proto.attribute):
-        return proto
-    resolved = onnx.NodeProto()
-    resolved.CopyFrom(proto)
-    del resolved.attribute[:]
-    for each in proto.attribute:
-        if not each.ref_attr_name or each.ref_attr_name in outer:
-            resolved.attribute.append(outer[each.ref_attr_name] if each.ref_attr_name else each)
-            resolved.attribute[-1].name = each.name
-    return resolved
+def _unsupported_form(entry: Entry, attributes: Mapping[str, Any], inputs: int) -> str:
+    """Say what keeps a node from fitting its op's function."""
+    parameters = entry.signature.parameters
+    takes_any = any(each.kind == Parameter.VAR_KEYWORD for each in parameters.values())
+    if not takes_any and (unknown := [name for name in attributes if name not in parameters]):
+        return f"with the attribute {unknown[0]!r}"
+    needed = (
+        each for each in parameters.values() if each.kind == Parameter.KEYWORD_ONLY and each.default is each.empty
+    )
+    if missing := [each.name for each in needed if each.name not in attributes]:
+        return f"without the attribute {missing[0]!r}"
+    return f"with {inputs} inputs"
 
 
 def _spec_body(schema: defs.OpSchema, opset: int, proto: onnx.NodeProto, inputs: list[Item]) -> onnx.FunctionProto:
@@ -180,8 +241,8 @@ def _spec_body(schema: defs.OpSchema, opset: int, proto: onnx.NodeProto, inputs:
         body = spec.get_context_dependent_function_with_opset_version(
             version, proto.SerializeToString(), [each.SerializeToString() for each in types]
         )
-    except Exception as problem:  # the C++ behind it raises several kinds
-        raise IllTyped(str(problem)) from None
+    except Exception:  # the C++ behind it raises several kinds
+        body = b""
     function.ParseFromString(body)
     require(bool(function.node), "the spec does not define the op for these attributes and operands")
     return function
@@ -190,5 +251,5 @@ def _spec_body(schema: defs.OpSchema, opset: int, proto: onnx.NodeProto, inputs:
 def _blame(proto: onnx.NodeProto, inputs: list[Item], problem: Exception) -> str:
     types = [str(each.type) if isinstance(each, Tensor) else "a sequence" for each in inputs if each is not None]
     operands = f" of {', '.join(types[:6])}" if types else ""
-    why = problem if isinstance(problem, IllTyped) else f"its attributes and operands do not fit ({problem!r})"
+    why = problem if isinstance(problem, IllTyped) else "its attributes and operands do not fit together"
     return f"The node {proto.name!r} ({proto.op_type}{operands}) cannot be imported: {why}."

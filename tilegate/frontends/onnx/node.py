@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from tilegate.frontends.builder import Builder, Tensor
+from tilegate.frontends.onnx.registry import standard
 from tilegate.ir import Size
 from tilegate.ir.dtypes import is_integer
 from tilegate.ops.primitive import require
@@ -22,8 +23,15 @@ Ints: TypeAlias = Tensor | Sequence[int]
 class Node:
     builder: Builder
     proto: onnx.NodeProto
-    opset: int  # of its own domain
+    opsets: Mapping[str, int]
     attributes: Mapping[str, Any]
+    seed: int  # of the random numbers that it draws, if any
+    maps: Mapping[str | None, onnx.TypeProto]  # the types of the graph's inputs that are maps
+
+    @property
+    def opset(self) -> int:
+        """Get the version of the node's own domain."""
+        return self.opsets.get(standard(self.proto.domain), 1)
 
     @property
     def outputs(self) -> int:
@@ -39,6 +47,8 @@ class Subgraph:
 
     proto: onnx.GraphProto
     run: Callable[[Sequence[Item]], list[Any]]
+    # Gives the graph with its weights in it, and the values that it reads from outside, for the host.
+    detached: Callable[[], tuple[onnx.GraphProto, dict[str, Item]]]
 
     def __call__(self, *arguments: Item) -> list[Any]:
         wanted = len(self.proto.input)

@@ -15,7 +15,8 @@ _CONTAINERS: dict[str | None, Container] = {"sequence_type": "sequence", "option
 _RESERVED = {*keyword.kwlist, "min", "max", "float", "inf", "nan", "true", "false"}  # in the IR's text form
 
 
-def signature_of(graph: onnx.GraphProto) -> Signature:
+def signature_of(graph: onnx.GraphProto, lenient: bool = False) -> Signature:
+    """Read a graph's interface. If `lenient`, an output whose type cannot be used counts as having none."""
     weights = {tensor.name for tensor in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
     dims = _Dims()
     inputs: dict[str, Port] = {}
@@ -32,12 +33,14 @@ def signature_of(graph: onnx.GraphProto) -> Signature:
         raise Rejected("The graph has no outputs.")
     outputs = {}
     for info in graph.output:
-        container, dtype, _ = _unwrap(info, "output")
+        container, dtype, _ = _unwrap(info, "output", lenient)
         outputs[info.name] = Port(info.name, dtype, None, container)
     return Signature(list(inputs.values()), list(outputs.values()), list(dims.by_label.values()))
 
 
-def _unwrap(info: onnx.ValueInfoProto, role: str) -> tuple[Container, str, onnx.TypeProto.Tensor]:
+def _unwrap(
+    info: onnx.ValueInfoProto, role: str, lenient: bool = False
+) -> tuple[Container, str, onnx.TypeProto.Tensor]:
     if isinstance(info.name, bytes):
         raise Rejected(f"The name of the {role} {info.name!r} is not UTF-8.")
     type_ = info.type
@@ -48,6 +51,8 @@ def _unwrap(info: onnx.ValueInfoProto, role: str) -> tuple[Container, str, onnx.
     try:
         return container, dtype_of(tensor.elem_type) if tensor.elem_type else UNTYPED.dtype, tensor
     except IllTyped as problem:
+        if lenient:
+            return container, UNTYPED.dtype, tensor
         raise Rejected(f"The {role} {info.name!r} has a type that cannot be used: {problem}.") from None
 
 

@@ -7,14 +7,14 @@ import onnx
 from tilegate.errors import Rejected
 from tilegate.frontends.builder import Builder, Example, Tensor
 from tilegate.frontends.inputs import Port
+from tilegate.frontends.onnx.draws import Draws
 from tilegate.frontends.onnx.files import ExternalData, ModelFile
 from tilegate.frontends.onnx.host import pack
 from tilegate.frontends.onnx.importer import BadNode, Importer
 from tilegate.frontends.onnx.node import Item
-from tilegate.frontends.onnx.ops.random import random_tensors
 from tilegate.frontends.onnx.signature import signature_of
 from tilegate.frontends.onnx.structure import arrange
-from tilegate.frontends.onnx.support import all_nodes, require_supported
+from tilegate.frontends.onnx.support import all_nodes, require_known_ops, require_known_opset
 from tilegate.frontends.onnx.tensors import Weights
 from tilegate.frontends.source import Arrays, Imported
 from tilegate.ir import UNTYPED, Module
@@ -24,30 +24,46 @@ from tilegate.simulator import Host
 
 
 class OnnxSource:
-    def __init__(self, file: ModelFile, model: onnx.ModelProto, host: Host, taken: Mapping[int, Array] = {}) -> None:
-        self.file, self.host = file, host
+    """A model that has been read and sorted.
+
+    A `lenient` source is for what another compiler wrote. It hands ONNX Runtime any node that cannot be imported,
+    ignores the attributes that ONNX Runtime ignores, and does not hold outputs to their declared types.
+    """
+
+    def __init__(
+        self,
+        file: ModelFile,
+        model: onnx.ModelProto,
+        host: Host,
+        taken: Mapping[int, Array] = {},
+        *,
+        lenient: bool = False,
+    ) -> None:
+        self.file, self.host, self.lenient = file, host, lenient
         self.weights = Weights(model, ExternalData(file, model), taken)
         # A protobuf gives no memory back while any part of it lives, so only a fresh copy is small.
         self.model = onnx.ModelProto.FromString(model.SerializeToString())
         arrange(self.model)
-        require_supported(self.model)
-        self.signature = signature_of(self.model.graph)
+        require_known_opset(self.model)
+        if not lenient:
+            require_known_ops(self.model)
+        self.signature = signature_of(self.model.graph, lenient)
         self.nodes = sum(1 for _ in all_nodes(self.model))
-        self.random = random_tensors(self.model, self.weights)
+        self.draws = Draws(self.model, self.weights)
 
     def to_module(self, input_sets: Sequence[Arrays]) -> Imported:
         entry = self.signature.entry(input_sets[0])
         alike = [each for each in input_sets if self.signature.entry(each) == entry]
         builder = Builder(*entry, [Example(each, self.signature.sizes(each)) for each in alike], self.host)
         try:
-            values = Importer(self.model, self.weights, builder).run()
+            values = Importer(self.model, self.weights, self.draws, builder, self.lenient).run()
         except BadNode as problem:
             raise Rejected(str(problem)) from problem
-        except (IllTyped, ValueError, IndexError) as problem:
-            raise Rejected(f"A sparse weight cannot be read: {problem}.") from problem
+        except IllTyped as problem:
+            raise Rejected(f"A weight cannot be read: {problem}.") from problem
         module = builder.finish([(port.name, self._output(builder, port, values)) for port in self.signature.outputs])
         tensors, notes = self._inner(module, values), builder.assumptions.notes
-        return Imported(module, self.nodes, tensors, notes, self.random, _unordered_tensors(self.model.graph))
+        return Imported(module, self.nodes, tensors, notes, self.draws.tensors, _unordered_tensors(self.model.graph))
 
     def _output(self, builder: Builder, port: Port, values: Mapping[str, Item]) -> Tensor:
         value = values[port.name]
@@ -55,7 +71,7 @@ class OnnxSource:
             makers = [node.name for node in self.model.graph.node if port.name in node.output]
             with builder.node(*makers or [port.name]):
                 builder.name_of(value := pack(builder, value))
-        if not port.container and port.dtype not in (value.dtype, UNTYPED.dtype):
+        if not self.lenient and not port.container and port.dtype not in (value.dtype, UNTYPED.dtype):
             raise Rejected(f"The output {port.name!r} is declared as {port.dtype}, but the graph makes {value.dtype}.")
         return value
 

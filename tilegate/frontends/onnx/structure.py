@@ -1,7 +1,7 @@
 """Puts a model's nodes in order, and refuses a graph that has no order."""
 
 import heapq
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import TypeAlias
 
 import onnx
@@ -9,11 +9,13 @@ import onnx
 from tilegate.errors import Rejected
 
 Body: TypeAlias = onnx.GraphProto | onnx.FunctionProto
+MAX_NODES = 1_000_000  # once functions are expanded and loops unrolled
+MAX_CALL_DEPTH = 40
 _SHOWN = 6
 
 
 class TopologyError(Rejected):
-    """`rule` is what the IR's own rules call this fault."""
+    """A graph whose nodes have no sound order. `rule` is what the IR's own rules call this fault."""
 
     def __init__(self, rule: str, message: str, nodes: Iterable[str] = ()) -> None:
         super().__init__(message)
@@ -31,9 +33,75 @@ def nodes_in(body: Body) -> Iterator[onnx.NodeProto]:
             yield from nodes_in(graph)
 
 
+def outer_reads(graph: onnx.GraphProto) -> list[str]:
+    """List the names that a subgraph reads from the graphs around it."""
+    given, results = _boundary(graph)
+    defined = given | {name for node in graph.node for name in node.output}
+    reads = [*(name for node in graph.node for name in _reads(node)), *results]
+    return [name for name in dict.fromkeys(reads) if name not in defined]
+
+
+def _reads(node: onnx.NodeProto) -> list[str]:
+    return [*filter(None, node.input), *(name for _, graph in subgraphs(node) for name in outer_reads(graph))]
+
+
+def live_nodes(body: Body) -> Iterator[onnx.NodeProto]:
+    """Yield the nodes that a body's outputs need, each after those that it reads, whatever order they stand in."""
+    nodes = list(body.node)
+    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    stack = [(makers[name], False) for name in reversed(_boundary(body)[1]) if name in makers]
+    seen: set[int] = set()
+    while stack:
+        index, ready = stack.pop()
+        if ready:
+            yield nodes[index]
+        elif index not in seen:
+            seen.add(index)
+            stack.append((index, True))
+            stack += [(makers[name], False) for name in reversed(_reads(nodes[index])) if name in makers]
+
+
+def with_attributes(node: onnx.NodeProto, outer: Mapping[str, onnx.AttributeProto]) -> onnx.NodeProto:
+    """Put the attributes of a node's function in place of its references to them."""
+    if not any(each.ref_attr_name for each in node.attribute):
+        return node
+    resolved = onnx.NodeProto()
+    resolved.CopyFrom(node)
+    del resolved.attribute[:]
+    for each in node.attribute:
+        if not each.ref_attr_name or each.ref_attr_name in outer:
+            resolved.attribute.append(outer[each.ref_attr_name] if each.ref_attr_name else each)
+            resolved.attribute[-1].name = each.name
+    return resolved
+
+
+def misplaced_nodes(model: onnx.ModelProto) -> list[tuple[str, str]]:
+    """List each node that stands before one whose result it reads, paired with that one. Call it before `arrange`."""
+    return [pair for body, prefix in _bodies(model) for pair in _misplaced(body, prefix)]
+
+
+def _misplaced(body: Body, prefix: str) -> Iterator[tuple[str, str]]:
+    names = [_name_of(node, index, prefix) for index, node in enumerate(body.node)]
+    makers = {name: index for index, node in enumerate(body.node) for name in node.output}
+    for index, node in enumerate(body.node):
+        needs = {makers[name] for name in _reads(node) if name in makers}
+        yield from ((names[index], names[need]) for need in sorted(needs) if need > index)
+        for attribute, graph in subgraphs(node):
+            yield from _misplaced(graph, f"{names[index]}/{attribute}/")
+
+
+def _bodies(model: onnx.ModelProto) -> list[tuple[Body, str]]:
+    """List the main graph and the functions, each with the prefix of its unnamed nodes."""
+    return [(model.graph, ""), *((function, f"{function.name}/") for function in model.functions)]
+
+
+def _name_of(node: onnx.NodeProto, index: int, prefix: str) -> str:
+    return f"{prefix}{node.op_type}#{index}" if not node.name or isinstance(node.name, bytes) else node.name
+
+
 def arrange(model: onnx.ModelProto) -> None:
     """Name every node and sort every graph, in place."""
-    for body, prefix in [(model.graph, ""), *((function, f"{function.name}/") for function in model.functions)]:
+    for body, prefix in _bodies(model):
         if undefined := _arrange(body, prefix):
             name, reader = next(iter(undefined.items()))
             others = f" Nor does anything define {_some(map(repr, list(undefined)[1:]), ', ')}." * (len(undefined) > 1)
@@ -45,7 +113,7 @@ def _arrange(body: Body, prefix: str) -> dict[str, str]:
     """Name and sort one body. Return the names that it reads and does not define, each with who wants it."""
     nodes = list(body.node)
     for index, node in enumerate(nodes):
-        node.name = f"{prefix}{node.op_type}#{index}" if not node.name or isinstance(node.name, bytes) else node.name
+        node.name = _name_of(node, index, prefix)
     given, results = _boundary(body)
     makers = _makers(nodes, given)
     free: dict[str, str] = {}

@@ -13,6 +13,7 @@ from tilegate.frontends.onnx.structure import nodes_in
 from tilegate.ops.primitive import require
 
 Opsets = Mapping[str, int]
+_KNOWN_IN_EVERY_OPSET = {"Reshape"}  # ONNX Runtime runs no other op in a form from before `OLDEST_OPSET`
 _OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
 
 
@@ -33,16 +34,19 @@ def all_nodes(model: onnx.ModelProto) -> Iterator[tuple[onnx.NodeProto, Opsets]]
                 waiting.append((function, opsets | opsets_of(function.opset_import)))
 
 
-def require_supported(model: onnx.ModelProto) -> None:
+def require_known_opset(model: onnx.ModelProto) -> None:
     opsets = opsets_of(model.opset_import)
     if not opsets:
         raise Rejected("The model names no opset, so its ops have no meaning. It may be truncated.")
     if opsets.get("", 0) > (newest := defs.onnx_opset_version()):
         raise Rejected(f"The model uses opset {opsets['']}, and the newest that tilegate knows is {newest}.")
+
+
+def require_known_ops(model: onnx.ModelProto) -> None:
     local = {(each.domain, each.name, each.overload) for each in model.functions}
     unknown: dict[str, list[str]] = {}
     for node, own in all_nodes(model):
-        if (node.domain, node.op_type, node.overload) not in local and (lack := _lack(node, own)) is not None:
+        if (node.domain, node.op_type, node.overload) not in local and (lack := lack_of(node, own)) is not None:
             name = f"{node.domain}.{node.op_type}" if standard(node.domain) else node.op_type
             unknown.setdefault(f"{name}{lack}", []).append(node.name)
     if unknown:
@@ -55,14 +59,14 @@ def require_supported(model: onnx.ModelProto) -> None:
         )
 
 
-def _lack(node: onnx.NodeProto, opsets: Opsets) -> str | None:
-    """What to say after the op's name if it is not supported, and None if it is."""
+def lack_of(node: onnx.NodeProto, opsets: Opsets) -> str | None:
+    """Get what to say after the op's name if the importer lacks it, or None if it has it."""
     domain, name = standard(node.domain), node.op_type
     opset = opsets.get(domain, 1)
     schema = schema_of(domain, name, opset)
     if (domain, name) not in OPS and not has_body(schema):
         return f" in opset {opset}" if schema_of(domain, name, defs.onnx_opset_version()) and not schema else ""
-    if not domain and opset < OLDEST_OPSET:
+    if not domain and opset < OLDEST_OPSET and name not in _KNOWN_IN_EVERY_OPSET:
         oldest = schema_of(domain, name, OLDEST_OPSET)
         if not schema or not oldest or schema.since_version != oldest.since_version:
             return f" as it was before opset {OLDEST_OPSET}"

@@ -46,8 +46,12 @@ def inline_array(tensor: onnx.TensorProto) -> Array:
     try:
         dtype_of(tensor.data_type)
         return numpy_helper.to_array(tensor)
-    except (IllTyped, TypeError, IndexError) as problem:
+    except IllTyped as problem:
         raise ValueError(str(problem)) from None
+    except UnicodeDecodeError:
+        raise ValueError("its strings are not UTF-8") from None
+    except (ValueError, TypeError, IndexError):
+        raise ValueError(f"its data does not fit its shape, {list(tensor.dims)}") from None
 
 
 def parse_value(content: bytes, container: str) -> tuple[str, Any] | None:
@@ -94,14 +98,25 @@ class Weights:
             return self._dense(tensor)
         return self.arrays[int(tensor.external_data[0].value)] if is_external(tensor) else inline_array(tensor)
 
+    def restored(self, graph: onnx.GraphProto) -> onnx.GraphProto:
+        """Copy a subgraph, with its tensors back in place of their stubs."""
+        copy = onnx.GraphProto()
+        copy.CopyFrom(graph)
+        for tensor in filter(is_external, tensors_in(copy)):
+            tensor.CopyFrom(numpy_helper.from_array(self.array(tensor), tensor.name))
+        return copy
+
     def _dense(self, sparse: onnx.SparseTensorProto) -> Array:
         values, indices, shape = self.array(sparse.values), self.array(sparse.indices), tuple(sparse.dims)
         size = math.prod(shape) * values.itemsize
         require(
             size <= MAX_SPARSE_BYTES, f"a sparse tensor of {size:,} bytes is past the limit of {MAX_SPARSE_BYTES:,}"
         )
-        dense = np.zeros(shape, values.dtype)
-        dense[np.unravel_index(indices, shape) if indices.ndim == 1 else tuple(indices.T)] = values
+        try:
+            dense = np.zeros(shape, values.dtype)
+            dense[np.unravel_index(indices, shape) if indices.ndim == 1 else tuple(indices.T)] = values
+        except (ValueError, TypeError, IndexError):
+            raise IllTyped(f"a sparse tensor's indices and values do not fit its shape, {list(shape)}") from None
         return dense
 
 

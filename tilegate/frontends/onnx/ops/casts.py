@@ -13,7 +13,7 @@ from tilegate.ir.dtypes import DTYPES, STRING, is_float, is_integer, limits
 
 
 @op("Cast")
-def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up", node: Node) -> Tensor:
+def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up", node: Node) -> Tensor | None:
     if dtype_of(to) == STRING:
         return on_host(node, [x], "it works on strings")[0]
     return convert(x, dtype_of(to), bool(saturate), round_mode)

@@ -7,6 +7,7 @@ from itertools import count
 from typing import TypeVar
 
 from tilegate.frontends.builder import Builder, Depends, NotStatic, Tensor
+from tilegate.frontends.onnx.host import on_host
 from tilegate.frontends.onnx.node import Item, Node, Subgraph, constant_scalar, integer, size
 from tilegate.frontends.onnx.registry import op
 from tilegate.frontends.onnx.tensors import dtype_of
@@ -151,12 +152,13 @@ def loop(
 
 
 @op("Scan", any_value=True)
-def scan(*operands: Tensor, node: Node, **attributes: object) -> tuple[Tensor, ...]:
+def scan(*operands: Tensor, node: Node, **attributes: object) -> tuple[Item, ...]:
     if node.opset >= 9:
         return tuple(_scan(operands, **node.attributes))
     # Opset 8 has a batch axis in front of everything.
     lengths, *batched = operands
-    require(lengths is None, "sequence lengths are not supported")
+    if lengths is not None:
+        return on_host(node, operands, "each row of its batch has its own length")
     options = {
         "scan_input_directions" if name == "directions" else name: each for name, each in node.attributes.items()
     }

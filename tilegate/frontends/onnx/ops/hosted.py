@@ -13,8 +13,8 @@ ML = "ai.onnx.ml"
 
 def _hosted(reason: str, *names: str, domain: str = "") -> None:
     @op(*names, domain=domain, on_host=reason, any_value=True)
-    def hosted(*inputs: Item, node: Node, **attributes: Any) -> tuple[Tensor, ...]:
-        return tuple(map(_folded, on_host(node, inputs, reason)))
+    def hosted(*inputs: Item, node: Node, **attributes: Any) -> tuple[Tensor | None, ...]:
+        return tuple(None if each is None else _folded(each) for each in on_host(node, inputs, reason))
 
 
 def _folded(result: Tensor) -> Tensor:
@@ -29,5 +29,8 @@ _hosted("it works on strings", "StringConcat", "StringNormalizer", "StringSplit"
 _hosted("it decodes a file format", "ImageDecoder")
 _hosted("it looks keys up in a dictionary", "TfIdfVectorizer")
 _hosted("it looks keys up in a dictionary", "LabelEncoder", "OneHotEncoder", "DictVectorizer", domain=ML)
+_hosted("it looks keys up in a dictionary", "CategoryMapper", domain=ML)
+_hosted("it takes or makes a dictionary", "CastMap", "ZipMap", domain=ML)
+_hosted("it has no NPU form", "LinearRegressor", "SVMRegressor", "FeatureVectorizer", domain=ML)
 _hosted("it walks decision trees", "TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor", domain=ML)
 _hosted("its labels may be strings", "LinearClassifier", "SVMClassifier", domain=ML)

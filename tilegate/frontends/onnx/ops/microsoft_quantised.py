@@ -8,7 +8,7 @@ from tilegate.frontends.onnx.ops.activations import leaky_relu, sigmoid, softmax
 from tilegate.frontends.onnx.ops.linear import transposed
 from tilegate.frontends.onnx.ops.maths import plus, widened
 from tilegate.frontends.onnx.ops.pools import average_pool, global_average_pool
-from tilegate.frontends.onnx.ops.quantisation import dequantize, dynamic_quantize, matmul_integer, to_grid
+from tilegate.frontends.onnx.ops.quantisation import dequantize, dynamic_quantize, matmul_integer, qlinear_conv, to_grid
 from tilegate.frontends.onnx.registry import MICROSOFT, op
 
 
@@ -48,6 +48,12 @@ def _binary(name: str, kind: str) -> None:
         return _quantized(
             dequantize(a, a_scale, a_zero).apply(kind, dequantize(b, b_scale, b_zero)), scale, zero, a.dtype
         )
+
+
+@op("QLinearConv", domain=MICROSOFT)
+def qlinear_conv_in_any_layout(x: Tensor, *others: Any, channels_last: int = 0, **attributes: Any) -> Tensor:
+    result = qlinear_conv(x.move(-1, 1) if channels_last else x, *others, **attributes)
+    return result.move(1, -1) if channels_last else result
 
 
 def _softmax(x: Tensor, *, opset: int, axis: int = -1) -> Tensor:

@@ -21,7 +21,7 @@ def identity(x: Item) -> Item:
 
 
 @op("Reshape")
-def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+def reshape(x: Tensor, shape: Ints, *, allowzero: int = 0, consumed_inputs: Ints = ()) -> Tensor:
     assumptions, wanted = x.builder.assumptions, sizes(shape)
     for axis, size in enumerate(wanted[: x.rank]):
         if not allowzero and size != x.shape[axis] and assumptions.equal(size, 0):
