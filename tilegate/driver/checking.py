@@ -21,7 +21,7 @@ from tilegate.errors import Rejected
 from tilegate.frontends import read_graph
 from tilegate.frontends.native import NativeSource
 from tilegate.frontends.onnx.files import ModelFile
-from tilegate.frontends.onnx.structure import Disorder
+from tilegate.frontends.onnx.structure import TopologyError
 from tilegate.frontends.reading import onnx_file
 from tilegate.frontends.source import Arrays
 from tilegate.ir import Module
@@ -70,7 +70,7 @@ def _check(session: Session, request: Request, until: str | None) -> None:
         return
     try:
         source = read_graph(graph, run_on_host)
-    except Disorder:
+    except TopologyError:
         if not session.checks or (file := onnx_file(graph)) is None:
             raise
         with session.leg([INPUT, *levels]):

@@ -12,6 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 from tilegate.frontends.onnx.files import ExternalData, is_external, parts_of, tensors_in
 from tilegate.frontends.onnx.tensors import external_array, inline_array
 from tilegate.frontends.source import Arrays
+from tilegate.options import Precision
 from tilegate.runtimes.onnx_models import Evaluate
 from tilegate.runtimes.onnx_runtime import OnnxRuntime, start_session
 from tilegate.runtimes.runtime import NoAnswer, Run, Unimplemented
@@ -25,7 +26,7 @@ _DTYPE_ATTRIBUTES = {"to", "dtype", "output_dtype", "output_datatype", "precisio
 
 class OnnxRuntimeInFloat32(OnnxRuntime):
     name = "onnxruntime in float32"
-    precision = "float32"
+    precision: Precision = "float32"
 
     @contextmanager
     def load(self, inner: Sequence[str] = ()) -> Iterator[Run]:

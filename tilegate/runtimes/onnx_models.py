@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+import textwrap
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -72,7 +73,7 @@ class OnnxModelRuntime(Runtime):
             raise NoAnswer("it ran out of memory") from None
         except Exception as problem:  # neither runtime has a base class for its errors
             refusal = cls.refusal(problem)
-            raise type(refusal)(" ".join(str(refusal).replace(f"{folder}/", "").split())[:300]) from None
+            raise type(refusal)(brief(refusal).replace(f"{folder}/", "")) from None
 
     def _require_declared(self, answer: Arrays) -> None:
         for port in self.outputs:
@@ -80,6 +81,11 @@ class OnnxModelRuntime(Runtime):
             dtype = dtype_name(value.dtype) if isinstance(value, np.ndarray) else "no tensor"
             if not port.container and port.dtype not in (dtype, UNTYPED.dtype):
                 raise NoAnswer(f"it gives {port.name!r} as {dtype}, where the graph declares {port.dtype}")
+
+
+def brief(problem: Exception) -> str:
+    """Word a runtime's error as one short line."""
+    return textwrap.shorten(str(problem), 400) or "it gave no reason"
 
 
 def as_value(value: Any) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
 from tilegate.frontends.source import Arrays
+from tilegate.options import Precision
 
 Run = Callable[[Arrays], Arrays]  # from one input set to the outputs, by name
 
@@ -21,7 +22,7 @@ class Runtime(ABC):
     """One implementation, with the graph that it is to run."""
 
     name: str
-    precision: str | None = None  # the float type that it computes in, if not the graph's own
+    precision: Precision | None = None  # the float type that it computes in, if not the graph's own
 
     @abstractmethod
     def load(self, inner: Sequence[str] = ()) -> AbstractContextManager[Run]:

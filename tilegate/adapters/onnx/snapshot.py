@@ -19,7 +19,7 @@ from tilegate.frontends.inputs import Signature
 from tilegate.frontends.onnx.files import ExternalData, ModelFile, external_files, external_tensors, tensors_in
 from tilegate.frontends.onnx.signature import signature_of
 from tilegate.frontends.onnx.source import OnnxSource
-from tilegate.frontends.onnx.structure import Disorder, arrange, nodes_in, subgraphs
+from tilegate.frontends.onnx.structure import TopologyError, arrange, misplaced_nodes, nodes_in, subgraphs
 from tilegate.frontends.onnx.tensors import dtype_of
 from tilegate.frontends.source import Arrays, Imported
 from tilegate.ir import UNTYPED, Function, Op, symbol
@@ -62,7 +62,7 @@ class OnnxSnapshot(Snapshot):
                 tensor.ClearField("raw_data")
         self.model = onnx.ModelProto.FromString(model.SerializeToString())
         self.misplaced = misplaced_nodes(self.model)
-        self.disorder = _arranged(self.model)
+        self.topology_error = _arranged(self.model)
         self._source: OnnxSource | None = None
         self._imports: list[Imported] = []
 
@@ -100,8 +100,8 @@ class OnnxSnapshot(Snapshot):
         return to_text(self.model.graph)
 
     def verify(self, earlier: Snapshot | None) -> list[Finding]:
-        if self.disorder is not None:
-            return [RULES[self.disorder.rule].finding(str(self.disorder), origin=self.disorder.nodes)]
+        if self.topology_error is not None:
+            return [RULES[self.topology_error.rule].finding(str(self.topology_error), origin=self.topology_error.nodes)]
         if not isinstance(earlier, OnnxSnapshot):
             return []
         if self.misplaced and not earlier.misplaced:
@@ -125,7 +125,7 @@ class OnnxSnapshot(Snapshot):
             with suppress(Rejected):
                 bind(imported.module, inputs)
                 return imported
-        self._source = self._source or OnnxSource(self.file, self.file.load(), run_on_host)
+        self._source = self._source or OnnxSource(self.file, self.file.load(), run_on_host, lenient=True)
         self._imports.append(self._source.to_module([inputs]))
         return self._imports[-1]
 
@@ -174,21 +174,11 @@ class OnnxFormat(Format):
 ONNX = OnnxFormat()
 
 
-def misplaced_nodes(model: onnx.ModelProto) -> list[tuple[str, str]]:
-    makers = {name: k for k, node in enumerate(model.graph.node) for name in node.output if name}
-    return [
-        (node.name, model.graph.node[makers[n]].name)
-        for k, node in enumerate(model.graph.node)
-        for n in node.input
-        if makers.get(n, -1) > k
-    ]
-
-
-def _arranged(model: onnx.ModelProto) -> Disorder | None:
+def _arranged(model: onnx.ModelProto) -> TopologyError | None:
     """Name and sort the nodes, and return why that cannot be done, if it cannot."""
     try:
         arrange(model)
-    except Disorder as fault:
+    except TopologyError as fault:
         return fault.with_traceback(None)
     return None
 

@@ -42,6 +42,8 @@ class RuntimeComparison:
         if broken := self.no_longer_runs():
             return Outcome("a run of the graph", findings=broken)
         for old, new in self._pairs():
+            self.tolerance = self.tolerance.allowing(old.precision)
+            self.noise = self.noise and self.noise.held_to(self.tolerance)
             want, got = self.before.answer(old, self.input_set), self.after.answer(new, self.input_set)
             if not isinstance(got, NoAnswer) and not isinstance(want, NoAnswer):
                 return self._compare(old, new, got, want)

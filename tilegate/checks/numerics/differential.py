@@ -70,6 +70,9 @@ class OutputNoise:
         everything = backward_slice(outputs, lambda term: False)
         return Noise(everything, outputs, Perturbation(self.flow, self.tolerance.precision))
 
+    def held_to(self, tolerance: Tolerance) -> "OutputNoise":
+        return self if tolerance == self.tolerance else OutputNoise(self.flow, tolerance)
+
     def bound(self, output: str) -> Any:
         return for_a_witness(self.noise.bound(self.flow.outputs[output]))
 
@@ -82,7 +85,7 @@ class OutputNoise:
 
     def settles(self, output: str, theirs: Any) -> Comparison:
         """Compare as `compare` does, but let no noise excuse a large difference: that is for the layers to judge."""
-        found = compare(self.flow.outputs[output].own, theirs, ceiling(theirs))
+        found = compare(self.flow.outputs[output].own, theirs, ceiling(theirs, self.tolerance.precision))
         return self.compare(output, theirs) if found.agrees or self.tolerance.rtol is not None else found
 
 
@@ -167,30 +170,30 @@ class DifferentialCheck:
                     return
 
     def _hear(self, runtime: Runtime, theirs: Arrays) -> Testimony:
-        ours = self.outputs.flow.outputs
-        found = {name: self.outputs.settles(name, theirs[name]) for name in ours}
+        outputs = self.outputs.held_to(self.outputs.tolerance.allowing(runtime.precision))
+        ours = outputs.flow.outputs
+        found = {name: outputs.settles(name, theirs[name]) for name in ours}
         error = max(each.error for each in found.values())
         apart = [Difference(name, ours[name], theirs[name], each) for name, each in found.items() if not each.agrees]
         if not apart:
             return Testimony(runtime.name, theirs, error, [])
         try:
-            following = self._follow(runtime)
+            following = self._follow(runtime, outputs.tolerance)
         except Apart as at:
             shown = {each.tensor: each for each in (apart[0], at.difference)}
             return Testimony(runtime.name, theirs, error, list(shown.values())[::-1])
         except (NoAnswer, ExecutionError):
-            still = [each for each in apart if not self.outputs.compare(each.tensor, each.theirs).agrees]
+            still = [each for each in apart if not outputs.compare(each.tensor, each.theirs).agrees]
             return Testimony(runtime.name, theirs, error, still[:1])
         is_open = self.imported.random or self.imported.unordered or self.disputed
         if self.outputs.tolerance.rtol is not None and not is_open:
             return Testimony(runtime.name, theirs, error, apart[:1])
         return Testimony(runtime.name, theirs, following.error, [], by_layers=True, flips=following.flips)
 
-    def _follow(self, runtime: Runtime) -> Following:
+    def _follow(self, runtime: Runtime, tolerance: Tolerance) -> Following:
         inputs = self.input_set.taken_by(self.oracle.snapshot)
         theirs = runtime.run(inputs, list(self.imported.tensors))
-        runner, tolerance = self.outputs.flow.runner, self.outputs.tolerance
-        following = Following(runner, inputs, self.imported, theirs, tolerance, self.disputed)
+        following = Following(self.outputs.flow.runner, inputs, self.imported, theirs, tolerance, self.disputed)
         following.follow()
         return following
 

@@ -46,8 +46,7 @@ class FinalRun:
 
     def _judge(self, module: Module, outputs: Arrays) -> None:
         assert self.first.outputs is not None
-        noise = self.first.outputs
-        noise = noise if noise.tolerance == self.tolerance else OutputNoise(noise.flow, self.tolerance)
+        noise = self.first.outputs.held_to(self.tolerance)
         found = {name: self._compare(noise, name, got) for name, got in outputs.items()}
         method = f"the whole program's outputs, {self.tolerance.wording}"
         apart = [name for name, each in found.items() if not each.agrees]

@@ -87,7 +87,7 @@ class Following(Evaluation):
             return compare(np.sort(term.value, axis), np.sort(theirs, axis))
         if self.tolerance.rtol is not None:
             return compare(term.value, theirs, relative_bound(theirs, self.tolerance.rtol))
-        noise = Noise(between, [term], Perturbation(self.flow))
+        noise = Noise(between, [term], Perturbation(self.flow, self.tolerance.precision))
         return noise.judge(term, theirs, for_a_witness).reversed()
 
 

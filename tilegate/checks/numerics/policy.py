@@ -1,15 +1,16 @@
 """The one tolerance policy: how far a pass, a witness or a device may move a value."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tilegate.checks.numerics.comparison import Bound, holds_floats, parts_of, relative_bound
+from tilegate.ir.dtypes import DTYPES
 from tilegate.options import CheckOptions, Precision
 from tilegate.pipeline import Pass
 
 _CEILINGS = {8: 1e-10, 4: 1e-4, 2: 2e-2}  # by a float's bytes
-_COARSEST_LAST: tuple[Precision | None, ...] = (None, "float16", "bfloat16", "int8")
+_COARSEST_LAST: tuple[Precision | None, ...] = (None, "float32", "float16", "bfloat16", "int8")
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,10 @@ class Tolerance:
     exact: bool = False  # not one bit may move
     rtol: float | None = None  # the user's: `|got − want| ≤ rtol × (|want| + RMS of want)` takes the noise's place
     precision: Precision | None = None  # the noise is that of this type
+
+    def allowing(self, precision: Precision | None) -> "Tolerance":
+        """Return this tolerance, with the noise of at least so coarse a type."""
+        return replace(self, precision=max(self.precision, precision, key=_COARSEST_LAST.index))
 
     @property
     def wording(self) -> str:
@@ -37,7 +42,10 @@ def ceiling(want: Any, precision: Precision | None = None) -> Bound:
     """
     if (parts := parts_of(want)) is not None:
         return [ceiling(part, precision) for part in parts]
-    return relative_bound(want, _CEILINGS.get(2 if precision else want.itemsize, 0.0)) if holds_floats(want) else 0.0
+    if not holds_floats(want):
+        return 0.0
+    width = min(want.itemsize, max(2, DTYPES[precision].bits // 8)) if precision else want.itemsize
+    return relative_bound(want, _CEILINGS.get(width, 0.0))
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,13 @@ def _candidates(
 ) -> Iterator[tuple[Variation, bool]]:
     """Some faults show only at a scale or a size, and take no new case. So most candidates are tried regardless."""
     first = map(variations.by_recipe, FIRST)
-    usual = chain(variations.other_switches(), variations.other_sizes(), islice(first, 1), variations.other_defaults(defaults), first)
+    usual = chain(
+        variations.other_switches(),
+        variations.other_sizes(),
+        islice(first, 1),
+        variations.other_defaults(defaults),
+        first,
+    )
     yield from ((each, False) for each in chain(usual, variations.sizes_of_one()))
     yield from ((each, True) for each in islice(_steered(variations, coverage), budget // 2))
     yield from ((each, False) for each in chain(variations.longer(), map(variations.by_recipe, LATER)))
