@@ -21,6 +21,7 @@ from tilegate.runtimes.onnx_models import Evaluate, OnnxModelRuntime, as_value
 from tilegate.runtimes.onnx_reference import OnnxReference, evaluator
 from tilegate.runtimes.onnx_runtime import OnnxRuntime, start_session
 from tilegate.runtimes.runtime import NoAnswer, Unimplemented
+from tilegate.runtimes.unsigned_weights import make_weights_unsigned
 
 KEPT_MODELS = 256
 _InputTypes = tuple[bytes, ...]  # each input's serialised `TypeProto`, or nothing where the model declares it
@@ -112,6 +113,7 @@ def _host_model(content: bytes) -> _HostModel:
 
 def _start_onnx_runtime(model: onnx.ModelProto) -> Evaluate:
     backdate(model)
+    make_weights_unsigned(model)
     try:
         session = start_session(model.SerializeToString())
     except Exception:  # its errors have no base class

@@ -8,6 +8,7 @@ from typing import Any
 from tilegate.frontends.formats import opened, peek
 from tilegate.runtimes.onnx_models import Evaluate, OnnxModelRuntime
 from tilegate.runtimes.runtime import NoAnswer, Unimplemented
+from tilegate.runtimes.unsigned_weights import make_weights_unsigned
 
 CPU = "CPUExecutionProvider"
 _LACKS_AN_OP = re.compile(r"not a registered function/op|NOT_IMPLEMENTED|only \*guarantees\*|Unsupported model IR")
@@ -28,9 +29,10 @@ class OnnxRuntime(OnnxModelRuntime):
         return evaluate
 
     def session(self, inner: Sequence[str]) -> Any:
-        given = self.file.given
-        if inner or not self._is_plain():
-            return start_session(self.exposing(inner).SerializeToString(), self.file.folder)
+        given, model = self.file.given, self.exposing(inner)
+        if make_weights_unsigned(model) or inner or not self._is_plain():
+            return start_session(model.SerializeToString(), self.file.folder)
+        del model  # so that the weights are not held twice
         return start_session(str(given.absolute()) if isinstance(given, Path) else given)
 
     @staticmethod
@@ -65,8 +67,6 @@ def start_session(
     options.enable_cpu_mem_arena = False
     options.add_session_config_entry("session.disable_prepacking", "1")  # it would hold each weight twice
     options.add_session_config_entry("session.load_model_format", "ONNX")
-    # Without VNNI, its uint8 × int8 kernels would saturate their partial sums.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     if folder:
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
     if profile:

@@ -58,13 +58,14 @@ def roundoff(op: Op, operands: Sequence[Array], result: Array, form: Format, giv
         if all(map(_is_whole, operands)) and form.unit * amount.max(initial=0) <= 0.25:
             return None  # as when a zero point is added; noise here would let a cast to an integer lose a step
     elif kind in _RELATIVE:
-        amount = 1.5 * size
+        # A product with 0 is 0 on any machine. The least noise in it would be ruinous beside a mask of -3e38.
+        amount = 1.5 * size * (operands[0] != 0) * (operands[-1] != 0)
     elif kind in _ABSOLUTE_NEAR_ZERO:
         amount = size + 1
     elif kind in ("sin", "cos"):
         amount = magnitude(operands[0], form) + 1
     elif kind == "exp":
-        amount = size * (1 + magnitude(operands[0], form))
+        amount = size + (size - form.tiny) * magnitude(operands[0], form)
     elif kind == "pow":
         amount = size * (1 + magnitude(operands[1], form) + np.abs(np.log(size)))
     elif kind == "matmul":
