@@ -22,6 +22,7 @@ TRUE, FALSE = "the condition is true", "the condition is false"
 Test = Callable[..., Any]  # from a step and its operands' values to where the case is taken
 
 _SIDES: dict[str, Test] = {BELOW: lambda _, a, b: a < b, ABOVE: lambda _, a, b: a > b}
+_ORDER: dict[str, Test] = {**_SIDES, TIE: lambda _, a, b: a == b}
 _CONDITION: dict[str, Test] = {TRUE: lambda _, holds, *rest: holds, FALSE: lambda _, holds, *rest: ~holds}
 
 
@@ -35,7 +36,7 @@ def _index_is(row: int) -> Test:
 
 CASES: dict[str, dict[str, Test]] = {
     **dict.fromkeys(("min", "max"), _SIDES),  # at a tie, both sides give the same
-    **dict.fromkeys(("lt", "le", "eq"), {**_SIDES, TIE: lambda _, a, b: a == b}),
+    **dict.fromkeys(("lt", "le", "eq"), _ORDER),
     **dict.fromkeys(("select", "if"), _CONDITION),
     "round": {
         "it rounds down": lambda _, x: np.rint(x) < x,

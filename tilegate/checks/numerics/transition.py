@@ -78,7 +78,7 @@ class Transitions:
         return outcome, reached if flow else None
 
     def sanitized(self, flow: Dataflow, looks_for_gaps: bool) -> list[Finding]:
-        """Apply the sanitizers at a run's sizes. Until tiles have addresses, all they can find is a gap in an output."""
+        """Apply the sanitizers at a run's sizes. Until tiles have addresses, they find only a gap in an output."""
         module = flow.runner.module
         if module.has("allocated"):
             return sanitize(module, flow.launches, self.context)
