@@ -150,11 +150,12 @@ class OnnxSnapshot(Snapshot):
         }
 
     def locate(self, function: Function, op: Op | None, origin: Sequence[str]) -> Place:
-        for index, node in enumerate(self.model.graph.node) if origin else ():
-            if origin[0] == node.name or any(
-                origin[0] == each.name for _, g in subgraphs(node) for each in nodes_in(g)
-            ):
-                return Place(FUNCTION, f"{node.op_type}#{index}", origin)
+        """Point at the node at fault or, if the pass has removed that, at the one that the op comes from."""
+        for name in map(str, (*origin[:1], *(op.origin[:1] if op else ()))):
+            for index, node in enumerate(self.model.graph.node):
+                inner = (each.name for _, graph in subgraphs(node) for each in nodes_in(graph))
+                if name == node.name or name in inner:
+                    return Place(FUNCTION, f"{node.op_type}#{index}", origin)
         return Place(FUNCTION, None, origin)
 
     def save(self, folder: Path, stem: str) -> Path:

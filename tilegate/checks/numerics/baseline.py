@@ -13,7 +13,7 @@ from tilegate.checks.numerics.hosted import HostedOps
 from tilegate.checks.numerics.input_sets import InputSet, InputSets
 from tilegate.checks.numerics.outcome import Outcome
 from tilegate.checks.numerics.policy import Tolerance, ceiling
-from tilegate.checks.numerics.probes import choose_probes
+from tilegate.checks.numerics.probes import ProbeChooser, is_affordable
 from tilegate.checks.numerics.transition import Anchor, Transitions
 from tilegate.checks.numerics.traps import trapped
 from tilegate.checks.registry import errors
@@ -71,7 +71,7 @@ class Baseline:
                 last.outcome, other_findings=[*last.outcome.other_findings, *warnings.vacuous(flows)]
             )
 
-    def add_probes(self, input_sets: InputSets, budget: int, seed: int) -> list[FirstRun]:
+    def add_probes(self, input_sets: InputSets, budget: int, seed: int, has_external_passes: bool) -> list[FirstRun]:
         probes: list[FirstRun] = []
 
         def admit(variation: Variation, must_be_new: bool) -> bool:
@@ -86,7 +86,8 @@ class Baseline:
         kept = [each.inputs for each in input_sets.given_probes(self.snapshot.signature) if admit(each, False)]
         taken = [run.input_set.taken_by(self.snapshot) for run in self.runs] + kept
         variations = Variations(self.snapshot.signature, taken[0], self.snapshot.module_for, seed)
-        choose_probes(variations, dict(self.snapshot.defaults()), self.coverage, taken, admit, budget)
+        has_branches = any(run.anchor.imported and run.anchor.imported.has_branches for run in self.runs)
+        ProbeChooser(variations, self.coverage, budget, has_external_passes, has_branches).offer(admit, taken)
         for runtime in self.oracle.runtimes[:1] if self.snapshot.module is not None else ():
             self.oracle.consult(runtime, [probe.input_set for probe in probes])
         for probe in probes if self.snapshot.module is not None else ():
@@ -109,11 +110,11 @@ class Baseline:
         return Anchor(0, self.snapshot, imported, self.transitions.evaluate(imported.module, inputs))
 
     def _probed(self, inputs: Arrays) -> Anchor | None:
-        """Return None for inputs that the graph has no answer to, such as an index out of range."""
-        if self.runs[0].anchor.flow is None:
+        """Return None for inputs that cost too much, or that the graph has no answer to."""
+        if (usual := self.runs[0].anchor.flow) is None:
             return Anchor(0, self.snapshot)
         try:
-            return self._anchor(inputs)
+            return self._anchor(inputs) if is_affordable(self.snapshot.module_for(inputs), inputs, usual) else None
         except (Rejected, ExecutionError):
             return None
 

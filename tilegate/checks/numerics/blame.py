@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import get_args
 
+import numpy as np
+
 from tilegate.checks.numerics import localisation
 from tilegate.checks.numerics.closeness import Pair, values_in_float64
-from tilegate.checks.numerics.comparison import compare, describe
+from tilegate.checks.numerics.comparison import compare, describe, holds_floats
 from tilegate.checks.numerics.dataflow import Dataflow
 from tilegate.checks.numerics.equivalence import Divergence, Sweep
 from tilegate.checks.numerics.localisation import Recording
@@ -19,6 +21,7 @@ from tilegate.checks.registry import reported
 from tilegate.checks.snapshot import Snapshot
 from tilegate.frontends.source import Imported
 from tilegate.ir import Function, Op
+from tilegate.ir.dtypes import DTYPES, dtype_name
 from tilegate.ir.rewrite import fill_slots
 from tilegate.options import Precision
 from tilegate.report import Finding
@@ -63,7 +66,7 @@ def findings_of(sweep: Sweep, sides: Sides, input_set: int) -> list[Finding]:
     if sides.snapshot.module is None or first is last:
         first = next(_same_named_differences(sweep, sides, last.pair), first)
     shown = {each.pair.term: each for each in (first, last)}.values()
-    advice = _advice(first.pair, last.pair) if sweep.tolerance.precision is None else ""
+    advice = (_advice(first.pair) or _advice(last.pair)) if sweep.tolerance.precision is None else ""
     return [_finding(each, culprit, sides, input_set, advice) for each in shown]
 
 
@@ -74,17 +77,20 @@ def _is_meant(miss: Divergence) -> bool:
     return new.name == old.name or (is_of_one_node and bool(miss.pair.old))
 
 
-def _advice(*pairs: Pair) -> str:
-    """Say how to declare a loss of precision, if the pass has brought in a narrower type."""
-    new, old = ({_dtype(term) for pair in pairs for term in getattr(pair, side)} for side in ("new", "old"))
-    narrower = [dtype for dtype in get_args(Precision) if dtype in {each.removeprefix("u") for each in new - old}]
-    if not narrower:
+def _advice(pair: Pair) -> str:
+    """Say how to declare a loss of precision, if the pass has brought a narrower type into a computation of floats."""
+    if not holds_floats(pair.want) or np.shape(pair.got) != pair.want.shape:
         return ""
-    return f'. If it means to use {narrower[0]}, give `--precision PASS={narrower[0]}`, or `precision="{narrower[0]}"`'
+    old = {_dtype(operand) for term in pair.old for operand in (term, *term.made_by.operands)}
+    new = {_dtype(term).removeprefix("u") for term in pair.new if _dtype(term) not in old}
+    narrower = (each for each in get_args(Precision) if each in new and DTYPES[each].bits < 8 * pair.want.itemsize)
+    if (dtype := next(narrower, None)) is None:
+        return ""
+    return f' (if it means to use {dtype}, give `--precision PASS={dtype}`, or `precision="{dtype}"`)'
 
 
 def _dtype(term: Term) -> str:
-    return term.made_by.results[term.index].type.dtype
+    return dtype_name(term.own.dtype) if isinstance(term.own, np.ndarray) else ""
 
 
 def _finding(divergence: Divergence, culprit: Culprit, sides: Sides, input_set: int, advice: str) -> Finding:

@@ -94,7 +94,8 @@ def pattern(wrong: Array, got: object, want: object, recording: Recording | None
     for axis, size in enumerate(wrong.shape):
         hit = np.flatnonzero(wrong.any(axis=tuple(k for k in range(wrong.ndim) if k != axis)))
         if 2 * (hit[-1] - hit[0] + 1) <= size and np.count_nonzero(wrong) > 1:
-            return f"only indices {hit[0]} to {hit[-1]} of axis {axis}"
+            indices = f"index {hit[0]}" if len(hit) == 1 else f"indices {hit[0]} to {hit[-1]}"
+            return f"only {indices} of axis {axis}"
     return None
 
 

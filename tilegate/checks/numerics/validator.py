@@ -45,13 +45,8 @@ class Validator:
         tolerance: Tolerance,
         verify: Callable[[Row], list[Finding]],
     ) -> None:
-        self.rows, self.input_sets, self.recorder, self.policy, self.verify = (
-            [first],
-            input_sets,
-            recorder,
-            policy,
-            verify,
-        )
+        self.rows = [first]
+        self.input_sets, self.recorder, self.policy, self.verify = input_sets, recorder, policy, verify
         self.transitions = Transitions(policy, context)
         self.baseline = Baseline(first.left, self.transitions, tolerance)
         self.tracks: list[Track] = []
@@ -135,7 +130,7 @@ class Validator:
         usual = default_budget(self.baseline.runs[0].anchor.flow, has_external_passes)
         self._budget = usual if options.probes is None else options.probes
         if self._budget:
-            self._add_tracks(self.baseline.add_probes(self.input_sets, self._budget, options.seed))
+            self._add_tracks(self.baseline.add_probes(self.input_sets, self._budget, options.seed, has_external_passes))
 
     def _advance(self, track: Track, position: int, first_calls: bool) -> None:
         anchor = track.latest if first_calls else track.verified

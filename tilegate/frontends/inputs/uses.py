@@ -21,6 +21,7 @@ _MAX_CALLS = 10_000
 class Use:
     below: int | None = None  # it indexes an axis of this size
     is_guess: bool = False  # it does so only after arithmetic, so the size is not known
+    combines: bool = False  # it indexes a scatter that adds or the like, so it may hold one index many times
     positive: bool = False  # it is a divisor, or has its root or logarithm taken
 
 
@@ -76,6 +77,7 @@ class _Tracer:
                 is_known = unchanged and names_in(size) <= self.sizes.keys()
                 below, use = evaluate(size, self.sizes) if is_known else 2, self.found[name]
                 use.is_guess |= not is_known
+                use.combines |= op.attrs.get("combine") in ("add", "mul", "min", "max")
                 use.below = below if use.below is None else min(use.below, below)
 
 

@@ -1,5 +1,6 @@
 """Input sets that differ on purpose from a usual one: in sizes, scale, sign, ties, flags and defaults."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,17 +11,19 @@ from numpy.random import Generator
 
 from tilegate.errors import Rejected
 from tilegate.frontends.inputs import values
-from tilegate.frontends.inputs.generation import InputGenerator, Plan
+from tilegate.frontends.inputs.generation import InputGenerator
 from tilegate.frontends.inputs.signature import Signature
 from tilegate.frontends.inputs.uses import Use
 from tilegate.frontends.source import Arrays
 from tilegate.ir import Module
 from tilegate.ir.dtypes import Array, dtype_name, is_float, limits
-from tilegate.ir.sizes import names_in
+from tilegate.ir.sizes import evaluate, names_in
 from tilegate.ops.elementwise import cast
 from tilegate.simulator.binding import holds
 
 MAX_DEFAULTS = 4  # inputs with a default that are each given a probe of their own
+FAR = 1031  # a prime, so that no tile divides it
+MAX_RESIZED_ELEMENTS = 1 << 24
 
 Shape = tuple[int, ...]
 
@@ -35,7 +38,7 @@ class Recipe:
     description: str
     floats: Callable[[Generator, Shape], Any]
     integers: values.Style = values.usual
-    indices: str = "any"  # or "ends", or "negative": counted back from the end
+    indices: str = "any"  # or "ends", "repeated", or "negative": counted back from the end
     mask: str = "padded"  # or "full", or "left" for padding that comes first
     keeps_domain: bool = True  # a divisor, or what has its root taken, stays positive
 
@@ -65,7 +68,7 @@ FIRST = (
     Recipe("values 100 times as large", _scaled(100), indices="ends", mask="left"),
     Recipe("values 1,000 times as small", _scaled(1e-3), mask="full"),
     Recipe("negative values", _one_sided(-1), values.negative, indices="negative", keeps_domain=False),
-    Recipe("ties and zeros", _halves, values.ties, indices="ends", keeps_domain=False),
+    Recipe("ties and zeros", _halves, values.ties, indices="repeated", keeps_domain=False),
 )
 LATER = (
     Recipe("values of every magnitude, and large integers", _every_magnitude, values.large, mask="left"),
@@ -94,8 +97,7 @@ class Variations:
 
     def by_recipe(self, recipe: Recipe) -> Variation:
         self._count += 1
-        plan = self.plan
-        inputs = {name: self._redrawn(name, old, plan, recipe) for name, old in plan.template.items()}
+        inputs = {name: self._redrawn(name, old, recipe) for name, old in self.plan.template.items()}
         return Variation(recipe.description, inputs)
 
     def other_sizes(self) -> Iterator[Variation]:
@@ -123,12 +125,20 @@ class Variations:
         for name in self.plan.sizes:
             yield from self._at(self.plan.sizes | {name: size})
 
-    def empty_if_guarded(self) -> Iterator[Variation]:
-        """Yield sets with a size of 0, where the import has taken it for granted that the size is not."""
-        for name in self.plan.sizes:
-            empty = self.plan.sizes | {name: 0}
-            if any(names_in((guard.left, guard.right)) == {name} and not holds(guard, empty) for guard in self.guards):
-                yield from self._at(empty)
+    def far(self) -> Iterator[Variation]:
+        """Yield sets in which one dimension is long enough for many trips of any loop over tiles."""
+        return self.each_size(FAR)
+
+    def past_guards(self, least: int) -> Iterator[Variation]:
+        """Yield for each assumption of the import the nearest sizes that break it, none of them below `least`."""
+        sizes = self.plan.sizes
+        for name, size in sizes.items():
+            nearest_first = sorted(range(least, FAR), key=lambda other: abs(other - size))
+            for guard in (guard for guard in self.guards if names_in((guard.left, guard.right)) == {name}):
+                if (
+                    found := next((each for each in nearest_first if not holds(guard, {name: each})), None)
+                ) is not None:
+                    yield from self._at(sizes | {name: found})
 
     def other_switches(self) -> Iterator[Variation]:
         """Yield sets that change one flag or count on which the import has specialised, as on a branch's condition."""
@@ -146,6 +156,10 @@ class Variations:
                 yield Variation(f"another value for {name}, which has a default", self.plan.template | {name: other})
 
     def _at(self, sizes: dict[str, int]) -> Iterator[Variation]:
+        shapes = (port.shape for port in self.generator.signature.inputs if port.shape is not None)
+        elements = sum(math.prod(evaluate(shape, sizes)) for shape in shapes if names_in(shape) <= sizes.keys())
+        if elements > max(MAX_RESIZED_ELEMENTS, 4 * sum(map(np.size, self.plan.template.values()))):
+            return
         with suppress(Rejected):  # a graph need not take every size
             plan = self.generator.plan_for(sizes, like=self.plan.template)
             if plan.sizes not in self._sizes_tried:
@@ -153,7 +167,8 @@ class Variations:
                 described = ", ".join(f"{self._labels.get(name, name)}={size}" for name, size in plan.sizes.items())
                 yield Variation(described, self.generator.draw(plan, values.usual))
 
-    def _redrawn(self, name: str, old: Any, plan: Plan, recipe: Recipe) -> Any:
+    def _redrawn(self, name: str, old: Any, recipe: Recipe) -> Any:
+        plan = self.plan
         if name in plan.fixed or not isinstance(old, np.ndarray):
             return old
         use, dtype = plan.uses.get(name, Use()), dtype_name(old.dtype)
@@ -177,16 +192,16 @@ class Variations:
 
     def _indices(self, name: str, old: Array, use: Use, recipe: Recipe) -> Array:
         drawn, dtype = values.draw(self.random, name, old, use, values.usual), dtype_name(old.dtype)
+        if recipe.indices == "repeated" and drawn.size and use.combines:
+            return np.full_like(drawn, drawn.flat[0])
         if use.below is None or use.is_guess or old.dtype.kind not in "iu" or use.below > limits(dtype)[1]:
             return drawn
         if recipe.indices == "ends" and drawn.size:
             drawn = drawn.copy()
             drawn.flat[0], drawn.flat[-1] = (0, use.below - 1) if self._count % 2 else (use.below - 1, 0)
-        return (
-            np.asarray(drawn - use.below, old.dtype)
-            if recipe.indices == "negative" and old.dtype.kind == "i"
-            else drawn
-        )
+        if recipe.indices == "negative" and old.dtype.kind == "i":
+            return np.asarray(drawn - use.below, old.dtype)
+        return drawn
 
 
 def _other_than(default: Array) -> Array | None:

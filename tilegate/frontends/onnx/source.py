@@ -13,7 +13,7 @@ from tilegate.frontends.onnx.host import pack
 from tilegate.frontends.onnx.importer import BadNode, Importer
 from tilegate.frontends.onnx.node import Item
 from tilegate.frontends.onnx.signature import signature_of
-from tilegate.frontends.onnx.structure import arrange
+from tilegate.frontends.onnx.structure import arrange, nodes_in
 from tilegate.frontends.onnx.support import all_nodes, require_known_ops, require_known_opset
 from tilegate.frontends.onnx.tensors import Weights
 from tilegate.frontends.source import Arrays, Imported
@@ -63,7 +63,9 @@ class OnnxSource:
             raise Rejected(f"A weight cannot be read: {problem}.") from problem
         module = builder.finish([(port.name, self._output(builder, port, values)) for port in self.signature.outputs])
         tensors, notes = self._inner(module, values), builder.assumptions.notes
-        return Imported(module, self.nodes, tensors, notes, self.draws.tensors, _unordered_tensors(self.model.graph))
+        unordered = _unordered_tensors(self.model.graph)
+        has_branches = any(node.op_type == "If" for node in nodes_in(self.model.graph))
+        return Imported(module, self.nodes, tensors, notes, self.draws.tensors, unordered, has_branches)
 
     def _output(self, builder: Builder, port: Port, values: Mapping[str, Item]) -> Tensor:
         value = values[port.name]
