@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from onnx import helper, numpy_helper
 
 from tilegate.frontends.inputs import Port
 from tilegate.frontends.onnx.files import ModelFile
@@ -24,8 +25,11 @@ Evaluate = Callable[[list[str], Arrays], Any]  # from the names wanted and the i
 
 
 class OnnxModelRuntime(Runtime):
-    def __init__(self, file: ModelFile, outputs: Sequence[Port]) -> None:
-        self.file, self.outputs = file, outputs
+    def __init__(self, file: ModelFile, outputs: Sequence[Port], draws: Arrays | None = None) -> None:
+        self.file, self.outputs, self.draws = file, outputs, draws or {}
+
+    def with_draws(self, draws: Arrays) -> Runtime:
+        return type(self)(self.file, self.outputs, draws)
 
     @abstractmethod
     def start(self, inner: Sequence[str]) -> Evaluate:
@@ -58,6 +62,10 @@ class OnnxModelRuntime(Runtime):
         """Read the model, and make these inner tensors outputs."""
         model = self.file.load()
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)
+        if self.draws:
+            nodes = [each for node in model.graph.node for each in (node, *_overruling(node, self.draws))]
+            del model.graph.node[:]
+            model.graph.node.extend(nodes)
         return model
 
     @classmethod
@@ -81,6 +89,16 @@ class OnnxModelRuntime(Runtime):
             dtype = dtype_name(value.dtype) if isinstance(value, np.ndarray) else "no tensor"
             if not port.container and port.dtype not in (dtype, UNTYPED.dtype):
                 raise NoAnswer(f"it gives {port.name!r} as {dtype}, where the graph declares {port.dtype}")
+
+
+def _overruling(node: onnx.NodeProto, draws: Arrays) -> Iterator[onnx.NodeProto]:
+    """Yield nodes that put given values in the place of a node's results. The shapes stay its own, to be compared."""
+    for index, name in enumerate(node.output):
+        if isinstance(value := draws.get(name), np.ndarray):
+            node.output[index] = own = f"{name}/own"
+            yield helper.make_node("Constant", [], [f"{name}/given"], value=numpy_helper.from_array(value))
+            yield helper.make_node("Shape", [own], [f"{name}/shape"])
+            yield helper.make_node("Reshape", [f"{name}/given", f"{name}/shape"], [name])
 
 
 def brief(problem: Exception) -> str:

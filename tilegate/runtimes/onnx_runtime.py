@@ -30,7 +30,7 @@ class OnnxRuntime(OnnxModelRuntime):
 
     def session(self, inner: Sequence[str]) -> Any:
         given, model = self.file.given, self.exposing(inner)
-        if make_weights_unsigned(model) or inner or not self._is_plain():
+        if make_weights_unsigned(model) or inner or self.draws or not self._is_plain():
             return start_session(model.SerializeToString(), self.file.folder)
         del model  # so that the weights are not held twice
         return start_session(str(given.absolute()) if isinstance(given, Path) else given)

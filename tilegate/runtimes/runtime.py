@@ -31,6 +31,10 @@ class Runtime(ABC):
         Each answer also holds those of the `inner` values that the runtime can show.
         """
 
+    def with_draws(self, draws: Arrays) -> "Runtime":
+        """Return a runtime that takes these values for the graph's random tensors, if it can be given them."""
+        return self
+
     def run(self, inputs: Arrays, inner: Sequence[str] = ()) -> Arrays:
         """Load the graph, run it once, and free it."""
         with self.load(inner) as run:

@@ -145,15 +145,22 @@ class DifferentialCheck:
 
     def judge_a_probe(self) -> Judgement:
         """Blame the import only if two witnesses agree against it. A probe may go where the spec says nothing."""
+        if self._is_near_the_first_witness():
+            return Judgement()
         heard = list(self._testimonies())
-        if heard and heard[-1].agrees:
-            return Judgement({name: (heard[-1].witness, value) for name, value in heard[-1].outputs.items()})
-        if len(heard) < 2 or heard[0].differences[0].tensor != heard[1].differences[0].tensor:
+        if len(heard) < 2 or heard[-1].agrees or heard[0].differences[0].tensor != heard[1].differences[0].tensor:
             return Judgement()
         first, second = (each.differences[0].theirs for each in heard[:2])
         if not compare(first, second, ceiling(second)).agrees or not _is_defined(heard[0].differences[0]):
             return Judgement()
         return Judgement(findings=[self._finding(each, heard[0].witness) for each in heard[0].differences])
+
+    def _is_near_the_first_witness(self) -> bool:
+        """Tell whether the outputs are within their ceilings of it, which spares measuring the whole graph's noise."""
+        answers = (self.oracle.answer(runtime, self.input_set) for runtime in self.oracle.runtimes)
+        theirs = next((answer for answer in answers if not isinstance(answer, NoAnswer)), {})
+        ours = self.outputs.flow.outputs
+        return all(compare(ours[name].own, value, ceiling(value)).agrees for name, value in theirs.items())
 
     def is_contradicted(self) -> bool:
         """Tell whether the most trusted runtime that can run the graph disagrees with our reading of it."""
@@ -192,10 +199,16 @@ class DifferentialCheck:
 
     def _follow(self, runtime: Runtime, tolerance: Tolerance) -> Following:
         inputs = self.input_set.taken_by(self.oracle.snapshot)
-        theirs = runtime.run(inputs, list(self.imported.tensors))
+        theirs = runtime.with_draws(self._draws()).run(inputs, list(self.imported.tensors))
         following = Following(self.outputs.flow.runner, inputs, self.imported, theirs, tolerance, self.disputed)
         following.follow()
         return following
+
+    def _draws(self) -> Arrays:
+        """Return our run's random tensors. Sizes may follow from them, so a witness must be given the same."""
+        flow = self.outputs.flow
+        terms = {tensor: flow.named.get(value) for tensor, value in self.imported.tensors.items()} | flow.outputs
+        return {tensor: term.value for tensor in self.imported.random if (term := terms.get(tensor)) is not None}
 
     def _believe(self, ally: Testimony, first: Testimony, judgement: Judgement) -> None:
         for name, value in ally.outputs.items():

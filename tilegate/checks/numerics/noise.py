@@ -34,6 +34,7 @@ class Noise:
         self.rounds = 0
         self._spreads = {term: _Spread() for term in terms}
         self._centres: dict[Term, Any] = {}
+        self._bounds: dict[Term, Bound] = {}
 
     def centre(self, term: Term) -> Any:
         """Return the term's value with no perturbation."""
@@ -45,7 +46,9 @@ class Noise:
 
     def bound(self, term: Term) -> Bound:
         self._require_rounds(1)
-        return self._spreads[term].bound(self.centre(term), self.perturbation.declared)
+        if term not in self._bounds:
+            self._bounds[term] = self._spreads[term].bound(self.centre(term), self.perturbation.declared)
+        return self._bounds[term]
 
     def judge(self, term: Term, got: Any, widened: Callable[[Bound], Bound] = lambda bound: bound) -> Comparison:
         """Compare a value with a term. Few samples make some estimates too low, so a near miss earns more."""
@@ -62,6 +65,7 @@ class Noise:
     def _require_rounds(self, count: int) -> None:
         while self.rounds < count:
             self.rounds += 1
+            self._bounds.clear()
             with np.errstate(all="ignore"):
                 self._sample()
 

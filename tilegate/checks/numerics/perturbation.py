@@ -93,7 +93,8 @@ class Perturbation:
         if amount is not None and _is_logistic(step):
             # Runtimes approximate it to an absolute error, as does any rewrite in terms of tanh.
             form = self._format(op.result.type.dtype)
-            amount = amount + form.unit * magnitude(operands[0], form)
+            is_scaled = step.operands[0].step is None or step.operands[0].step.op.kind != "select"
+            amount = amount + form.unit * (magnitude(operands[0], form) if is_scaled else 1)
         return amount
 
     def _is_implicit(self, cast: Step) -> bool:

@@ -16,7 +16,7 @@ from tilegate.ir.sizes import Bindings, evaluate, names_in, product
 from tilegate.simulator import bind
 
 # A graph's work is counted in elements computed. The default budget spends about this much on probes.
-WORK, FEWEST, MOST = 3_000_000, 2, 32
+WORK, FEWEST, MOST = 3_000_000, 1, 32
 # Probes cost least on whole tensors, which is where most passes of other people's work.
 WORK_WITH_EXTERNAL_PASSES, FEWEST_WITH_EXTERNAL_PASSES = 60_000_000, 4
 STEP_WORK, KERNEL_WORK, MACS_AN_ELEMENT = 1500, 30_000, 50

@@ -18,6 +18,8 @@ from tilegate.ops import PRIMITIVES
 
 _RELATIVE = ("mul", "div", "sqrt")
 _ABSOLUTE_NEAR_ZERO = ("log", "erf", "tanh", "atan")
+_COMBINING = ("reduce", "scan", "scatter")
+_INEXACT = {"add", "sub", "sin", "cos", "exp", "pow", "matmul", "host", *_RELATIVE, *_ABSOLUTE_NEAR_ZERO, *_COMBINING}
 _HOST_ROUNDINGS = 8  # nothing is known of what a host op does
 
 
@@ -44,7 +46,9 @@ def format_of(dtype: str | None) -> Format:
 
 
 def magnitude(x: Array, form: Format) -> Array:
-    return np.asarray(np.abs(np.asarray(x, np.float64 if x.dtype == np.float64 else np.float32)) + form.tiny)
+    sizes = np.asarray(np.abs(np.asarray(x, np.float64 if x.dtype == np.float64 else np.float32)))
+    sizes += form.tiny
+    return sizes
 
 
 def roundoff(op: Op, operands: Sequence[Array], result: Array, form: Format, given: Format) -> Array | None:
@@ -52,7 +56,9 @@ def roundoff(op: Op, operands: Sequence[Array], result: Array, form: Format, giv
 
     `form` is the result's format, and `given` the operands'.
     """
-    kind, size = op.kind, magnitude(result, form)
+    if (kind := op.kind) not in _INEXACT:
+        return None
+    size = magnitude(result, form)
     if kind in ("add", "sub"):
         amount = magnitude(operands[0], form) + magnitude(operands[1], form)
         if all(map(_is_whole, operands)) and form.unit * amount.max(initial=0) <= 0.25:
@@ -70,7 +76,7 @@ def roundoff(op: Op, operands: Sequence[Array], result: Array, form: Format, giv
         amount = size * (1 + magnitude(operands[1], form) + np.abs(np.log(size)))
     elif kind == "matmul":
         return _of_matmul(op, operands, size, form, given)
-    elif kind in ("reduce", "scan", "scatter") and op.attrs["combine"] in ("add", "mul"):
+    elif kind in _COMBINING and op.attrs["combine"] in ("add", "mul"):
         amount = _of_combining(op, operands, size, form)
     elif kind == "host":
         amount = _HOST_ROUNDINGS * (size + np.median(size) if size.size else size)
