@@ -34,9 +34,9 @@ class Dataflow:
     inputs: dict[str, Term] = field(default_factory=dict)
     outputs: dict[str, Term] = field(default_factory=dict)
     named: dict[str, Term] = field(default_factory=dict)  # the values at the top of the entry function
-    table: dict[tuple[Hashable, ...], tuple[Term, ...]] = field(
-        default_factory=dict
-    )  # each step's results, by its key, in order
+    # Each step's results, by its key, in order.
+    table: dict[tuple[Hashable, ...], tuple[Term, ...]] = field(default_factory=dict)
+    hosted: dict[Op, tuple[Function, Step]] = field(default_factory=dict)  # equal host ops share a step
     launches: list[Launch] = field(default_factory=list)
     calls: list[tuple[Op, Bindings, list[Term]]] = field(default_factory=list)  # of tiled kernels, with their results
     _computing: set[tuple[str, ...]] = field(default_factory=set)
@@ -114,7 +114,10 @@ class Evaluation(ControlFlow):
             self.flow.launches.append((op, sizes))
             return []
         work = op.work, self.runner.bound_sizes(op, sizes)
-        return self._step(function, op, work, op.results, operands, sizes)
+        terms = self._step(function, op, work, op.results, operands, sizes)
+        if op.kind == "host":
+            self.flow.hosted[op] = function, terms[0].made_by
+        return terms
 
     def launch(self, function: Function, op: Op, kernel: Function, arguments: list[Any], sizes: Bindings) -> list[Any]:
         self.flow.launches.append((op, sizes))

@@ -6,6 +6,7 @@ from tilegate.checks.numerics.comparison import compare, describe
 from tilegate.checks.numerics.dataflow import Dataflow
 from tilegate.checks.numerics.policy import ceiling
 from tilegate.checks.numerics.steps import Step
+from tilegate.checks.registry import node_names, origin_of
 from tilegate.ir import Op
 from tilegate.runtimes.host import host_answers
 
@@ -18,11 +19,11 @@ class HostedOps:
     notes: list[str] = field(default_factory=list)
 
     def examine(self, flow: Dataflow) -> None:
-        steps = {term.made_by.op: term.made_by for term in flow.terms if term.made_by.op.kind == "host"}
-        for step in steps.values():
-            if (witness := self._witness(step)) is None:
+        witnesses = {step: self._witness(step) for step in dict.fromkeys(step for _, step in flow.hosted.values())}
+        for op, (function, step) in flow.hosted.items():
+            if (witness := witnesses[step]) is None:
                 self.unwitnessed.add(step.op)
-            for node in step.origin or (step.function.label(step.op),):
+            for node in node_names(origin_of(flow.runner.module, function, op)) or [function.label(op)]:
                 self.witnesses[node] = witness and self.witnesses.get(node, witness)
 
     def _witness(self, step: Step) -> str | None:

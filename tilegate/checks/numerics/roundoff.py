@@ -20,6 +20,8 @@ _RELATIVE = ("mul", "div", "sqrt")
 _ABSOLUTE_NEAR_ZERO = ("log", "erf", "tanh", "atan")
 _COMBINING = ("reduce", "scan", "scatter")
 _INEXACT = {"add", "sub", "sin", "cos", "exp", "pow", "matmul", "host", *_RELATIVE, *_ABSOLUTE_NEAR_ZERO, *_COMBINING}
+_EXACT_IF_WHOLE = {"add", "sub", "mul", "matmul", *_COMBINING}
+_WHOLE_ERROR = 0.25  # up to here, the type holds every whole number on the way
 _HOST_ROUNDINGS = 8  # nothing is known of what a host op does
 
 
@@ -56,13 +58,19 @@ def roundoff(op: Op, operands: Sequence[Array], result: Array, form: Format, giv
 
     `form` is the result's format, and `given` the operands'.
     """
-    if (kind := op.kind) not in _INEXACT:
+    if op.kind not in _INEXACT:
         return None
-    size = magnitude(result, form)
+    error = _typical_error(op, operands, result, form, given)
+    # Whole numbers add and multiply exactly, as zero points and lengths do. Noise in one would cost a cast a step.
+    if error is not None and op.kind in _EXACT_IF_WHOLE and all(map(_is_whole, operands)):
+        return None if error.max(initial=0) <= _WHOLE_ERROR else error
+    return error
+
+
+def _typical_error(op: Op, operands: Sequence[Array], result: Array, form: Format, given: Format) -> Array | None:
+    kind, size = op.kind, magnitude(result, form)
     if kind in ("add", "sub"):
         amount = magnitude(operands[0], form) + magnitude(operands[1], form)
-        if all(map(_is_whole, operands)) and form.unit * amount.max(initial=0) <= 0.25:
-            return None  # as when a zero point is added; noise here would let a cast to an integer lose a step
     elif kind in _RELATIVE:
         # A product with 0 is 0 on any machine. The least noise in it would be ruinous beside a mask of -3e38.
         amount = 1.5 * size * (operands[0] != 0) * (operands[-1] != 0)
