@@ -26,6 +26,7 @@ class Imported:
     # What the graph leaves open: tensors drawn at random, and those that may be in any order along an axis.
     random: Collection[str] = ()
     unordered: Mapping[str, int] = field(default_factory=dict)
+    spectra: Collection[str] = ()  # Fourier transforms, which an FFT gets right only beside their largest elements
     has_branches: bool = False  # the module may lack them, where the import has chosen one and added a guard
 
 

@@ -104,13 +104,12 @@ class Closeness:
         found = noise.judge(pair.counterpart, pair.got, lambda bound: _plus(bound, allowed))
         if found.types_differ or (found.agrees and not found.error):
             return found
-        bound = _plus(noise.bound(pair.counterpart), allowed)
         if not found.agrees:
-            found = self._with_its_own_noise(pair, bound) or found
+            found = self._with_its_own_noise(pair, _plus(noise.bound(pair.counterpart), allowed)) or found
         if not found.agrees and found.excess <= REORDERING_EXCESS and self._agree_in_float64(pair, REORDERING, excused):
             return Comparison(found.error)
         if found.agrees and pair.spreads_flips:
-            self.drowned |= is_all_noise(pair.want, bound)
+            self.drowned |= is_all_noise(pair.want, _plus(noise.bound(pair.counterpart), allowed))
         elif found.agrees and pair.unchanged is not None and precision is None:
             sharper = self._by_noise_of_changes(pair, pair.unchanged, excused)
             return found if sharper.agrees else sharper
@@ -124,6 +123,8 @@ class Closeness:
             perturbation, cap = Perturbation(self.flow, "int8"), np.inf
         else:
             form = format_of(dtype_name(pair.want.dtype)).coarsest(format_of(self.tolerance.precision))
+            if self.tolerance.precision and any(_unit_of(term) > form.unit for term in pair.new):
+                return None  # it uses a coarser type than it declares
             perturbation = Perturbation(self.flow, finest=form)
             cap = 2 * MARGIN * form.unit * max(1.0, _largest(pair.want))
         if not compare(pair.got, pair.want, bound + cap).agrees:
@@ -204,6 +205,10 @@ def values_in_float64(flow: Dataflow, terms: list[Term]) -> dict[Term, Any]:
 
 def _plus(bound: Bound, more: Bound) -> Bound:
     return bound if isinstance(bound, list) else bound + more
+
+
+def _unit_of(term: Term) -> float:
+    return format_of(dtype_name(term.own.dtype)).unit if holds_floats(term.own) else 0.0
 
 
 def _largest(value: Any) -> float:

@@ -15,7 +15,7 @@ from tilegate.checks.numerics.comparison import Bound, Comparison, compare, iden
 from tilegate.checks.numerics.dataflow import Evaluation, backward_slice
 from tilegate.checks.numerics.noise import Noise
 from tilegate.checks.numerics.perturbation import Perturbation, is_quantised_term
-from tilegate.checks.numerics.policy import Tolerance
+from tilegate.checks.numerics.policy import Tolerance, ceiling
 from tilegate.checks.numerics.runner import StepRunner
 from tilegate.checks.numerics.steps import Equivalence, Term
 from tilegate.frontends.source import Arrays, Imported
@@ -87,6 +87,8 @@ class Following(Evaluation):
             return compare(np.sort(term.value, axis), np.sort(theirs, axis))
         if self.tolerance.rtol is not None:
             return compare(term.value, theirs, relative_bound(theirs, self.tolerance.rtol))
+        if tensor in self.imported.spectra:
+            return compare(term.value, theirs, ceiling(theirs, self.tolerance.precision))
         noise = Noise(between, [term], Perturbation(self.flow, self.tolerance.precision))
         return noise.judge(term, theirs, for_a_witness).reversed()
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tilegate.checks.numerics.comparison import Bound, Comparison, compare, distance, holds_floats, is_numeric, parts_of
-from tilegate.checks.numerics.perturbation import GAIN, Perturbation
+from tilegate.checks.numerics.perturbation import GAIN, SMALLEST_DRAW, Perturbation
 from tilegate.checks.numerics.roundoff import format_of, magnitude
 from tilegate.checks.numerics.steps import Step, Term
 from tilegate.ir.dtypes import Array, dtype_name
@@ -55,12 +55,21 @@ class Noise:
         found = compare(got, self.centre(term))
         if found.agrees or found.types_differ:
             return found
+        if not self.rounds and (found := self._by_last_step(term, got, widened, found)).agrees:
+            return found
         while True:
             found = compare(got, self.centre(term), widened(self.bound(term)))
             hopeless = found.excess > HOPELESS_EXCESS and found.share_wrong > HOPELESS_SHARE and np.size(got) > 64
             if found.agrees or hopeless or self.rounds >= MAX_ROUNDS or not self.slice:
                 return found
             self._require_rounds(MAX_ROUNDS if self.rounds > 1 else 2)
+
+    def _by_last_step(self, term: Term, got: Any, widened: Callable[[Bound], Bound], apart: Comparison) -> Comparison:
+        """Compare by a part of the noise that needs no samples. It is often enough, and far cheaper."""
+        amount = self.perturbation.of_last_step(term) if term in self.slice else None
+        if amount is None or not np.isfinite(amount).all():
+            return apart
+        return compare(got, term.own, widened(MARGIN * SMALLEST_DRAW * amount))
 
     def _require_rounds(self, count: int) -> None:
         while self.rounds < count:
@@ -139,10 +148,10 @@ class _Spread:
 
 
 def is_all_noise(value: Any, bound: Bound) -> bool:
-    """Tell whether most of the value's elements could be anything, as far as their bounds go."""
+    """Tell whether most of the value's elements, its zeros apart, could be anything, as far as their bounds go."""
     if not is_numeric(value) or not value.size:
         return False
     sizes = np.abs(np.asarray(value, np.float64))
     finite = sizes[np.isfinite(sizes)]
     drowned = np.asarray(bound) >= 0.5 * np.maximum(sizes, np.median(finite) if finite.size else 0)
-    return bool(np.mean(drowned & (np.asarray(bound) > 0) & (sizes > 0)) > 0.5)
+    return bool(2 * np.count_nonzero(drowned & (sizes > 0)) > np.count_nonzero(sizes))

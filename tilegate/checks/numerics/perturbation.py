@@ -9,7 +9,7 @@ import numpy as np
 
 from tilegate.checks.numerics.comparison import holds_floats, is_numeric
 from tilegate.checks.numerics.dataflow import Dataflow
-from tilegate.checks.numerics.roundoff import Format, format_of, magnitude, roundoff
+from tilegate.checks.numerics.roundoff import Format, Formats, format_of, magnitude, roundoff
 from tilegate.checks.numerics.runner import StepRunner
 from tilegate.checks.numerics.steps import Step, Term
 from tilegate.ir import Function, Op
@@ -20,6 +20,7 @@ from tilegate.simulator import ExecutionError, Observer
 # Results are moved by this many roundoffs. A single one would mostly be rounded away, and would seldom cross a tie
 # that a real rounding error crosses.
 GAIN = 4
+SMALLEST_DRAW = 0.6
 _DECIDING = ("floor", "round", "rem", "lt", "le", "eq", "bitcast")
 _TABLE = 1_048_573
 
@@ -59,6 +60,14 @@ class Perturbation:
                 values = [self._moved(value, amount) for value in values]
             runs.append([centre, *values])
         return runs
+
+    def of_last_step(self, term: Term) -> Array | None:
+        """Return the error that a term has from its own step alone, if that is known without a run."""
+        step = term.made_by
+        if not self.runner.is_native or step.kernel is not None or not holds_floats(term.own):
+            return None
+        with np.errstate(all="ignore"):
+            return self._amount(step, [operand.value for operand in step.operands], term.own)
 
     def _run(self, step: Step, operands: Sequence[Any], exact: Sequence[Any], centres: dict[int, Any]) -> Any:
         is_noisy_kernel = step.kernel is not None and (self.is_changed is None or self.is_changed(step))
@@ -110,7 +119,8 @@ class Perturbation:
             return None
         if op.kind == "cast":
             return self._of_cast(source, dtype, result)
-        return roundoff(op, operands, result, self._format(dtype), self._format(source))
+        formats = Formats(self._format(dtype), self._format(source), self.finest or format_of(dtype))
+        return roundoff(op, operands, result, formats)
 
     def _of_cast(self, source: str, dtype: str, result: Array) -> Array | None:
         """A cast that widens stands for the rounding that its operand might have been spared."""
@@ -182,7 +192,7 @@ def _is_logistic(step: Step) -> bool:
 def _draws() -> Array:
     """Return random factors of either sign, none near 0. Slicing one table is far faster than drawing afresh."""
     random = np.random.default_rng(0)
-    sizes = random.uniform(0.6, 1.4, 2 * _TABLE) * GAIN
+    sizes = random.uniform(SMALLEST_DRAW, 2 - SMALLEST_DRAW, 2 * _TABLE) * GAIN
     return np.asarray(sizes * random.choice([-1, 1], 2 * _TABLE), np.float32)
 
 

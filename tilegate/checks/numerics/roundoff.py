@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -53,25 +54,35 @@ def magnitude(x: Array, form: Format) -> Array:
     return sizes
 
 
-def roundoff(op: Op, operands: Sequence[Array], result: Array, form: Format, given: Format) -> Array | None:
-    """Return the typical error of each element, or None for an op that is exact.
+class Formats(NamedTuple):
+    """How an op's values round."""
 
-    `form` is the result's format, and `given` the operands'.
-    """
+    result: Format
+    operands: Format
+    sums: Format  # its partial sums, which a declared precision leaves as they are
+
+
+def roundoff(op: Op, operands: Sequence[Array], result: Array, formats: Formats) -> Array | None:
+    """Return the typical error of each element, or None for an op that is exact."""
     if op.kind not in _INEXACT:
         return None
-    error = _typical_error(op, operands, result, form, given)
+    error = _typical_error(op, operands, result, formats)
     # Whole numbers add and multiply exactly, as zero points and lengths do. Noise in one would cost a cast a step.
     if error is not None and op.kind in _EXACT_IF_WHOLE and all(map(_is_whole, operands)):
         return None if error.max(initial=0) <= _WHOLE_ERROR else error
     return error
 
 
-def _typical_error(op: Op, operands: Sequence[Array], result: Array, form: Format, given: Format) -> Array | None:
-    kind, size = op.kind, magnitude(result, form)
+def _typical_error(op: Op, operands: Sequence[Array], result: Array, formats: Formats) -> Array | None:
+    kind, form = op.kind, formats.result
     if kind in ("add", "sub"):
-        amount = magnitude(operands[0], form) + magnitude(operands[1], form)
-    elif kind in _RELATIVE:
+        return np.asarray(form.unit * (magnitude(operands[0], form) + magnitude(operands[1], form)))
+    size = magnitude(result, form)
+    if kind == "matmul":
+        return _of_matmul(op, operands, size, formats)
+    if kind in _COMBINING:
+        return _of_combining(op, operands, size, formats)
+    if kind in _RELATIVE:
         # A product with 0 is 0 on any machine. The least noise in it would be ruinous beside a mask of -3e38.
         amount = 1.5 * size * (operands[0] != 0) * (operands[-1] != 0)
     elif kind in _ABSOLUTE_NEAR_ZERO:
@@ -82,14 +93,8 @@ def _typical_error(op: Op, operands: Sequence[Array], result: Array, form: Forma
         amount = size + (size - form.tiny) * magnitude(operands[0], form)
     elif kind == "pow":
         amount = size * (1 + magnitude(operands[1], form) + np.abs(np.log(size)))
-    elif kind == "matmul":
-        return _of_matmul(op, operands, size, form, given)
-    elif kind in _COMBINING and op.attrs["combine"] in ("add", "mul"):
-        amount = _of_combining(op, operands, size, form)
-    elif kind == "host":
-        amount = _HOST_ROUNDINGS * (size + np.median(size) if size.size else size)
     else:
-        return None
+        amount = _HOST_ROUNDINGS * (size + np.median(size) if size.size else size)
     return np.asarray(form.unit * amount)
 
 
@@ -97,27 +102,36 @@ def _is_whole(x: Array) -> bool:
     return all(np.array_equal(part, np.floor(part)) for part in (x.flat[:8], x))
 
 
-def _of_matmul(op: Op, operands: Sequence[Array], size: Array, form: Format, given: Format) -> Array:
-    """A sum's error follows its terms, and not its result, which may cancel to nothing."""
+def _of_matmul(op: Op, operands: Sequence[Array], size: Array, formats: Formats) -> Array:
     evaluate = PRIMITIVES["matmul"].evaluate
     assert evaluate is not None
-    (a, scale_a), (b, scale_b) = (_squares(x, given) for x in operands[:2])
-    terms = np.sqrt(evaluate(op.attrs, a, b)) * scale_a * scale_b
+    (a, scale_a), (b, scale_b) = (_squares(x, formats.operands) for x in operands[:2])
+    terms = np.sqrt(evaluate(op.attrs, a, b)) * (scale_a * scale_b)
     depth = math.prod(a.shape[a.ndim - op.attrs["contract"] :])
-    addend = sum(magnitude(x, form) for x in operands[2:])
-    return np.asarray(form.unit * (depth**0.25 * (size + terms) + addend) + given.unit * terms)
+    addend = sum(magnitude(x, formats.result) for x in operands[2:])
+    return np.asarray(_of_sum(size, terms, depth, formats) + formats.result.unit * addend)
 
 
-def _of_combining(op: Op, operands: Sequence[Array], size: Array, form: Format) -> Array:
+def _of_combining(op: Op, operands: Sequence[Array], size: Array, formats: Formats) -> Array | None:
+    form, combine = formats.result, op.attrs["combine"]
+    if combine not in ("add", "mul"):
+        return None
     if op.kind == "scatter":
-        return np.asarray(2 * (size + magnitude(operands[0], form) + magnitude(operands[2], form).max(initial=0)))
+        largest_update = magnitude(operands[2], form).max(initial=0)
+        return np.asarray(2 * form.unit * (size + magnitude(operands[0], form) + largest_update))
     x, axes = operands[0], op.attrs["axes"] if op.kind == "reduce" else (op.attrs["axis"],)
     count = math.prod(x.shape[axis] for axis in axes)
-    if op.attrs["combine"] == "mul":
-        return size * math.sqrt(count)
+    if combine == "mul":
+        return form.unit * math.sqrt(count) * size
     squares, scale = _squares(x, form)
     sums = squares.sum(axes, keepdims=True) if op.kind == "reduce" else squares.cumsum(axes[0])
-    return np.asarray(count**0.25 * (size + np.sqrt(sums) * scale))
+    return _of_sum(size, np.sqrt(sums) * scale, count, formats)
+
+
+def _of_sum(size: Array, terms: Array, count: int, formats: Formats) -> Array:
+    """Return a sum's error. It follows the norm of its terms, and not only its result, which may cancel to nothing."""
+    adding = formats.sums.unit * count**0.25
+    return np.asarray(max(adding, formats.result.unit) * size + (adding + formats.operands.unit) * terms)
 
 
 def _squares(x: Array, form: Format) -> tuple[Array, float]:

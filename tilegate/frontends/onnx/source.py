@@ -65,7 +65,8 @@ class OnnxSource:
         tensors, notes = self._inner(module, values), builder.assumptions.notes
         unordered = _unordered_tensors(self.model.graph)
         has_branches = any(node.op_type == "If" for node in nodes_in(self.model.graph))
-        return Imported(module, self.nodes, tensors, notes, self.draws.tensors, unordered, has_branches)
+        spectra = [node.output[0] for node in self.model.graph.node if node.op_type in ("DFT", "STFT")]
+        return Imported(module, self.nodes, tensors, notes, self.draws.tensors, unordered, spectra, has_branches)
 
     def _output(self, builder: Builder, port: Port, values: Mapping[str, Item]) -> Tensor:
         value = values[port.name]

@@ -1,0 +1,54 @@
+"""Probes, and the report of what no input reached."""
+
+import numpy as np
+
+import tilegate
+from tests.support.pairs import traced
+from tests.support.programs import errors
+from tests.support.rewrite_pairs import Rewrite
+from tests.support.rewrites import UNSOUND
+
+CLIP_DROPPED = next(rewrite for rewrite in UNSOUND if rewrite.name == "clip-becomes-relu")
+
+
+def test_a_finding_names_the_probe_that_shows_it(tmp_path):
+    report = traced(tmp_path, CLIP_DROPPED)
+    assert errors(report)[0].probe == "values 100 times as large"
+    assert errors(report)[0].probe in report.coverage.probes
+
+
+def test_without_probes_the_case_is_reported_as_unreached(tmp_path):
+    report = traced(tmp_path, CLIP_DROPPED, probes=0)
+    assert (report.verdict, report.coverage.probes) == ("passed", [])
+    assert [each.case for each in report.coverage.unreached if each.origin == ["/y"]] == [
+        "the first operand is greater"
+    ]
+    assert "no input reached" in report.summary
+
+
+def test_the_budget_is_kept():
+    coverage = tilegate.check(CLIP_DROPPED.before(), probes=3).report.coverage
+    assert (coverage.budget, len(coverage.probes)) == (3, 3)
+
+
+def test_a_case_that_no_input_can_take_stays_listed():
+    graph = Rewrite("", "", "(float[4, 8] x) => (float[4, 8] y) { small = Tanh(x) \n y = Min(small, 2.0) }")
+    coverage = tilegate.check(graph.before()).report.coverage
+    assert [(each.origin, each.case) for each in coverage.unreached] == [(["/y"], "the first operand is greater")]
+
+
+def test_generated_sizes_differ_from_one_another():
+    graph = Rewrite("", "", "(float[h, w, m] x) => (float[h, w, m] y) { y = Neg(x) }")
+    shape = tilegate.check(graph.before()).outputs[0]["y"].shape
+    assert len(set(shape)) == 3
+
+
+def test_a_witness_is_given_the_draws_that_a_size_follows_from():
+    diff = """(float[400] x) => (float[?] y) {
+        noise = RandomUniformLike(x)
+        kept = Less(noise, 0.5)
+        chosen = Compress(x, kept)
+        y = Exp(chosen)
+    }"""
+    report = tilegate.check(Rewrite("", "", diff).before(), [{"x": np.linspace(0, 1, 400, dtype=np.float32)}]).report
+    assert (report.verdict, report.witness) == ("passed", "onnxruntime")
