@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from tilegate.report.coverage import reach, spending, unshown
 from tilegate.report.model import Finding, PassReport, Report
 from tilegate.report.text import details, printable
 
@@ -39,7 +40,8 @@ def _suite(name: str, report: Report) -> Element:
     verdict = _add(suite, "testcase", classname=name, name="verdict")
     if report.verdict != "passed":
         _add(verdict, "failure" if report.verdict == "failed" else "error", type=report.verdict, message=report.summary)
-    _add(verdict, "system-out", "\n".join([report.summary, *report.notes]))
+    coverage = [f"Coverage: {reach(report.coverage)}, with {spending(report.coverage)}"] if report.coverage else []
+    _add(verdict, "system-out", "\n".join([report.summary, *coverage, *unshown(report), *report.notes]))
     return suite
 
 

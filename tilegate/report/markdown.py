@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from tilegate.report.coverage import reach, spending, unshown
 from tilegate.report.model import EXIT_CODES, Report
-from tilegate.report.text import one_line
+from tilegate.report.text import evidence, one_line
 
 MAX_ROWS = 100  # a pull request's comment has room for only so much
 MAX_CELL = 300
+MAX_DETAILS = 20_000  # characters, for all the graphs
 
 
 def of_reports(reports: Sequence[tuple[str, Report]]) -> str:
@@ -17,12 +19,13 @@ def of_reports(reports: Sequence[tuple[str, Report]]) -> str:
     ranked = sorted(reports, key=lambda each: -EXIT_CODES[each[1].verdict])
     counts = Counter(report.verdict for _, report in ranked)
     rows = [(name, report.verdict, _blame(report), _cycles(report), report.summary) for name, report in ranked]
-    return _page(
+    table = _page(
         f"tilegate: {next(iter(counts), 'error')}",
         ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items()) + ".",
         ("Graph", "Verdict", "Blame", "Cycles", "Summary"),
         rows,
     )
+    return table + _details(ranked[:MAX_ROWS])
 
 
 def of_gate(gate: Mapping[str, Any]) -> str:
@@ -63,8 +66,31 @@ def _page(title: str, lead: str, columns: Sequence[str], rows: Sequence[Sequence
 
 
 def _row(cells: Iterable[str]) -> str:
-    clipped = (cell if len(cell) <= MAX_CELL else f"{cell[:MAX_CELL]}…" for cell in cells)
-    return f"| {' | '.join(map(escaped, clipped))} |"
+    return f"| {' | '.join(map(_cell, cells))} |"
+
+
+def _cell(text: str) -> str:
+    return escaped(text if len(text) <= MAX_CELL else f"{text[:MAX_CELL]}…")
+
+
+def _details(reports: Sequence[tuple[str, Report]]) -> str:
+    """List, for each graph, what shows its failure and what its check left unshown."""
+    items = ""
+    for name, report in reports:
+        if len(items) > MAX_DETAILS:
+            items += "- The reports have the rest.\n"
+            break
+        coverage = f": {reach(report.coverage)}, with {spending(report.coverage)}" if report.coverage else ""
+        if (lines := [*_evidence(report), *unshown(report)]) or coverage:
+            # Each item begins with our own words, so that a name such as "1." or "- x" cannot begin a list.
+            items += f"- Graph {_cell(name)}{coverage}\n" + "".join(f"  - {_cell(line)}\n" for line in lines)
+    return items and f"\n### Inputs and coverage\n\n{items}"
+
+
+def _evidence(report: Report) -> list[str]:
+    errors = (finding for row in report.passes for finding in row.findings if finding.severity == "error")
+    first = next((finding for finding in errors if finding.input_set is not None), None)
+    return [f"Fails {'; '.join(evidence(first))}"] if first else []
 
 
 def _blame(report: Report) -> str:

@@ -10,6 +10,7 @@ from rich.status import Status
 from rich.table import Table
 from rich.text import Text
 
+from tilegate.report.coverage import gap_lines, hosted, reach, spending
 from tilegate.report.model import DeviceReport, Finding, PassReport, Progress, Report
 from tilegate.report.text import details, one_line, printable
 
@@ -17,6 +18,7 @@ STYLES = {"passed": "green", "failed": "red", "rejected": "yellow", "error": "re
 DIFF_STYLES = {"-": "red", "+": "green", "@": "cyan"}
 SHOWN_FINDINGS = 10
 SHOWN_HOST_OPS = 10
+SHOWN_PROBES = 3
 SHOWN_DIFF_LINES = 40
 SHOWN_LOG_LINES = 15
 BAR_WIDTH = 20
@@ -48,7 +50,7 @@ def progress(title: str, console: Console) -> Iterator[Progress | None]:
 def show(title: str, report: Report, console: Console) -> None:
     target = f" on {report.target.name}" if report.target else ""
     console.print(Text(one_line(title + target), "bold"), soft_wrap=True)
-    for section in (_passes, _findings, _diff, _tiers, _cycles, _devices, _notes):
+    for section in (_passes, _findings, _diff, _tiers, _cycles, _devices, _coverage, _notes):
         if blocks := list(section(report)):
             for block in blocks:
                 # Lines of text are left whole, for the sake of whoever searches a log.
@@ -148,12 +150,23 @@ def _device_facts(device: DeviceReport) -> Iterator[str]:
     yield from filter(None, [device.message])
 
 
+def _coverage(report: Report) -> Iterator[RenderableType]:
+    if (coverage := report.coverage) is None:
+        return
+    yield Text(f"Coverage: {reach(coverage)}, with {spending(coverage)}")
+    if coverage.probes:
+        more = len(coverage.probes) - SHOWN_PROBES
+        listed = "; ".join([*coverage.probes[:SHOWN_PROBES], *([f"and {more:,} more"] if more > 0 else [])])
+        yield Text(one_line(f"  probes: {listed}"), "dim")
+    yield from (Text(one_line(f"  not reached: {line}")) for line in gap_lines(coverage))
+
+
 def _notes(report: Report) -> Iterator[RenderableType]:
     placement = report.placement
     if placement.npu_ops or placement.host_ops:
         yield Text(f"Nodes: {placement.npu_ops:,} on the NPU, {placement.host_ops:,} on the host")
-    for op in placement.host[:SHOWN_HOST_OPS]:
-        yield Text(one_line(f"  {op.node}: {op.reason}"))
+    for op, witness in hosted(report)[:SHOWN_HOST_OPS]:
+        yield Text(one_line(f"  {op.node}: {op.reason}" + (f" ({witness})" if witness else "")))
     yield from _more(len(placement.host) - SHOWN_HOST_OPS, "nodes")
     if report.witness:
         yield Text(one_line(f"Witness: {report.witness}"))

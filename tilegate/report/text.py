@@ -1,5 +1,7 @@
 """Wording that the renderings share."""
 
+from collections.abc import Sequence
+
 from tilegate.report.model import Access, Finding, Mismatch
 
 SHOWN_ORIGINS = 5
@@ -21,27 +23,42 @@ def details(finding: Finding) -> list[str]:
     if place := " in ".join(part for part in (finding.op, finding.function) if part):
         lines.append(f"at {place}")
     if finding.origin:
-        lines.append(f"from {_origins(finding.origin)}")
-    if finding.mismatch:
-        lines.append(_mismatch(finding.mismatch))
+        lines.append(f"from {some(finding.origin)}")
+    lines += evidence(finding)
     lines += map(_access, finding.accesses)
     lines += (f"| {line}" for line in (finding.log or "").strip().splitlines()[-SHOWN_LOG_LINES:])
     return [one_line(line) for line in lines]
 
 
-def _origins(nodes: list[str]) -> str:
-    more = len(nodes) - SHOWN_ORIGINS
-    return ", ".join(nodes[:SHOWN_ORIGINS]) + (f" and {more} more" if more > 0 else "")
+def evidence(finding: Finding) -> list[str]:
+    """Say which input set shows a finding, and what differed on it."""
+    lines = [f"on {shown_by}"] if (shown_by := showing(finding)) else []
+    return [*lines, _mismatch(finding.mismatch)] if finding.mismatch else lines
+
+
+def showing(finding: Finding) -> str | None:
+    """Name the input set that shows a finding, if one does. An older report has it only in the mismatch."""
+    number = finding.mismatch.input_set if finding.input_set is None and finding.mismatch else finding.input_set
+    if number is None:
+        return None
+    return f"input set {number}" + (f", a probe with {finding.probe}" if finding.probe else "")
+
+
+def some(names: Sequence[str], most: int = SHOWN_ORIGINS) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
 def _mismatch(mismatch: Mismatch) -> str:
-    extent = f"{mismatch.tensor}, input set {mismatch.input_set}: {mismatch.count:,} of {mismatch.size:,} differ"
+    if mismatch.kind == "type":
+        return f"{mismatch.tensor}: got {mismatch.got}, want {mismatch.want}"
+    extent = f"{mismatch.tensor}: {mismatch.count:,} of {mismatch.size:,} differ"
+    bound = f" ± {mismatch.bound:.2g}" if mismatch.bound else ""
     pattern = f" ({mismatch.pattern})" if mismatch.pattern else ""
-    return f"{extent}{pattern}; worst at {mismatch.index}: got {mismatch.got}, want {mismatch.want}"
+    return f"{extent}{pattern}; worst at {mismatch.index}: got {mismatch.got}, want {mismatch.want}{bound}"
 
 
 def _access(access: Access) -> str:
     text = f"{access.op} in {access.function}, on pipe {access.pipe} of core {access.core}"
     if access.tier:
         text += f": {access.tier}" + (f"[{access.bytes[0]}:{access.bytes[1]}]" if access.bytes else "")
-    return text + (f", from {_origins(access.origin)}" if access.origin else "")
+    return text + (f", from {some(access.origin)}" if access.origin else "")

@@ -8,11 +8,13 @@ from urllib.parse import urlencode
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from tilegate.report import coverage
 from tilegate.report.html import filters
 from tilegate.report.html.drawing.axes import Scale
 from tilegate.report.html.drawing.heat import heat_map
 from tilegate.report.html.drawing.lanes import lanes_of, outline
 from tilegate.report.html.drawing.memory import tier_maps
+from tilegate.report.text import showing
 
 STATIC = Path(__file__).parent / "static"
 STYLES = ("base.css", "parts.css", "figures.css")
@@ -46,7 +48,7 @@ def new_environment(*loaders: BaseLoader) -> Environment:
     )
     environment.filters |= {each.__name__: each for each in filters.FILTERS}
     environment.globals |= {each.__name__: each for each in (address, Scale, heat_map, lanes_of, outline, tier_maps)}
-    environment.globals["styles"] = STYLES
+    environment.globals |= {"styles": STYLES, "coverage": coverage, "showing": showing}
     return environment
 
 
