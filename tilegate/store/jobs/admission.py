@@ -135,4 +135,4 @@ def _derived(job: Job, kind: Kind, seconds: float | None = None) -> JobRequest:
 
 def _new_job(request: JobRequest, **links: Any) -> NewJob:
     labels = request.options.model_dump(include={"project", "branch", "commit", "priority"})
-    return NewJob(request.model_dump_json(), name=request.name, kind=request.kind, **labels, **links)
+    return NewJob(request.as_stored(), name=request.name, kind=request.kind, **labels, **links)

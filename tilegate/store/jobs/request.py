@@ -16,6 +16,9 @@ Kind = Literal["check", "trace", "reduce", "sources"]
 HISTORY_KINDS = ("check", "trace")  # the others make a file for one of these, and say nothing new of a commit
 MAX_FILES = 1000
 MAX_BATCH = 10_000
+# Stored requests are compared as text. These options are written only if given, so that one stored without them, by an
+# earlier release, is still the same request when it is sent again.
+WRITTEN_IF_GIVEN = ("precision", "probes")
 
 
 def _without_nul(text: str) -> str:
@@ -54,6 +57,10 @@ class JobOptions(CheckOptions):
     pipeline: Label | None = Field(None, description="A pipeline that the operator installed.")
     devices: list[Label] = Field([], max_length=32, description="Also run on a device of each name or label.")
     device_seconds: float = Field(600, gt=0, le=7 * 86400, description="How long to wait for each device to be free.")
+
+    @property
+    def unwritten(self) -> set[str]:
+        return {name for name in WRITTEN_IF_GIVEN if getattr(self, name) in (None, {})}
 
     def of_check(self) -> CheckOptions:
         return CheckOptions(**self.model_dump(include=set(CheckOptions.model_fields)))
@@ -157,6 +164,9 @@ class JobRequest(JobSpec):
     def of(cls, spec: JobSpec) -> "JobRequest":
         return cls.model_construct(**dict(spec), kind="trace" if spec.snapshots else "check")
 
+    def as_stored(self) -> str:
+        return self.model_dump_json(exclude={"options": self.options.unwritten})
+
     def fingerprint(self, compiler: str) -> str | None:
         """Hash all that the report depends on. None if it also depends on a device or the clock."""
         if self.options.devices or self.kind == "reduce":
@@ -170,6 +180,8 @@ class JobRequest(JobSpec):
             "inputs": [each.digest for each in self.inputs],
             "expected": [each.digest for each in self.expected],
             "target": self.target.digest if self.target else self.options.target,
-            "options": self.options.model_dump(include={*CheckOptions.model_fields, "pipeline"}),
+            "options": self.options.model_dump(
+                include={*CheckOptions.model_fields, "pipeline"} - self.options.unwritten
+            ),
         }
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()

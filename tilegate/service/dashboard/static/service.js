@@ -110,6 +110,11 @@
       if (pairs.includes(null)) throw new Error("Write sizes as NAME=N, such as batch=1 seq=128.");
       options.dims = Object.fromEntries(pairs.map(([, name, size]) => [name, Number(size)]));
     }
+    if (options.precision) {
+      const pairs = options.precision.trim().split(/[\s,]+/).map((pair) => pair.match(/^(.+)=(.+)$/));
+      if (pairs.includes(null)) throw new Error("Write precisions as PASS=DTYPE, such as my-pass=float16.");
+      options.precision = Object.fromEntries(pairs.map(([, name, dtype]) => [name, dtype]));
+    }
     return options;
   }
 
