@@ -90,7 +90,7 @@ def _details(reports: Sequence[tuple[str, Report]]) -> str:
 def _evidence(report: Report) -> list[str]:
     errors = (finding for row in report.passes for finding in row.findings if finding.severity == "error")
     first = next((finding for finding in errors if finding.input_set is not None), None)
-    return [f"Fails {'; '.join(evidence(first))}"] if first else []
+    return [f"Fault: {evidence(first)}"] if first else []
 
 
 def _blame(report: Report) -> str:

@@ -24,16 +24,19 @@ def details(finding: Finding) -> list[str]:
         lines.append(f"at {place}")
     if finding.origin:
         lines.append(f"from {some(finding.origin)}")
-    lines += evidence(finding)
+    if seen := evidence(finding):
+        lines.append(seen)
     lines += map(_access, finding.accesses)
     lines += (f"| {line}" for line in (finding.log or "").strip().splitlines()[-SHOWN_LOG_LINES:])
     return [one_line(line) for line in lines]
 
 
-def evidence(finding: Finding) -> list[str]:
+def evidence(finding: Finding) -> str | None:
     """Say which input set shows a finding, and what differed on it."""
-    lines = [f"on {shown_by}"] if (shown_by := showing(finding)) else []
-    return [*lines, _mismatch(finding.mismatch)] if finding.mismatch else lines
+    shown_by = showing(finding)
+    if finding.mismatch:
+        return f"{finding.mismatch.tensor}, {shown_by}: {_mismatch(finding.mismatch)}"
+    return shown_by and f"on {shown_by}"
 
 
 def showing(finding: Finding) -> str | None:
@@ -50,8 +53,8 @@ def some(names: Sequence[str], most: int = SHOWN_ORIGINS) -> str:
 
 def _mismatch(mismatch: Mismatch) -> str:
     if mismatch.kind == "type":
-        return f"{mismatch.tensor}: got {mismatch.got}, want {mismatch.want}"
-    extent = f"{mismatch.tensor}: {mismatch.count:,} of {mismatch.size:,} differ"
+        return f"got {mismatch.got}, want {mismatch.want}"
+    extent = f"{mismatch.count:,} of {mismatch.size:,} differ"
     bound = f" ± {mismatch.bound:.2g}" if mismatch.bound else ""
     pattern = f" ({mismatch.pattern})" if mismatch.pattern else ""
     return f"{extent}{pattern}; worst at {mismatch.index}: got {mismatch.got}, want {mismatch.want}{bound}"
