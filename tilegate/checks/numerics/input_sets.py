@@ -43,7 +43,7 @@ class InputSets:
         if len(expected) > len(given) and (given or len(expected) > 1):
             raise Rejected(f"There are {len(expected)} sets of expected outputs for {len(given)} sets of inputs.")
         self._given, self._expected, self._options = given, expected, options
-        self._probes = probes
+        self._probes, self.has_given_probes = probes, bool(probes)
         self.all: list[InputSet] = []
 
     def primary(self, signature: Signature, module_for: Callable[[Arrays], Module]) -> list[InputSet]:

@@ -129,7 +129,7 @@ class Validator:
         options, has_external_passes = self.policy.options, not all(row.is_built_in for row in self.rows[1:])
         usual = default_budget(self.baseline.runs[0].anchor.flow, has_external_passes)
         self._budget = usual if options.probes is None else options.probes
-        if self._budget:
+        if self._budget or self.input_sets.has_given_probes:
             self._add_tracks(self.baseline.add_probes(self.input_sets, self._budget, options.seed, has_external_passes))
 
     def _advance(self, track: Track, position: int, first_calls: bool) -> None:
