@@ -74,7 +74,7 @@ def _ending(problem: Exception) -> Ending:
 
 @contextmanager
 def _collecting_seldom() -> Iterator[None]:
-    """Put off garbage collection. The IR is many small objects and few cycles, which Python would walk again and again."""
+    """Put off garbage collection, which would walk the IR's many small objects again and again for few cycles."""
     usual = gc.get_threshold()
     gc.set_threshold(max(usual[0], 100_000) if usual[0] else 0)
     try:

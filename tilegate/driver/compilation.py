@@ -1,4 +1,4 @@
-"""Runs our pipeline on a graph, and pushes each pass to a session. That is done once for each program that is needed."""
+"""Runs our pipeline on a graph, once for each program that it needs, and pushes each pass to a session."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tilegate.adapters.external import adopted
 from tilegate.adapters.formats import Recorded
+from tilegate.checks.pass_faults import PASS_RAISED, PassFault
 from tilegate.checks.snapshot import ImportedSnapshot, ModuleSnapshot, Snapshot
 from tilegate.driver.session import NOTHING_YET, Session
 from tilegate.errors import Rejected
@@ -18,6 +19,7 @@ from tilegate.ir.nodes import STAGES
 from tilegate.options import CheckOptions
 from tilegate.passes import STANDARD
 from tilegate.pipeline import Context, Halt, Pass, PassSequence
+from tilegate.pipeline.manager import with_property
 from tilegate.plugins.guards import left_alone
 from tilegate.plugins.pipelines import IMPORT
 from tilegate.runtimes.witnesses import onnx_witnesses
@@ -103,13 +105,31 @@ class _Compilation:
         context = self.session.context
         if _is_built_in(step) or step.foreign:
             after = context.apply(step, module)
-        else:  # a user's own `Pass`, which gets what a plug-in's function gets
-            with left_alone(module):
-                after = adopted(context.apply(step, module), module)
+        else:
+            after = _apply_guarded(step, module, context)
         is_read = step is self.steps[0] or isinstance(step, Recorded)
         if is_read and after.target not in (None, context.target.name):
             raise Rejected(f'The module is for target "{after.target}", not "{context.target.name}". Pass that one.')
-        return self.importer.snapshot(after) if step is self.steps[0] else ModuleSnapshot(after)
+        return self.importer.snapshot(after) if step is self.steps[0] else ModuleSnapshot(_named_as(module, after))
+
+
+def _apply_guarded(step: Pass, module: Module, context: Context) -> Module:
+    """Run a user's own `Pass` with the guards that a plug-in's function has."""
+    try:
+        with left_alone(module):
+            given = step.run(module, context)
+    except SystemExit as error:
+        raise PassFault(PASS_RAISED, f"The pass raised SystemExit: {error}") from error
+    return with_property(adopted(given, module), step.provides)
+
+
+def _named_as(before: Module, after: Module) -> Module:
+    """Keep the outputs' names. With no list of them they are those of the returned values, which a pass may replace."""
+    if after.outputs or not all(each.entry in each.functions for each in (before, after)):
+        return after
+    names = before.output_names
+    is_renamed = after.output_names != names and len(after.output_names) == len(names)
+    return replace(after, outputs=names) if is_renamed else after
 
 
 def _is_built_in(step: Pass) -> bool:

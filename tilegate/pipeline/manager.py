@@ -38,6 +38,13 @@ class Pass:
         yield self
 
 
+def with_property(module: Module, name: str | None) -> Module:
+    """Mark a module with the property that a pass provides, if it provides one."""
+    if name is None or name in module.properties:
+        return module
+    return replace(module, properties=(*module.properties, name))
+
+
 @dataclass(frozen=True)
 class PassSequence(Pass):
     """Passes under one name. Hooks fire for the passes inside, and `Context.path` tells where they are."""
@@ -176,9 +183,7 @@ class Context:
         after = step.run(module, self)
         if not isinstance(after, Module):
             raise TypeError(f"it returned {type(after).__name__}, not a module")
-        if step.provides is None or step.provides in after.properties:
-            return after
-        return replace(after, properties=(*after.properties, step.provides))
+        return with_property(after, step.provides)
 
     def _unwind(self, hook: Callable[[Instrument], None]) -> None:
         """Every instrument hears how the pass ended, even when one of them halts the pipeline."""

@@ -166,11 +166,14 @@ class _Search:
                 parts *= 2
 
     def _do_without_inputs(self) -> None:
-        """A reproducer is best as one file: one that fails on generated inputs, or that holds its own."""
+        """Make the result one file: a graph that fails on the usual generated inputs, or that holds its own.
+
+        Probes do not count, since which are tried depends on the budget and the release.
+        """
         if self.best.expected:
             return
         for case in filter(None, [self.best, self.best.self_contained()]):
-            if self._fails(case, inputs=None, probes=self.config.options.probes):
+            if self._fails(case, inputs=None):
                 self.best = case
                 self._save(with_inputs=False)
                 return
