@@ -99,9 +99,12 @@ def reference(path, dims):
 
 def _inputs(path, dims):
     from tilegate.frontends import read_graph
+    from tilegate.frontends.inputs import generate
     from tilegate.options import CheckOptions
+    from tilegate.runtimes.host import run_on_host
 
-    return read_graph(path).generate_inputs(CheckOptions(dims=dims), [])[0]
+    source = read_graph(path, run_on_host)
+    return generate(source.signature, CheckOptions(dims=dims), [], lambda each: source.to_module([each]).module)[0]
 
 
 def _compiled(path, dims):

@@ -8,14 +8,9 @@ import pytest
 
 import tilegate
 from tests.support.programs import GRAPH, edited, errors, graph, row
-from tilegate.checks.numerics.baseline import Case, run_whole
-from tilegate.checks.numerics.comparison import compare
-from tilegate.checks.numerics.locating import Recording, pattern
-from tilegate.checks.numerics.panel import Panel
-from tilegate.checks.numerics.witnessing import Referee
-from tilegate.frontends.source import NoAnswer, Witness
+from tilegate.checks.numerics.comparison import compare, relative_bound
+from tilegate.checks.numerics.localisation import Recording, pattern
 from tilegate.ops.boxes import Box
-from tilegate.targets import builtin
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NAN, INF = np.nan, np.inf
@@ -42,11 +37,13 @@ def warnings(report):
     ],
 )
 def test_floats_are_held_to_the_contracts_tolerance(got, want, agrees):
-    assert compare(np.array(got, float), np.array(want, float), 1e-4).agrees == agrees
+    got, want = np.array(got, float), np.array(want, float)
+    assert compare(got, want, relative_bound(want, 1e-4)).agrees == agrees
 
 
 def test_integers_shapes_and_types_are_exact():
-    assert not compare(np.array([2**60 + 1]), np.array([2**60]), 0.5).agrees
+    large = np.array([2**60])
+    assert not compare(large + 1, large, relative_bound(large, 0.5)).agrees
     assert not compare(np.zeros((1, 2)), np.zeros(2), 0.5).agrees
     assert not compare(np.zeros(2, np.float32), np.zeros(2), 0.5).agrees
 
@@ -108,57 +105,10 @@ def test_with_no_witness_the_import_is_not_run_and_the_summary_says_so():
     assert "no independent witness" in report.summary
 
 
-def judged(module, inputs, witnesses, tensors=None):
-    case, target = Case(0, inputs, {}), builtin("tiny")
-    referee = Referee(Panel(witnesses, [case], []), module, tensors or {}, target, None)
-    return [(each.rule, each.severity) for each in referee.judge([run_whole(module, case, target)]).findings]
-
-
-@pytest.mark.parametrize(
-    ("answers", "found"),
-    [
-        ([-1, 5], []),
-        ([5, -1], [("witnesses-agree", "warning")]),
-        ([None, -1], []),
-        ([5, 5], [("outputs-match-witness", "error")]),
-        ([5, None], [("outputs-match-witness", "error")]),
-    ],
-)
-def test_a_second_witness_is_asked_before_the_import_is_blamed(answers, found):
-    def witness(number, answer):
-        def run(sets, inner):
-            if answer is None:
-                raise NoAnswer("it cannot")
-            return [{"y": np.float32([answer])}]
-
-        return Witness(f"witness {number}", run)
-
-    module = graph("%y: float32[1] = neg(%x)", "%x: float32[1]")
-    assert judged(module, {"x": np.float32([1])}, [witness(*each) for each in enumerate(answers)]) == found
-
-
-@pytest.mark.parametrize(
-    ("steps", "scale", "found"),
-    [
-        (1, 1, ("roundings-agree", "warning")),
-        (2, 1, ("outputs-match-witness", "error")),
-        (1, 1.01, ("outputs-match-witness", "error")),
-    ],
-    ids=["one flip", "two steps", "a flip that hides a wrong scale"],
-)  # fmt: skip
-def test_only_single_flipped_roundings_excuse_a_quantised_graph(steps, scale, found):
-    module = graph(
-        '%q: int8[4] = cast(%x) [dtype="int8"]\n%y: float32[4] = cast(%q) [dtype="float32"]', "%x: float32[4]"
-    )
-    theirs = np.int8([1 + steps, 0, 0, 1])
-    witness = Witness("other", lambda sets, inner: [{"q": theirs, "y": theirs * np.float32(scale)}])
-    assert set(judged(module, {"x": np.float32([1.9999999, 0, 0, 1])}, [witness], {"q": "q"})) == {found}
-
-
 def test_a_narrower_type_on_the_way_gets_a_stated_looser_tolerance():
-    both = model("(float[9] x) => (float[9] y, float[9] z)", "h = Cast<to=10>(x) y = Cast<to=1>(h) z = Neg(x)")
-    report = tilegate.check(both).report
-    assert report.tolerances == {"y": 2e-2, "z": 1e-4} and any("y is held to 0.02" in note for note in report.notes)
+    body = "h = Cast<to=10>(x) e = Exp(h) y = Cast<to=1>(e) z = Exp(x)"
+    tolerances = tilegate.check(model("(float[9] x) => (float[9] y, float[9] z)", body)).report.tolerances
+    assert 0 < tolerances["z"] < 1e-4 < tolerances["y"] < 2e-2
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.programs import ASSIGNED, FUSED, GRAPH, MACHINE, TILE, edited
 from tilegate.checks.registry import RULES
-from tilegate.checks.rules import Judge
+from tilegate.checks.verifier import Verifier
 from tilegate.pipeline import Context
 from tilegate.targets import builtin
 
@@ -172,7 +172,7 @@ CASES = {
 
 
 def findings(module, after=None, **options):
-    return Judge(Context(builtin("tiny")), **options).findings(module, after)
+    return Verifier(Context(builtin("tiny")), **options).findings(module, after)
 
 
 def test_every_rule_that_reads_the_ir_has_a_case():
@@ -243,8 +243,8 @@ def test_a_rule_that_cannot_judge_says_so():
 
 
 def test_a_function_is_judged_again_when_its_callee_changes_its_signature():
-    judge, sound = Judge(Context(builtin("tiny"))), edited(FUSED)
-    assert judge.findings(sound) == []
+    verifier, sound = Verifier(Context(builtin("tiny"))), edited(FUSED)
+    assert verifier.findings(sound) == []
     other = edited(FUSED, "[20, 8]", "[21, 8]").functions["k"]
     changed = replace(sound, functions={**sound.functions, "k": other})
-    assert [(each.rule, each.function) for each in judge.findings(changed)] == [("result-type", "main")]
+    assert [(each.rule, each.function) for each in verifier.findings(changed)] == [("result-type", "main")]

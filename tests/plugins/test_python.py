@@ -136,7 +136,7 @@ def in_its_attributes(module):
 
 
 def in_its_weights(module):
-    next(op for op in module.main.ops if op.kind == "constant").attrs["value"].array[...] = 0
+    next(op for op in module.main.ops if op.kind == "const").attrs["value"].array[...] = 0
 
 
 @pytest.mark.parametrize("change", [in_its_functions, in_its_attributes, in_its_weights])

@@ -4,15 +4,14 @@ import numpy as np
 import pytest
 
 import tilegate
+from tests.support.inputs import generated_inputs
 from tests.support.levels import EXAMPLES
 from tilegate.errors import Rejected
 from tilegate.faults import FAULTS
-from tilegate.frontends import read_graph
-from tilegate.options import CheckOptions
-from tilegate.simulator import Interpreter, Stopped, bind
-from tilegate.simulator.functional import block_cache as recital
+from tilegate.simulator import ExecutionError, Interpreter, bind
+from tilegate.simulator.functional.block_cache import BlockCache
 from tilegate.simulator.functional.interpreter import Observer
-from tilegate.simulator.functional.semantic_hash import executed_digest
+from tilegate.simulator.functional.semantic_hash import semantic_hash
 from tilegate.targets import builtin
 
 PLAIN = Observer(stored=lambda op, box, core: None)  # a kernel that is watched takes each step the long way
@@ -21,7 +20,7 @@ LOWERING = ("assign-memory", "generate-moves", "double-buffer")
 
 
 def inputs_of(model):
-    return read_graph(EXAMPLES / f"{model}.onnx").generate_inputs(CheckOptions(dims=DIMS[model]), [])[0]
+    return generated_inputs(EXAMPLES / f"{model}.onnx", dims=DIMS[model])
 
 
 def compiled(model, target="tiny", **options):
@@ -32,8 +31,8 @@ def outcome(module, model, observer=None):
     inputs = inputs_of(model)
     try:
         outputs = Interpreter(module, builtin(module.target), observer=observer).run(inputs, bind(module, inputs))
-    except Stopped as stopped:
-        return stopped.rule, stopped.function.label(stopped.op), str(stopped)
+    except ExecutionError as error:
+        return error.rule, error.function.label(error.op), str(error)
     return [np.asarray(each).tobytes() for each in outputs]
 
 
@@ -48,15 +47,15 @@ def damaged(passes, until=None):
 
 @pytest.mark.parametrize("target", ["tiny", "default"])
 @pytest.mark.parametrize("model", DIMS)
-def test_a_recital_gives_the_plain_paths_bits(model, target, monkeypatch):
-    module, bound, bind_calls = compiled(model, target), [], recital.Recital._bind
-    monkeypatch.setattr(recital.Recital, "_bind", lambda *arguments: bound.append(1) or bind_calls(*arguments))
+def test_the_block_cache_gives_the_plain_paths_bits(model, target, monkeypatch):
+    module, bound, bind_calls = compiled(model, target), [], BlockCache._bind
+    monkeypatch.setattr(BlockCache, "_bind", lambda *arguments: bound.append(1) or bind_calls(*arguments))
     plain = outcome(module, model, PLAIN)
     assert not bound
     assert outcome(module, model) == plain and bound
 
 
-def test_a_recital_goes_wrong_just_as_the_plain_path_does():
+def test_the_block_cache_goes_wrong_just_as_the_plain_path_does():
     sound = outcome(compiled("convnet"), "convnet")
     modules = [module for _, module in damaged(("allocate", "insert-sync"))]
     outcomes = [outcome(module, "convnet") for module in modules]
@@ -66,7 +65,7 @@ def test_a_recital_goes_wrong_just_as_the_plain_path_does():
 
 def test_kernels_that_are_executed_alike_give_the_same_bits():
     def digests(module):
-        return module.main.body.digest, module.main.callees, [executed_digest(kernel) for kernel in module.kernels]
+        return module.main.body.digest, module.main.callees, [semantic_hash(kernel) for kernel in module.kernels]
 
     sound = {name: compiled("convnet", until=name) for name in ("tile", "split-cores", *LOWERING)}
     assert digests(sound["tile"]) == digests(sound["assign-memory"]) == digests(sound["generate-moves"])

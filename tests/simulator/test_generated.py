@@ -8,13 +8,14 @@ import onnx
 import onnx.parser
 import pytest
 
+from tests.support.inputs import generated_inputs
 from tests.support.machine import Ran, compiled
 from tests.support.processes import EXAMPLES
 from tilegate.checks.sanitizers import sanitize
 from tilegate.frontends import read_graph
 from tilegate.ir import parse_text
 from tilegate.ir.rewrite import map_ops, with_body
-from tilegate.options import CheckOptions
+from tilegate.runtimes.host import run_on_host
 from tilegate.simulator.stream.events import events_of
 from tilegate.simulator.stream.happens_before import happens_before
 from tilegate.simulator.stream.unrolling import unroll
@@ -23,8 +24,8 @@ OWN = [EXAMPLES / f"{name}.onnx" for name in ("attention", "convnet", "mlp")]
 
 
 def run_of(model, target, opt_level=1):
-    source = read_graph(model)
-    inputs = source.generate_inputs(CheckOptions(), [])[0]
+    source = read_graph(model, run_on_host)
+    inputs = generated_inputs(model)
     return compiled(source.to_module([inputs]).module, inputs, target, opt_level)
 
 

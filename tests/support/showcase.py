@@ -10,7 +10,7 @@ import tilegate
 from tests.support.processes import EXAMPLES
 from tests.support.stores import upload
 from tilegate.store.jobs.request import JobOptions, JobRequest
-from tilegate.workers import kinds
+from tilegate.workers import handlers
 from tilegate.workers.workspace import keep_artifacts, lay_out
 
 HOSTILE = "<script>alert(1)</script>\"'><img src=x onerror=alert(2)>"
@@ -56,7 +56,7 @@ def work(store, after_pass=lambda name: None):
     request = JobRequest.model_validate_json(job.request)
     with tempfile.TemporaryDirectory() as folder:
         submission = lay_out(request, store.blobs, Path(folder))
-        report = kinds.KINDS[request.kind](submission, _Rows(store, lease, after_pass))
+        report = handlers.HANDLERS[request.kind](submission, _Rows(store, lease, after_pass))
         store.jobs.finish(lease, report, artifacts=keep_artifacts(submission.out, store.ownership, job.project))
     return job.id
 
