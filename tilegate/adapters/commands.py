@@ -46,7 +46,10 @@ class Command(BaseModel):
         return JsonCommand(name, self, self.exact, self.requires, self.provides, self.precision)
 
     def execute(self, source: Path, destination: Path) -> str:
-        """What it wrote to standard error. Where `run` names no file, the graph goes through a standard stream."""
+        """Run the command, and return what it wrote to standard error. Raises `PassFault`.
+
+        Where `run` names no file, the graph goes through a standard stream.
+        """
         words = [word.replace(INPUT, str(source)).replace(OUTPUT, str(destination)) for word in self.run]
         piped_in, piped_out = (not any(mark in word for word in self.run) for mark in (INPUT, OUTPUT))
         stdin, stdout = source if piped_in else None, destination if piped_out else None

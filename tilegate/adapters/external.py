@@ -15,7 +15,7 @@ class OnnxPass(Pass):
     """Rewrites an ONNX file, before `import`."""
 
     def rewrite(self, source: Path, destination: Path) -> str | None:
-        """Gives what the pass logged, if anything. Raises `PassFault`."""
+        """Write the new model to `destination`, and return what the pass logged, if anything. Raises `PassFault`."""
         raise NotImplementedError
 
     def run(self, module: Module, context: Context) -> Module:
@@ -23,7 +23,7 @@ class OnnxPass(Pass):
 
 
 def adopted(given: object, before: Module) -> Module:
-    """A pass's result, with the types that it left out and the facts that it had no reason to carry over."""
+    """Check that a pass gave a module, and fill in the types and the facts that it left out. Raises `PassFault`."""
     if not isinstance(given, Module):
         raise PassFault(PASS_GARBAGE, f"The pass returned {type(given).__name__}, not a module.")
     if given is before:

@@ -34,7 +34,10 @@ class Recorded(Pass):
     foreign = True
 
     def __init__(self, file: SnapshotFile, read: Callable[[], Snapshot], is_input: bool = False) -> None:
-        self.name, self.exact, self.replaces, self.precision = file.name, file.exact, file.replaces, file.precision
+        self.name = file.name
+        self.exact = file.exact
+        self.replaces = file.replaces
+        self.precision = file.precision
         self._read, self.is_input = read, is_input
 
     def snapshot(self) -> Snapshot:

@@ -121,7 +121,7 @@ class Recorder:
 
 
 def _identity(finding: Finding) -> tuple[object, ...]:
-    """A fault of the machine is the same at other sizes, though its message names other bytes."""
+    """Return a key that is equal for repeats of one fault. At other sizes, a race's message names other bytes."""
     what = tuple(access.op for access in finding.accesses) if finding.accesses else finding.message
     return finding.rule, finding.function, finding.op, what
 

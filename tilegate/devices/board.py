@@ -13,7 +13,10 @@ MIN_BUILD_SECONDS = 900  # a board's time limit is there to catch the board hang
 
 
 class Commands(BaseModel):
-    """Each runs in the folder of the generated sources. In all of them, `{here}` is the device file's folder."""
+    """The commands that drive a board.
+
+    Each runs in the folder of the generated sources. In all of them, `{here}` is the device file's folder.
+    """
 
     model_config = ConfigDict(extra="forbid", strict=True)
 

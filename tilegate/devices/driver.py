@@ -49,10 +49,10 @@ class Session(ABC):
 
     @abstractmethod
     def run(self, input_sets: Sequence[Arrays]) -> list[Answer]:
-        """An answer for each set. Raises `Broken` or `Faulted`."""
+        """Run the program, and return an answer for each input set. Raises `Broken` or `Faulted`."""
 
     def replay(self, inputs: Arrays, calls: Sequence[Call]) -> Sequence[Sequence[Array | None]]:
-        """Each call's results, when every call reads the model's values and not the device's own.
+        """Return each call's results, when every call reads the model's values and not the device's own.
 
         A result that the device cannot show is None.
         """
@@ -68,7 +68,7 @@ class Driver(ABC):
 
     @abstractmethod
     def identify(self, bench: Bench) -> Identity:
-        """Raises `Broken` if the device or its tools are not there."""
+        """Say what the device and its toolchain are. Raises `Broken` if either is not there."""
 
     @abstractmethod
     def load(self, order: Order, part: Part, bench: Bench) -> Session:

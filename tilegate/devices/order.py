@@ -69,7 +69,7 @@ class Order:
 
 @contextmanager
 def open_order(path: str | PathLike[str]) -> Iterator[Order]:
-    """The order in a file. Its weights are mapped from a temporary folder, which lasts as long as the block."""
+    """Read the order in a file. Its weights are mapped from a temporary folder, which lasts as long as the block."""
     with tempfile.TemporaryDirectory(prefix="tilegate-order-") as name:
         try:
             with archives.Archive(path) as archive:
@@ -104,7 +104,7 @@ class _Writer:
         return graph.name
 
     def value(self, value: Any) -> Any:
-        """Tensors, and the host's sequences, maps and optionals of them."""
+        """Encode a tensor, or one of the host's sequences, maps and optionals of them."""
         match value:
             case dict():
                 return {"items": [[self.value(key), self.value(item)] for key, item in value.items()]}

@@ -47,7 +47,10 @@ class Provider(Driver):
 
 class _Graph(Session):
     def __init__(self, driver: Provider, file: ModelFile, part: Part, bench: Bench) -> None:
-        self.driver, self.file, self.part, self.bench = driver, file, part, bench
+        self.driver = driver
+        self.file = file
+        self.part = part
+        self.bench = bench
         self.session = self._start(file.load(), profile=driver.provider != CPU)
         self.fallback: list[str] | None = [] if driver.provider == CPU else None
 
@@ -62,7 +65,7 @@ class _Graph(Session):
         return answers
 
     def replay(self, inputs: Arrays, calls: Sequence[Call]) -> list[list[Array | None]]:
-        """Cuts the graph at each tensor that a kernel makes: its readers get the model's value, and we the device's."""
+        """Cut the graph at each tensor that a kernel makes: its readers get the model's value, and we the device's."""
         model, cuts = self.file.load(), _cuts(self.part, calls)
         ours = dict(cuts.values())
         shown = _cut(model.graph, ours)
@@ -75,7 +78,7 @@ class _Graph(Session):
         return [[result(v.name, x) for v, x in zip(call.op.results, call.results, strict=True)] for call in calls]
 
     def _start(self, model: onnx.ModelProto, profile: bool = False) -> Any:
-        """The provider is under test, and not ONNX Runtime's own rewrites, which stay off."""
+        """Start a session on the provider. ONNX Runtime's own rewrites stay off, since they are not under test."""
         driver, content = self.driver, model.SerializeToString()
         profile_to = self.bench.folder / "profile" if profile else None
         self.bench.note(f"Starting {driver.provider} with the options {driver.options}")
@@ -88,7 +91,7 @@ class _Graph(Session):
         return session
 
     def _left_to_the_cpu(self, inputs: Arrays) -> list[str]:
-        """A provider takes the nodes that it likes and says nothing of the rest. Only a profile shows who ran what."""
+        """List the nodes that fell back to the CPU. A provider says nothing of them, so this reads a profile."""
         _run(self.session, inputs)
         events = json.loads(Path(self.session.end_profiling()).read_bytes())
         ran = {
@@ -110,7 +113,7 @@ def _run(session: Any, inputs: Arrays) -> Arrays:
 
 
 def _cuts(part: Part, calls: Sequence[Call]) -> dict[str, tuple[str, Array]]:
-    """For each result of a call, the graph's first tensor that holds it, in whatever shape, and the model's value."""
+    """Match each result of a call to the graph's first tensor that holds it, in any shape, and the model's value."""
     main = part.module.main
     made = {
         v.name: (v.name, x, call.sizes) for call in calls for v, x in zip(call.op.results, call.results, strict=True)

@@ -84,7 +84,10 @@ class Model:
 
 
 def run_order(order: Order, driver: Driver, attempts: int = 1) -> DeviceReport:
-    """Never raises. A device that hangs or crashes is reset, and tried again until it has had its `attempts`."""
+    """Run an order on a device, and judge its answers. This never raises.
+
+    A device that hangs or crashes is reset, and tried again until it has had its `attempts`.
+    """
     with open_bench() as bench:
         for _ in range(attempts):
             report = _Trial(order, driver, bench).report()
@@ -96,7 +99,7 @@ def run_order(order: Order, driver: Driver, attempts: int = 1) -> DeviceReport:
 
 
 def check_health(driver: Driver) -> DeviceReport:
-    """Whether the device gets a known answer right. One that does not is reset, ready for the next check."""
+    """Test a device on a known answer. One that gets it wrong is reset, ready for the next check."""
     order = known_answer(targets.load(driver.target))
     with open_bench() as bench:
         report = _Trial(order, driver, bench, investigate=False).report()
@@ -119,7 +122,10 @@ def _reset(driver: Driver, bench: Bench) -> None:
 
 class _Trial:
     def __init__(self, order: Order, driver: Driver, bench: Bench, investigate: bool = True) -> None:
-        self.order, self.driver, self.bench, self.investigate = order, driver, bench, investigate
+        self.order = order
+        self.driver = driver
+        self.bench = bench
+        self.investigate = investigate
         self.found = DeviceReport(name=driver.name, status="not_run")
         self.errors: list[float] = []
         self.caveats: list[str] = []
@@ -212,7 +218,10 @@ class _Trial:
         raise Flaky(f"It is flaky. On one run {first}, and a second run gave another answer")
 
     def _blame(self, message: str, kernel: KernelFault | None = None) -> NoReturn:
-        """The health check comes last, since its program takes the place of the job's on the device."""
+        """Raise `Wrong` if the device is healthy, and `Broken` if not.
+
+        The health check comes last, since its program takes the place of the job's on the device.
+        """
         self.bench.note("Checking the device on a known answer, to tell wrong from broken.")
         health = _Trial(known_answer(self.order.target), self.driver, self.bench, investigate=False).report()
         if health.status != "passed":

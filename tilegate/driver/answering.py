@@ -48,7 +48,7 @@ def answer(make_request: Callable[[], Request], instruments: Sequence[Instrument
 
 
 def _carried_out(session: Session, request: Request) -> tuple[Record, Ending | None]:
-    """A request that ends early keeps the rows that it has."""
+    """Carry out a request, and return its record and why it ended early, if it did. It keeps the rows that it has."""
     try:
         carry_out(session, request)
     except Exception as problem:

@@ -71,7 +71,8 @@ class _Compilation:
     """One run of the pipeline."""
 
     def __init__(self, session: Session, importer: Import, passes: Pass, until: str | None) -> None:
-        self.session, self.importer, self.until, options = session, importer, until, session.options
+        self.session, self.importer, self.until = session, importer, until
+        options = session.options
         self.pipeline = _with_injection(PassSequence("check", (importer, passes)), options)
         self.steps = [step for step in self.pipeline.leaves() if step.level <= options.opt_level]
         self.done: list[Pass] = []  # before the module was submitted
@@ -87,14 +88,16 @@ class _Compilation:
             session.context.run_pass(self.pipeline, NOTHING_YET)
 
     def _push(self, step: Pass, module: Module) -> Module:
-        session, is_first, limit = self.session, step is self.steps[0], self.session.options.pass_limit
+        session, limit = self.session, self.session.options.pass_limit
+        is_first = step is self.steps[0]
         if any(step is each for each in self.done):
             if isinstance(step, Injected):
                 raise Rejected(f"There is no site for the fault: the module has been through {step.name} already.")
         elif is_first or limit is None or self.count < limit:
             is_input = is_first and isinstance(self.importer.source, NativeSource)
             session.observe(step, lambda: self._apply(step, module), _is_built_in(step), is_input)
-            self.count += not is_first
+            if not is_first:
+                self.count += 1
         if is_first and not session.has_ended:
             self.done = _passes_behind(session.module, self.steps)
         if session.has_ended or step.name == self.until:

@@ -21,7 +21,7 @@ how to mend it. Only an error fails a job. "Once tiled" speaks of a module's [pr
 
 
 def passes(plugins: Sequence[PluginLike] = (), pipeline: PipelineLike | None = None) -> list[dict[str, Any]]:
-    """Those of the pipeline in its order, and then those of plug-ins that it does not use."""
+    """List the pipeline's passes in order, and then those of plug-ins that it does not use."""
     registry = Registry.load(plugins)
     steps: list[Pass | type[Pass]] = list(registry.pipeline(pipeline).leaves())
     steps.insert(sum(isinstance(step, OnnxPass) for step in steps), Import)
@@ -80,7 +80,7 @@ def _applies(rule: Rule) -> str:
 
 
 def rules_manual() -> str:
-    """The text of `docs/rules.md`."""
+    """Write the text of `docs/rules.md`."""
     entries = (
         f"## {rule['name']}\n\n`{rule['code']}` · {rule['severity']} · {rule['applies']}\n\n"
         f"{rule['description']}\n\n{rule['remedy']}\n"

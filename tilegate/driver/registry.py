@@ -66,7 +66,7 @@ class Registry:
         return (self.targets.get(given) if isinstance(given, str) else None) or targets.load(given)
 
     def named_target(self, name: str) -> Target:
-        """Never reads a path, so the name may come from a request."""
+        """Look up a target by name. This never reads a path, so the name may come from a request."""
         return self.targets.get(name) or targets.builtin(name)
 
     def device(self, given: object) -> "Driver":
@@ -87,7 +87,7 @@ class Registry:
         return [*device_names(), *(name for each in self.plugins for name in each.devices)]
 
     def named_pipeline(self, name: str) -> PipelineFile:
-        """Never reads a path, so the name may come from a request."""
+        """Look up a pipeline by name. This never reads a path, so the name may come from a request."""
         if name not in (named := self.pipelines):
             raise Rejected(f"No pipeline named {name!r} is installed. Those that are: {', '.join(named) or 'none'}.")
         return named[name]
@@ -103,7 +103,7 @@ class Registry:
         return self.pipeline_file(given).build(self.passes, insertions)
 
     def idle(self, file: PipelineFile, pipeline: Pass) -> Iterator[str]:
-        """A note for each thing that the caller brought and that will not run, lest "passed" seem to cover it."""
+        """Yield a note for each thing that the caller brought and that will not run, lest "passed" seem to cover it."""
         steps = list(pipeline.leaves())
         running = {IMPORT, *(name for step in steps for name in (step.name, step.replaces) if name)}
         reached = {*STAGES, *(step.provides for step in steps)}

@@ -15,10 +15,11 @@ MAX_SNAPSHOT = 400_000  # characters
 
 
 def report_of(session: Session, record: Record, ending: tuple[Verdict, str] | None) -> Report:
-    """`ending` is the verdict and the summary of a request that was rejected, or that broke."""
+    """Write the report. `ending` is the verdict and the summary of a request that was rejected, or that broke."""
     config, recorder, assessments = session.config, session.recorder, session.assessments
     programs = [each for each in assessments if each.is_program]
     runs = {index: each.run for program in record.programs for index, each in program.served.items() if each.run}
+    notes = [*record.request.notes, *idle(record.request), *(note for each in assessments for note in each.notes)]
     report = Report(
         verdict="passed",
         summary="",
@@ -30,11 +31,7 @@ def report_of(session: Session, record: Record, ending: tuple[Verdict, str] | No
         witness=_witnesses(programs or assessments),
         tolerances={name: share for each in assessments for name, share in each.tolerances.items()},
         coverage=_coverage(programs[:1] or assessments),
-        notes=list(
-            dict.fromkeys(
-                [*record.request.notes, *idle(record.request), *(note for each in assessments for note in each.notes)]
-            )
-        ),
+        notes=list(dict.fromkeys(notes)),
     )
     if record.programs:
         hosts = {node: witness for each in programs for node, witness in each.host_witnesses.items()}
@@ -43,11 +40,8 @@ def report_of(session: Session, record: Record, ending: tuple[Verdict, str] | No
     if ending is not None:
         report.verdict, report.summary = ending
     elif recorder.blame is not None and recorder.cause is not None:
-        report.verdict, report.blame, report.summary = (
-            "failed",
-            recorder.blame,
-            accusation(recorder.blame, recorder.cause),
-        )
+        report.verdict, report.blame = "failed", recorder.blame
+        report.summary = accusation(recorder.blame, recorder.cause)
         report.snapshots = _snapshots(record, report)
     else:
         report.summary = acquittal(report, record, assessments)

@@ -39,7 +39,10 @@ class Session:
         progress: Progress | None = None,
         checks: bool = True,
     ) -> None:
-        self.config, self.options, self.input_sets, self.checks = config, config.options, input_sets, checks
+        self.config = config
+        self.options = config.options
+        self.input_sets = input_sets
+        self.checks = checks
         self.context = Context(config.target, self.options.opt_level, [*instruments, *config.registry.instruments()])
         self.recorder, self.policy = Recorder(progress), Policy(self.options)
         self.verifier = Verifier(self.context, self.options.check_types, config.registry.rules)
@@ -65,7 +68,8 @@ class Session:
     def leg(self, names: Sequence[str], is_program: bool = False, is_repeat: bool = False) -> Iterator[None]:
         """Bracket passes that follow one first snapshot. The checks that were put off are made as the block ends."""
         self.recorder.plan(names, is_repeat)
-        self.programs += is_program
+        if is_program:
+            self.programs += 1
         self.module, self._latest = NOTHING_YET, None
         self.context.begin(self.module)
         try:
@@ -245,7 +249,7 @@ class Session:
 
     @contextmanager
     def _excusing_ill_types(self, row: Row) -> Iterator[None]:
-        """With the type checks off, a module can be so wrong that the simulator raises. That is the module's fault."""
+        """Blame the module if the simulator raises, and the type checks, which are off, would have refused it."""
         try:
             yield
         except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError):

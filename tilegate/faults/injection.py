@@ -103,7 +103,10 @@ class Injected(Pass):
 
     def __init__(self, inner: Pass, fault: Fault, seed: int) -> None:
         self.inner, self.fault, self.seed = inner, fault, seed
-        self.name, self.level, self.requires, self.provides = inner.name, inner.level, inner.requires, inner.provides
+        self.name = inner.name
+        self.level = inner.level
+        self.requires = inner.requires
+        self.provides = inner.provides
         self.exact, self.repairs = inner.exact, inner.repairs
         self.foreign, self.precision, self.replaces = inner.foreign, inner.precision, inner.replaces
 

@@ -12,7 +12,7 @@ from tilegate.pipeline.manager import Context, Instrument, Pass, StandIn
 
 
 def snapshot_name(phase: str, pass_name: str) -> str:
-    """`AfterGenerateMoves` for `("after", "generate-moves")`."""
+    """Name one side of a pass: `AfterGenerateMoves` for `("after", "generate-moves")`."""
     words = "".join(letter if letter.isalnum() else " " for letter in f"{phase} {pass_name}")
     return "".join(word.capitalize() for word in words.split())
 
@@ -38,7 +38,7 @@ class Timing(Instrument):
 
     @contextmanager
     def measuring(self, name: str) -> Iterator[None]:
-        """For a pass that runs outside any pipeline."""
+        """Time the block as a pass that runs outside any pipeline."""
         start = time.perf_counter()
         try:
             yield

@@ -89,10 +89,10 @@ class Instrument:
     def before_pipeline(self, module: Module, context: Context) -> None: ...
 
     def after_pipeline(self, module: Module, context: Context) -> None:
-        """With the last module that a pass gave, however the pipeline ended."""
+        """Called with the last module that a pass gave, however the pipeline ended."""
 
     def should_run(self, step: Pass, module: Module, context: Context) -> bool:
-        """If any instrument says no, the pass is skipped and none of its other hooks fire."""
+        """Decide whether a pass runs. If any instrument says no, none of the pass's other hooks fire."""
         return True
 
     def before_pass(self, step: Pass, module: Module, context: Context) -> None: ...
@@ -100,10 +100,10 @@ class Instrument:
     def after_pass(self, step: Pass, before: Module, after: Module, context: Context) -> None: ...
 
     def pass_raised(self, step: Pass, module: Module, error: Exception, context: Context) -> None:
-        """In place of `after_pass`. The error then ends the pipeline."""
+        """Called in place of `after_pass`. The error then ends the pipeline."""
 
     def before_analysis(self, name: str, function: Function, context: Context) -> None:
-        """Only when the analysis is computed, not when it comes from the cache."""
+        """Called only when the analysis is computed, not when it comes from the cache."""
 
     def after_analysis(self, name: str, function: Function, result: object, context: Context) -> None: ...
 
@@ -144,9 +144,9 @@ class Context:
             return step.run(module, self)
         if self._delegate is not None:
             return self._delegate(step, module)
-        return (
-            self.instrumented(step, module, lambda: self.apply(step, module)) if self.admits(step, module) else module
-        )
+        if not self.admits(step, module):
+            return module
+        return self.instrumented(step, module, lambda: self.apply(step, module))
 
     @contextmanager
     def delegating(self, delegate: Callable[[Pass, Module], Module] | None) -> Iterator[None]:
@@ -186,7 +186,7 @@ class Context:
         return with_property(after, step.provides)
 
     def _unwind(self, hook: Callable[[Instrument], None]) -> None:
-        """Every instrument hears how the pass ended, even when one of them halts the pipeline."""
+        """Call a hook of every instrument, in reverse order, even when one of them halts the pipeline."""
         halt = None
         for instrument in reversed(self.instruments):
             try:

@@ -37,7 +37,10 @@ def guarded_instrument(factory: Callable[[], Instrument]) -> Instrument:
 
 @contextmanager
 def left_alone(module: Module) -> Iterator[None]:
-    """Hashes and values are cached by identity, so a change in place would show only after some later pass."""
+    """Raise `PassFault` if the block changes the module in place, and undo the change.
+
+    Hashes and values are cached by identity, so such a change would otherwise show only after some later pass.
+    """
     functions = module.functions.values()
     mappings: list[Any] = [module.functions, *(f.attrs for f in functions)]
     mappings += (op.attrs for function in functions for op in function.ops)

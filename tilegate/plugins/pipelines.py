@@ -47,7 +47,7 @@ class PipelineFile(BaseModel):
     commands: dict[str, Command] = {}
 
     def build(self, known: Mapping[str, Pass], insertions: Sequence[Insertion] = ()) -> Pass:
-        """`insertions` are the places that plug-ins chose for their passes, which this file may overrule."""
+        """Make the pipeline. `insertions` are the places that plug-ins chose, which this file may overrule."""
         if taken := sorted(self.commands.keys() & {INPUT, IMPORT, *known}):
             raise Rejected(f"The pipeline's command {taken[0]!r} has the name of another pass.")
         known = {**known, **{name: command.as_pass(name) for name, command in self.commands.items()}}
@@ -59,7 +59,7 @@ class PipelineFile(BaseModel):
         return STANDARD if steps == list(STANDARD.leaves()) else PassSequence("custom", tuple(steps))
 
     def listing(self, steps: Sequence[Pass]) -> "PipelineFile":
-        """A file that runs just these of the passes that this one built, whatever is installed."""
+        """Make a file that runs just these of the passes that this one built, whatever is installed."""
         replaced = {step.replaces: step.name for step in steps if step.replaces}
         commands = {step.name: self.commands[step.name] for step in steps if step.name in self.commands}
         return PipelineFile(passes=[step.replaces or step.name for step in steps], replace=replaced, commands=commands)
@@ -112,7 +112,7 @@ def _index(names: Sequence[str], name: str, verb: str) -> int:
 
 
 def _too_late_for(step: Pass) -> list[str]:
-    """The stages of lowering that a built-in pass has never seen, from the first."""
+    """List the stages of lowering that a built-in pass has never seen, from the first."""
     standard = list(STANDARD.leaves())
     later = standard[standard.index(step) :] if step in standard else []
     return [each.provides for each in later if each.provides in STAGES[STAGES.index("tiled") :]]

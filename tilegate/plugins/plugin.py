@@ -27,7 +27,7 @@ _RULE_CHOICES = {"severity": get_args(Severity), "on": ("function", "kernel", "g
 
 @dataclass
 class Plugin:
-    """Creating and filling one changes nothing: it takes effect where it is installed or named."""
+    """A set of additions to tilegate. Filling one changes nothing: it takes effect where it is installed or named."""
 
     passes: list[Pass] = field(default_factory=list)
     insertions: list[Insertion] = field(default_factory=list)

@@ -24,7 +24,7 @@ from tilegate.targets import Target
 
 @dataclass
 class ModuleTestCase:
-    """The module may be ill formed, since that may be its failure. Then nothing has values, and it needs none."""
+    """A module with one input set. It may be ill formed, if that is its failure, and then it needs no values."""
 
     graph: Module
     target: Target
@@ -80,7 +80,7 @@ class ModuleTestCase:
                 yield replace(self, inputs=inputs, expected={})
 
     def self_contained(self) -> None:
-        """The form has no default values."""
+        """Return None, since a module's inputs cannot have default values."""
 
     def save(self, path: Path) -> None:
         ir.save(self.graph, path)

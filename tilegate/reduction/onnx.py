@@ -133,7 +133,7 @@ class OnnxTestCase:
         return model
 
     def _bypassing(self, node: onnx.NodeProto) -> Self | None:
-        """Without a node in mid-chain: its readers take one of its inputs instead."""
+        """Remove a node in mid-chain, and give its readers one of its inputs instead."""
         values = self.values | self.inputs
         if len(node.output) != 1 or not isinstance(result := values.get(node.output[0]), np.ndarray):
             return None
@@ -147,7 +147,7 @@ class OnnxTestCase:
         return found and replace(found, known=None)
 
     def _resized(self, size: int, smaller: int) -> Self | None:
-        """Every axis of one size shrinks together, and shapes that spell it out follow."""
+        """Shrink every axis of one size together, along with the shapes that spell that size out."""
 
         def cut(array: object) -> object:
             if not isinstance(array, np.ndarray):
@@ -174,7 +174,7 @@ class OnnxTestCase:
 
 
 def _values(given: Path | bytes, inputs: Arrays) -> Arrays:
-    """Every node's results, from the first runtime that can give them."""
+    """Compute every node's results, with the first runtime that can give them."""
     with suppress(Rejected):
         snapshot = OnnxSnapshot(given)
         for runtime in (*snapshot.runtimes(), Simulated(snapshot.imported, builtin("default"))):
@@ -184,7 +184,7 @@ def _values(given: Path | bytes, inputs: Arrays) -> Arrays:
 
 
 def _reads(node: onnx.NodeProto) -> list[str]:
-    """Names that its subgraphs define themselves are among these, and match nothing outside."""
+    """List the names that a node and its subgraphs read. Those that a subgraph defines match nothing outside."""
     graphs = [graph for _, graph in subgraphs(node)]
     inner = (name for graph in graphs for each in graph.node for name in _reads(each))
     return [name for name in (*node.input, *inner, *(each.name for graph in graphs for each in graph.output)) if name]

@@ -138,7 +138,7 @@ class _Search:
         return True
 
     def _stop_after_the_culprit(self) -> None:
-        """Most trials pass, and would go on through the whole pipeline."""
+        """End each trial at the guilty pass. Most trials pass, and would go on through the whole pipeline."""
         names = [row.name for row in self.state.report.passes]
         if self.failure[0] in names and IMPORT in names:
             limit = max(0, names.index(self.failure[0]) - names.index(IMPORT))
@@ -146,7 +146,7 @@ class _Search:
                 self.options["pass_limit"] = limit
 
     def _try_the_suspects(self) -> None:
-        """The nodes that were blamed, with more and more of what stands around them."""
+        """Try the nodes that were blamed, with more and more of what stands around them."""
         origin, count = set(self.state.report.blame.origin if self.state.report.blame else ()), len(self.best.nodes)
         blamed = [index for index, names in enumerate(self.best.nodes) if origin.intersection(names)]
         for margin in (0, 2, 8, 32) if blamed else ():
@@ -155,7 +155,10 @@ class _Search:
                 return
 
     def _drop_nodes(self) -> None:
-        """Delta debugging. Keeping a first part cuts outputs, and keeping a last part makes inner tensors inputs."""
+        """Remove nodes by delta debugging.
+
+        Keeping a first part cuts outputs, and keeping a last part makes inner tensors inputs.
+        """
         parts = 2
         while (count := len(self.best.nodes)) > 1:
             if any(self._attempt(self.best.keeping(kept)) for kept in _subsets(count, min(parts, count))):
@@ -195,7 +198,7 @@ class _Search:
         path.write_text(self.config.pipeline.listing(kept).as_toml(), encoding="utf-8")
 
     def _save(self, with_inputs: bool = True) -> None:
-        """Each file is whole before it takes its name, so an interruption leaves no half of one."""
+        """Write the best case. Each file is whole before it takes its name, in case of an interruption."""
         arrays = {"inputs": self.best.inputs if with_inputs else {}, "expected": self.best.expected}
         for stale in (kind for kind in arrays if not arrays[kind] and kind in self.state.files):
             self.state.files.pop(stale).unlink()
@@ -214,7 +217,7 @@ def _beside(output: Path, ending: str) -> Path:
 
 
 def _require_spared(given: list[object], output: Path) -> None:
-    """The files beside the output are written, and may be removed, without being named."""
+    """Refuse an output that would replace a given file. Those beside it are written without being named."""
     written = [output, *(_beside(output, ending) for ending in ("inputs.npz", "expected.npz", "pipeline.toml"))]
     for path in [Path(each) for each in given if isinstance(each, str | PathLike)]:
         if path.exists() and any(each.exists() and each.samefile(path) for each in written):

@@ -22,13 +22,13 @@ class TestCase(Protocol):
         """For each, the names that a finding's origin knows it by."""
 
     def keeping(self, nodes: Collection[int]) -> Self | None:
-        """Only these nodes. What they read of the others becomes an input, with the value that it had."""
+        """Keep only these nodes. What they read of the others becomes an input, with the value that it had."""
 
     def simpler(self) -> Iterator[Self]:
-        """Variants that are smaller in some other way, the boldest first."""
+        """Yield variants that are smaller in some other way, the boldest first."""
 
     def self_contained(self) -> Self | None:
-        """With its inputs' values inside the graph."""
+        """Move the inputs' values into the graph, or return None if its form cannot hold them."""
 
     def save(self, path: Path) -> None: ...
 

@@ -18,7 +18,7 @@ class BrokenGuard(Rejected):
 
 
 def bind(module: Module, inputs: Mapping[str, Any]) -> dict[str, int]:
-    """The value of every size that the module names. Raises `Rejected` if it cannot serve these inputs."""
+    """Compute every size that the module names. Raises `Rejected` if it cannot serve these inputs."""
     labels = {dim.name: dim.label for dim in module.dims}
     sizes = read_dims(module.main.body.params, inputs, labels)
     if unbound := [dim.label for dim in module.dims if dim.name not in sizes]:

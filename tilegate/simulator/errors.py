@@ -58,7 +58,7 @@ def _misfit(function: Function, op: Op, operands: Sequence[Any], sizes: Bindings
 
 
 def _actual_type(operand: Any, declared: Type) -> Type:
-    """A float keeps its declared type, since the run may hold it in float64."""
+    """Return an operand's type in the run. A float keeps its declared dtype, since it may be held in float64."""
     array = np.asarray(operand)
     dtype = dtype_name(array.dtype)
     return Type(declared.dtype if is_float(dtype) and is_float(declared.dtype) else dtype, array.shape)

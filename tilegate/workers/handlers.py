@@ -47,7 +47,7 @@ def _reduce(submission: Submission, progress: Progress) -> Report:
 
 
 def _sources(submission: Submission, progress: Progress) -> Report:
-    """Of the program that passed its checks, and of no other."""
+    """Check a graph, and write its program's C sources only if it passed."""
     result = api.check(submission.graph, **_arguments(submission))
     if result.report.verdict == "passed":
         order, folder = result.order(), submission.tmp / "sources"
@@ -68,7 +68,10 @@ HANDLERS: dict[str, Callable[[Submission, Progress], Report]] = {
 
 
 def _arguments(submission: Submission) -> dict[str, Any]:
-    """Names from a request are looked up among what is installed, and never taken for paths on this server."""
+    """Turn a submission into the arguments of a check.
+
+    Names from a request are looked up among what is installed, and never taken for paths on this server.
+    """
     if is_reproducer(submission.graph):
         raise Rejected(f"{submission.graph.name} is a reproducer, which is for `tilegate check`. Submit its graph.")
     registry, named = Registry.load(), submission.target

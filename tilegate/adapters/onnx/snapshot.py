@@ -46,7 +46,7 @@ ONNX_VALID = reported(
 
 
 class OnnxSnapshot(Snapshot):
-    """Raises `Rejected` if the file is no ONNX model. It holds weights only while it is imported."""
+    """An ONNX file, whose weights are held only while it is imported. Raises `Rejected` if it is no model."""
 
     validity = ONNX_VALID
 

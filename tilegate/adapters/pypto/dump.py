@@ -33,7 +33,7 @@ Cast = Annotated[int, BeforeValidator(lambda value: value[0] if isinstance(value
 
 
 def concrete(symbolic: object) -> int | None:
-    """The integer that a symbolic value is, if it is one."""
+    """Return the integer that a symbolic value is, if it is one."""
     match symbolic:
         case [0, int(value)]:
             return value

@@ -26,7 +26,10 @@ class PyptoFormat(Format):
         return DumpSnapshot(read_dump(path).functions, "tiled", target)
 
     def passes(self, files: Sequence[SnapshotFile], target: Target) -> list[Recorded]:
-        """By name, every `After` would come first. Each function is followed on its own, from dump to dump."""
+        """Order the dumps by their passes' numbers, since by name every `After` would come first.
+
+        Each function is followed on its own, from dump to dump.
+        """
         if all(_moment(file) is not None for file in files):
             files = sorted(files, key=lambda file: _moment(file) or 0)
         latest: dict[str, DumpSnapshot] = {}

@@ -92,7 +92,7 @@ def _single_assignment(function: Function, target: Target) -> Faults:
 
 @reading_of("no-cycle", FORM, STRUCTURE)
 def _no_cycle(function: Function, target: Target) -> Faults:
-    """A function whose work is split among subgraphs reads back what it stored, through tensors in DDR."""
+    """Report a cycle of ops. A function that is split among subgraphs is exempt: it reads back what it stored."""
     if function.graphtype == EXECUTE_GRAPH:
         return
     ops = {op.label: op for op in function.operations if op.opcode != "CALL"}
@@ -178,7 +178,10 @@ def _within_capacity(function: Function, target: Target) -> Faults:
 
 @reading_of("copy-has-valid-shape", FORM, since="shaped")
 def _copy_has_valid_shape(function: Function, target: Target) -> Faults:
-    """`attr` is a direction, a tier and a rank; pairs for offset, shape and raw shape; a counted valid shape."""
+    """Report each `COPY_IN` that has no valid shape.
+
+    `attr` is a direction, a tier and a rank; pairs for offset, shape and raw shape; and a counted valid shape.
+    """
     for op in function.ops("COPY_IN"):
         match op.attr:
             case [_, _, int(rank), *rest] if rest[6 * rank :] not in ([], [0]) and rest[6 * rank :][:-1] != [0]:

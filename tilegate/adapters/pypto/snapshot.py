@@ -19,7 +19,10 @@ from tilegate.targets import Target
 
 
 class DumpSnapshot(Snapshot):
-    """`earlier` has the latest dump of each function that has had one. Only those functions' values are compared."""
+    """Some of PyPTO's functions, as one pass left them.
+
+    `earlier` has the latest dump of each function that has had one. Only those functions' values are compared.
+    """
 
     def __init__(
         self,

@@ -29,7 +29,10 @@ class Collision(NamedTuple):
 
 
 def find_races(pieces: Sequence[Piece], findings: Sequence[Finding]) -> list[Collision]:
-    """A finding names ops, and an op in a loop runs many times. This takes the two runs that start closest together."""
+    """Find the two timed instructions that each race is between.
+
+    A finding names ops, and an op in a loop runs many times, so this takes the two runs that start closest together.
+    """
     found = []
     for finding in findings[:MAX_RACES]:
         seconds, firsts = (_runs_of(access, pieces) for access in finding.accesses)
@@ -55,7 +58,7 @@ def _runs_of(access: Access, pieces: Sequence[Piece]) -> list[Piece]:
 def schedule_of(
     title: str, pieces: Sequence[Piece], pipes: Sequence[str], races: Sequence[Collision] = ()
 ) -> Schedule | None:
-    """None if nothing took time."""
+    """Lay the pieces out on one lane for each pipe of each team of cores. Return None if nothing took time."""
     if not pieces:
         return None
     teams = _teams(pieces, {access.core for race in races for access in race.finding.accesses})
@@ -87,7 +90,7 @@ def schedule_of(
 
 
 def _teams(pieces: Sequence[Piece], alone: set[int]) -> dict[int, list[int]]:
-    """Cores that keep step throughout, by the first of each team."""
+    """Group the cores that keep step throughout, by the first of each team."""
     groups = {tuple(cores) for cores in {id(piece.timed.cores): piece.timed.cores for piece in pieces}.values()}
     alike: defaultdict[object, list[int]] = defaultdict(list)
     for core in sorted({core for group in groups for core in group}):
@@ -96,7 +99,7 @@ def _teams(pieces: Sequence[Piece], alone: set[int]) -> dict[int, list[int]]:
 
 
 def _window(pieces: list[Piece], teams: dict[int, list[int]], races: Sequence[Collision]) -> list[Piece]:
-    """As many as may be drawn: from the start, or around the first race."""
+    """Select as many pieces as may be drawn: from the start, or around the first race."""
     first = 0
     if races and len(pieces) * len(teams) > MAX_SLICES:
         at = bisect_left(pieces, min(races[0].first.start, races[0].second.start), key=lambda piece: piece.start)

@@ -31,7 +31,7 @@ class Phase(NamedTuple):
         return sum(len(stream.instructions) for call in self.calls for stream in call.unrolled.distinct)
 
     def pieces(self, context: Context, kernels: set[str] | None = None) -> list[Piece]:
-        """Of every call, or of the first call of each of these kernels."""
+        """Time the instructions of every call, or of the first call of each of these kernels."""
         wanted, pieces = kernels, []
         recorded = time_phase([call.unrolled for call in self.calls], context, record=True)
         for call, time in zip(self.calls, recorded, strict=True):
@@ -63,7 +63,10 @@ def timeline_of(program: Specialisation, errors: list[Finding], writer: Writer) 
 
 
 def _first_run(program: Specialisation) -> tuple[int, Served] | None:
-    """A program that breaks a rule is not run. But if it has no branch or loop, its calls are known all the same."""
+    """Return the first input set's index and run.
+
+    A program that breaks a rule is not run. But if it has no branch or loop, its calls are known all the same.
+    """
     if program.served:
         return min(program.served.items(), key=lambda each: each[0])
     if not is_straight(program.module):
@@ -81,7 +84,7 @@ def _phases(between_barriers: Iterator[list[Call]], context: Context) -> Iterato
 
 
 def _spans(run: Sequence[Phase]) -> Iterator[tuple[Call, CallTime, int, int]]:
-    """As the report counts them: a call has the cycles by which it put off the end of its phase."""
+    """Yield each call with its start and end. As in the report, it has the cycles by which it prolonged its phase."""
     for phase in run:
         now = phase.start
         for call, time in zip(phase.calls, phase.times, strict=True):
@@ -118,7 +121,10 @@ def _with_schedules(kernels: list[Kernel], run: Sequence[Phase], context: Contex
 
 
 def _race(run: Sequence[Phase], errors: list[Finding], context: Context, writer: Writer) -> int | None:
-    """The first phase that holds both sides of the first race, with any other races between the same kernels."""
+    """Write the schedule of the first phase that holds both sides of the first race, and return its number.
+
+    Other races between the same kernels are drawn too.
+    """
     racing = [error for error in errors if error.rule.endswith("-race") and len(error.accesses) == 2]
     names = {access.function for error in racing[:1] for access in error.accesses}
     for phase in run if names else ():
@@ -140,7 +146,7 @@ def _calls(run: Sequence[Phase], kernels: list[Kernel]) -> list[tuple[int, int, 
 
 
 def _load(run: Sequence[Phase], context: Context) -> dict[str, list[tuple[float, float]]]:
-    """Each phase's work is spread evenly over its length."""
+    """Compute each pipe's busy and stalled share, column by column. A phase's work is spread evenly over it."""
     width, cores = run[-1].end / COLUMNS, context.target.cores
     columns: defaultdict[str, list[list[float]]] = defaultdict(lambda: [[0.0, 0.0] for _ in range(COLUMNS)])
     for phase in (phase for phase in run if phase.end > phase.start):

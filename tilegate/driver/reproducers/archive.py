@@ -52,7 +52,7 @@ def is_reproducer(given: object) -> bool:
 
 
 def packed(manifest: Manifest, report: Report, members: archives.Members) -> Iterator[bytes]:
-    """The archive, piece by piece, so that a large model is never in memory."""
+    """Yield the archive piece by piece, so that a large model is never in memory."""
     records = {MANIFEST: manifest, "report.json": report}
     written = {name: lambda each=each: BytesIO(as_json(each, indent=2).encode()) for name, each in records.items()}
     return archives.stream({**written, **members})
@@ -73,7 +73,7 @@ def unpack(path: Path, folder: Path) -> Manifest:
 
 
 def member(folder: Path, name: str) -> Path:
-    """A file that the manifest names, which may not lead out of the archive."""
+    """Find a file that the manifest names. Raises `Rejected` if it is missing, or outside the archive."""
     path = (folder / name.replace("\0", "")).resolve()
     if not path.is_relative_to(folder.resolve()) or not path.exists():
         raise Rejected(f"The reproducer names {name!r}, and does not hold it.")

@@ -29,7 +29,7 @@ MAX_STEM = 60
 
 
 class Facts(BaseModel):
-    """Files are named from the evidence's folder."""
+    """What a replay needs to know of the failure. Files are named from the evidence's folder."""
 
     versions: dict[str, str]
     inputs: list[str] = []  # the sets that were given or generated

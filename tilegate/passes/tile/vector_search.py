@@ -40,7 +40,10 @@ class VectorSearch:
     """
 
     def __init__(self, kernel: Function, nest: Nest, target: Target, hints: Bindings, overlap: bool) -> None:
-        self.kernel, self.nest, self.target, self.hints = kernel, nest, target, hints
+        self.kernel = kernel
+        self.nest = nest
+        self.target = target
+        self.hints = hints
         self.space, self.copies = self.typical(nest.space), 2 if overlap else 1
         self.last_read = {name: op for op in nest.ops for name in op.operands}
         # Thousands of candidates are made of a few dozen tiles.

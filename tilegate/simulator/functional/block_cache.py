@@ -26,7 +26,7 @@ Call = Callable[[Frame], object]
 
 
 def can_be_cached(kernel: Function) -> bool:
-    """Whether every tile is a window that numpy can address."""
+    """Tell whether every tile is a window that numpy can address."""
     values = [value for op in kernel.ops if not has(op, Trait.STORES) for value in op.results]
     values += [param for op in kernel.ops for region in op.regions for param in region.params]
     return all(value.type.address is not None and not is_packed(value.type) for value in values)
@@ -61,7 +61,7 @@ class BlockCache:
                 raise diagnosed(problem, self.kernel, op, frame.operands(op), frame.sizes) from None
 
     def _tensor_of(self, op: Op) -> str | None:
-        """The tensor in DDR that the op's box moves over."""
+        """Name the tensor in DDR that the op's box moves over."""
         name = op.result.name if has(op, Trait.STORES) else op.operands[0] if "offset" in op.attrs else None
         return name if name in self.tensors else None
 
@@ -104,7 +104,7 @@ def _compute(out: Array, result: Callable[[], Array], _: Frame) -> None:
 
 
 def _transfer(op: Op, name: str, plain: Step, frame: Frame) -> Call | None:
-    """A copy between a tile and a tensor. Only its offset, and which call's tensor it is, change."""
+    """Bind a copy between a tile and a tensor. Only its offset, and which call's tensor it is, change."""
     stores, tensor = has(op, Trait.STORES), frame.values[name]
     tile = frame.values[op.operands[0] if stores else op.result.name]
     if not tile.size or not tensor.flags.c_contiguous:

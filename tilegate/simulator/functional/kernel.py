@@ -173,7 +173,7 @@ class Kernel:
         return widen(tile) if self.float64 else tile
 
     def _keeper(self, value: Value, writes: bool = True) -> Callable[[Frame, Array], None]:
-        """What gives a value its tile. Once it has an address, its contents are whatever those bytes hold."""
+        """Make the function that stores a value's tile. With an address, its contents are whatever those bytes hold."""
         name, type_ = value.name, value.type
         place = evaluator((type_.address, type_.valid, type_.shape))
 

@@ -43,7 +43,7 @@ def is_packed(type_: Type) -> bool:
 
 
 def arena_bytes(module: Module, sizes: Bindings) -> int:
-    """How much DDR the tensors between kernels need."""
+    """Count the bytes of DDR that the tensors between kernels need."""
     ranges = {name: (size, size) for name, size in sizes.items()}
     ends = (bounds(t.address + tensor_bytes(t), ranges)[1] for t in module.main.types.values() if t.address is not None)
     # A stacked value's address grows with its loop's trip, without bound, but lies inside the stack.
@@ -51,7 +51,7 @@ def arena_bytes(module: Module, sizes: Bindings) -> int:
 
 
 def scratch_bytes(module: Module) -> int:
-    """How much DDR each core needs, for tiles that have no direct path from one tier to the next."""
+    """Count the bytes of DDR that each core needs, for tiles that have no direct path from one tier to the next."""
     tiles = (t for kernel in module.kernels for t in kernel.types.values() if t.tier == DDR and t.address is not None)
     return int(max((bounds(t.start)[1] + tile_bytes(t, 1) for t in tiles), default=0))
 
@@ -76,7 +76,7 @@ class Memory:
         return space.view(numpy_dtype(type_.dtype)).reshape(shape)
 
     def wipe(self) -> None:
-        """Cores take turns, and each begins a kernel with nothing on chip that it could rely on."""
+        """Forget what is on chip. Cores take turns, and each begins a kernel with nothing there to rely on."""
         for tier, end in self.used.items():
             self.tiers[tier][:end] = POISON
 
