@@ -17,7 +17,7 @@ from tilegate.checks.numerics.policy import ceiling
 from tilegate.checks.numerics.runner import StepRunner
 from tilegate.checks.numerics.similarity import Match
 from tilegate.checks.numerics.steps import Step, Term
-from tilegate.checks.registry import reported
+from tilegate.checks.registry import node_names, reported
 from tilegate.checks.snapshot import Snapshot
 from tilegate.frontends.source import Imported
 from tilegate.ir import Function, Op
@@ -135,6 +135,8 @@ def _culprit(sweep: Sweep, pair: Pair) -> Culprit:
     if not origins and pair.counterpart.step is not None:
         origins = [pair.counterpart.step.origin]
     first = next((term.made_by for term in pair.new), pair.term.step)
+    if first is not None and not any(origins):  # an op with no origin of its own has that of its call
+        origins = [origin for call in first.calls if (origin := tuple(node_names(call.origin)))]
     function, op = (first.function, first.op) if first else (sweep.module.main, None)
     return Culprit(function, op, origins[0] if origins else ())
 

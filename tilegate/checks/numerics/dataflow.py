@@ -95,6 +95,8 @@ class Evaluation(ControlFlow):
             results = self.dispatch(function, op, [values[name] for name in op.operands], values, sizes)
             for value, result in zip(op.results, results, strict=True):
                 values[value.name] = result
+                if isinstance(result, Term) and op.kind in ("let", "call"):  # they pass on what another step made
+                    self.runner.require_declared(function, op, value, result.own, sizes)
                 if is_top and isinstance(result, Term):
                     self.flow.named[value.name] = result
                     self.bound(value.name, result)

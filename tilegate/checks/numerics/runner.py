@@ -5,8 +5,9 @@ from functools import cached_property
 from typing import Any
 
 from tilegate.checks.numerics.steps import Step
-from tilegate.ir import Function, Module, Op, Region
+from tilegate.ir import Function, Module, Op, Region, Value
 from tilegate.ir.sizes import Bindings, names_in
+from tilegate.ops import Trap
 from tilegate.runtimes.host import run_on_host
 from tilegate.simulator import ExecutionError, Interpreter, Mode, Observer
 from tilegate.simulator.errors import diagnosed
@@ -49,6 +50,13 @@ class StepRunner:
                 error.called_from(step.op)
             raise error from None
         return results
+
+    def require_declared(self, function: Function, op: Op, value: Value, result: Any, sizes: Bindings) -> None:
+        """Raise `ExecutionError` unless one of an op's results has the type that it is declared to have."""
+        try:
+            self._interpreter.require_declared(value, result, sizes)
+        except Trap as trap:
+            raise ExecutionError(trap, function, op) from None
 
     def live_ops(self, region: Region) -> list[Op]:
         """List the ops that the region's results need. Once tensors have addresses, any op can bear on another."""
