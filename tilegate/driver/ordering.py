@@ -6,7 +6,6 @@ from tilegate.adapters.onnx import OnnxSnapshot
 from tilegate.devices.order import Order, Part, Sample
 from tilegate.driver.record import Record, Specialisation
 from tilegate.errors import Rejected
-from tilegate.frontends.reading import onnx_file
 from tilegate.report import Report
 
 
@@ -21,9 +20,12 @@ def order_of(record: Record | None, report: Report) -> Order:
 
 
 def _imported_model(record: Record) -> Path | bytes | None:
-    rewritten = [stage.snapshot.file for stage in record.stages if isinstance(stage.snapshot, OnnxSnapshot)]
-    file = rewritten[-1] if rewritten else record.request.graph and onnx_file(record.request.graph)
-    return file.given if file else None
+    """Return the ONNX model that the programs were compiled from, if there was one. No file is read."""
+    snapshots, graph = [stage.snapshot for stage in record.stages], record.request.graph
+    if rewritten := [each for each in snapshots if isinstance(each, OnnxSnapshot)]:
+        return rewritten[-1].file.given
+    is_onnx = any(each.runtimes() for each in snapshots)  # our own form has no other runtime
+    return graph if is_onnx and isinstance(graph, Path | bytes) else None
 
 
 def _part(record: Record, program: Specialisation) -> Part:

@@ -26,7 +26,7 @@ from tilegate.ir import UNTYPED, Function, Op, symbol
 from tilegate.ir.dtypes import Array
 from tilegate.ops import IllTyped
 from tilegate.report import Finding
-from tilegate.runtimes import NoAnswer, Runtime
+from tilegate.runtimes import NoAnswer, Runtime, Unimplemented
 from tilegate.runtimes.host import run_on_host
 from tilegate.runtimes.onnx_models import brief
 from tilegate.runtimes.witnesses import onnx_witnesses
@@ -114,7 +114,7 @@ class OnnxSnapshot(Snapshot):
             return [ONNX_VALID.finding(str(reason))]
         if self.complaint is None or earlier.complaint is not None:
             return []
-        severity = "warning" if any(map(_loads, self.runtimes())) else "error"
+        severity = "warning" if _still_loads(self.runtimes(), earlier.runtimes()) else "error"
         return [ONNX_VALID.finding(self.complaint).model_copy(update={"severity": severity})]
 
     def runtimes(self) -> Sequence[Runtime]:
@@ -184,10 +184,22 @@ def _arranged(model: onnx.ModelProto) -> TopologyError | None:
     return None
 
 
-def _loads(runtime: Runtime) -> bool:
-    with suppress(NoAnswer), runtime.load():
-        return True
+def _still_loads(runtimes: Sequence[Runtime], earlier: Sequence[Runtime]) -> bool:
+    """Ask the first runtime that loaded the earlier model and has this one's ops. A laxer one cannot overrule it."""
+    accepting = (runtime.name for runtime in earlier if _refusal(runtime) is None)
+    by_name = {runtime.name: runtime for runtime in runtimes}
+    for name in (name for name in accepting if name in by_name):
+        if not isinstance(refusal := _refusal(by_name[name]), Unimplemented):
+            return refusal is None
     return False
+
+
+def _refusal(runtime: Runtime) -> NoAnswer | None:
+    try:
+        with runtime.load():
+            return None
+    except NoAnswer as refusal:
+        return refusal
 
 
 def _complaint(model: onnx.ModelProto) -> str | None:

@@ -8,7 +8,7 @@ from tilegate import ir
 from tilegate.adapters.pypto import rules
 from tilegate.adapters.pypto.dump import Function
 from tilegate.adapters.pypto.translation import translate
-from tilegate.checks.registry import Place
+from tilegate.checks.registry import Place, node_names
 from tilegate.checks.snapshot import Snapshot
 from tilegate.errors import Rejected
 from tilegate.frontends.inputs import Port, Signature
@@ -42,7 +42,7 @@ class DumpSnapshot(Snapshot):
 
     @property
     def signature(self) -> Signature:
-        module = self._module
+        module = self._translated.module
         types = (module.main.types[name] for name in module.main.body.yields)
         outputs = [Port(name, type_.dtype, type_.shape) for name, type_ in zip(module.outputs, types, strict=True)]
         return replace(signature_of(module), outputs=outputs)
@@ -74,22 +74,24 @@ class DumpSnapshot(Snapshot):
     def imported(self, inputs: Arrays) -> Imported:
         if not self.is_in_order:
             raise Rejected("The files' names do not say which dump came first.")
-        return Imported(self._module)
+        return self._translated
 
     def locate(self, function: ir.Function, op: ir.Op | None, origin: Sequence[str]) -> Place:
-        name, _, label = origin[0].rpartition(" ") if origin else ("", "", "")
-        if name not in self.functions:
-            return Place()
-        found = next((each for each in self.functions[name].operations if each.label == label), None)
-        return Place(name, found.label, found.origin) if found else Place(name)
+        """Find the dumped op. `origin` may name one that the pass dropped, and then `op`'s own origin is used."""
+        nodes = (node.rpartition(" ") for node in (*origin, *node_names(op.origin if op else ())))
+        known = [(name, label) for name, _, label in nodes if name in self.functions]
+        for name, label in known:
+            if found := next((each for each in self.functions[name].operations if each.label == label), None):
+                return Place(name, found.label, found.origin)
+        return Place(known[0][0]) if known else Place()
 
     def release(self) -> None:
-        vars(self).pop("_module", None)
+        vars(self).pop("_translated", None)
 
     @property
     def _compared(self) -> dict[str, Function]:
         return {name: each for name, each in self.functions.items() if name in self.earlier} or self.functions
 
     @cached_property
-    def _module(self) -> ir.Module:
+    def _translated(self) -> Imported:
         return translate(list(self._compared.values()))

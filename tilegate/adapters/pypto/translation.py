@@ -13,6 +13,7 @@ import numpy as np
 from tilegate import ir
 from tilegate.adapters.pypto.dump import Function, Operation, Tensor, concrete
 from tilegate.errors import Rejected
+from tilegate.frontends.source import Imported
 from tilegate.ir import Constant, Op, Region, Type, Value
 from tilegate.ir.dtypes import is_float
 from tilegate.ir.rewrite import Names
@@ -37,14 +38,15 @@ _ELEMENTWISE = {
 _ROWWISE = {"ROWMAX_SINGLE": "max", "ROWSUM_SINGLE": "add"}
 
 
-def translate(functions: Sequence[Function]) -> ir.Module:
+def translate(functions: Sequence[Function]) -> Imported:
     """Make one graph of the functions side by side. Inputs and outputs go by position. Raises `Rejected`."""
     names = Names()
     parts = [_Translation(function, names) for function in functions]
     outputs = {name: value for part in parts for name, value in part.outputs().items()}
     params = tuple(param for part in parts for param in part.params)
     body = Region(params, tuple(op for part in parts for op in part.ops), tuple(outputs.values()))
-    return ir.Module({"main": ir.Function("main", body)}, outputs=tuple(outputs), properties=("normalized",))
+    module = ir.Module({"main": ir.Function("main", body)}, outputs=tuple(outputs), properties=("normalized",))
+    return Imported(module, tensors={value.name: value.name for part in parts for value in part.values.values()})
 
 
 class _Translation:
@@ -78,7 +80,8 @@ class _Translation:
                 value = self._computed(writers[0], tensor)
             else:
                 raise Rejected(f"{writers[1].opcode} has no meaning here, as one of several ops that write a tensor.")
-            self.values[tensor.magic] = self._emit("broadcast", value, shape=tuple(tensor.shape))
+            name = f"tensor {tensor.magic} of {self.function.name}"
+            self.values[tensor.magic] = self._emit("broadcast", value, name=name, shape=tuple(tensor.shape))
         except (IllTyped, TypeError, IndexError, ValueError):
             raise Rejected(f"{writers[0].label} has operands that it has no meaning for here.") from None
 
@@ -117,14 +120,14 @@ class _Translation:
             raise Rejected(f"{op.label} reads a tensor that is written under another name.")
         return [self.values[magic] for magic in op.ioperands if magic is not None]
 
-    def _emit(self, kind: str, *operands: Value, **attrs: Any) -> Value:
+    def _emit(self, kind: str, *operands: Value, name: str | None = None, **attrs: Any) -> Value:
         op = Op(kind, tuple(operand.name for operand in operands), (), attrs, origin=self.origin)
         infer = PRIMITIVES[kind].infer
         assert infer is not None
         fewest, most = PRIMITIVES[kind].operands
         if not fewest <= len(operands) <= most:
             raise IllTyped("it has too many or too few operands")
-        result = Value(self.names.fresh(kind), infer(op, *(operand.type for operand in operands)))
+        result = Value(name or self.names.fresh(kind), infer(op, *(operand.type for operand in operands)))
         self.ops.append(Op(kind, op.operands, (result,), attrs, origin=self.origin))
         return result
 
