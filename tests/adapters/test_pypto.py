@@ -65,6 +65,5 @@ def test_values_are_compared_where_every_op_has_a_meaning(tmp_path):
     early = {"Before_002_Fold_f": 0, "After_002_Fold_f": 0}
     assert trace(tmp_path, early).passes[1].numerics.status == "passed"
     report = trace(tmp_path, early, "After_002_Fold_f", "operations", 2, opcode="SQRT")
-    assert (
-        blamed(report) == ("After_002_Fold_f", "values-unchanged") and errors(report)[0].mismatch.tensor == "tensor 6"
-    )
+    assert (blamed(report), report.blame.op) == (("After_002_Fold_f", "values-unchanged"), "SQRT#102")
+    assert [each.mismatch.tensor for each in errors(report)] == ["tensor 4 of f", "output 0 of f"]

@@ -200,7 +200,7 @@ def test_reordered_arithmetic_passes_unless_the_pass_claims_to_be_exact():
         return [replace(op, operands=("x", "other"))]
 
     report = tilegate.check(module, passes=after("cse", Rewrite(reassociate))).report
-    assert report.verdict == "passed" and "float64" in row(report, "mine").numerics.method
+    assert report.verdict == "passed" and "rounding noise" in row(report, "mine").numerics.method
     assert tilegate.check(module, passes=after("cse", Rewrite(reassociate, exact=True))).report.blame.pass_ == "mine"
 
 

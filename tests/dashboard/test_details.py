@@ -41,8 +41,8 @@ def pages_of(result):
 
 def test_each_passs_text_is_kept_whole_and_equal_functions_once():
     details = details_of(checked())
-    for kept, stage in zip(details.index.stages, checked().examination.stages, strict=True):
-        assert "\n".join(map(details.text, kept.functions.values())) == stage.text()
+    for kept, stage in zip(details.index.stages, checked().record.stages, strict=True):
+        assert "\n".join(map(details.text, kept.functions.values())) == stage.snapshot.text()
     numbers = [number for stage in details.index.stages for number in stage.functions.values()]
     assert len({details.text(number) for number in numbers}) == len(set(numbers)) < len(numbers)
 
@@ -56,7 +56,7 @@ def test_the_timeline_adds_up_to_the_report():
     stalls = (each for each in whole.slices if whole.tasks[each.task].kind == "stall")
     stalled = sum((each.end - each.start) * len(whole.lanes[each.lane][0]) for each in stalls)
     assert stalled == pytest.approx(sum(run.stall_cycles.values()), rel=1e-3)
-    cores = checked().examination.setup.target.cores
+    cores = checked().record.request.config.target.cores
     for pipe, columns in timeline.load.items():
         mean = sum(busy for busy, _ in columns) / len(columns)
         assert mean == pytest.approx(run.busy_cycles[pipe] / run.cycles / cores, abs=1e-3)

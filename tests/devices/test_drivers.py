@@ -84,12 +84,21 @@ def test_a_provider_is_replayed_kernel_by_kernel_too():
 
 
 @pytest.mark.parametrize(
-    ("ties", "tolerance", "status"), [(2, None, "passed"), (2, 0.1, "failed"), (99, None, "failed")]
+    ("step", "their_step", "near", "tolerance", "status"),
+    [
+        (3, "2.9999998", 0.5, None, "passed"),
+        (3, "2.9999998", 0.5, 0.1, "failed"),
+        (3, "2.99", 0.499, None, "failed"),
+        (1, "0.99999994", 0.5, None, "failed"),
+    ],
+    ids=["at a tie", "the user's tolerance", "further from a tie than noise", "nothing is rounded before the tie"],
 )
-def test_rare_flipped_roundings_are_excused_unless_the_user_set_a_tolerance(ties, tolerance, status):
+def test_roundings_flipped_by_noise_are_excused_unless_the_user_set_a_tolerance(
+    step, their_step, near, tolerance, status
+):
     """The device's step is a hair smaller, so it rounds ties up. The sine of a sum then amplifies each flip."""
-    ours, theirs = (model(QUANTISED.replace("STEP", step)) for step in ("1.0", "0.99999"))
-    x = np.where(np.arange(4000) < ties, 0.5, np.arange(4000) % 3).astype(np.float32)
+    ours, theirs = (model(QUANTISED.replace("STEP", each)) for each in (f"{step}.0", their_step))
+    x = step * np.where(np.arange(4000) < 2, near, np.arange(4000) % 3).astype(np.float32)
     [found] = tilegate.check(
         ours, {"x": x, "w": np.ones((4000, 2), np.uint8)}, tolerance=tolerance, devices=[Swapped(theirs)]
     ).report.devices

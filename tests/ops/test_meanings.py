@@ -25,6 +25,7 @@ from tests.support.arrays import (
 )
 from tilegate.ir import Constant, Op, Type, parse_text
 from tilegate.ops import PRIMITIVES, Trap
+from tilegate.runtimes.host import run_on_host
 from tilegate.simulator import Interpreter, bind
 
 # Ops that are a function of their operands.
@@ -400,7 +401,7 @@ PROGRAMS = [
 def test_a_program_gives_the_written_value(kinds, text, want):
     module, inputs = parse_text(text), {"x": i32([1, 2, 3, 4, 5])}
     assert set(kinds) <= {op.kind for function in module.functions.values() for op in function.ops}
-    [got] = Interpreter(module).run(inputs, bind(module, inputs))
+    [got] = Interpreter(module, host=run_on_host).run(inputs, bind(module, inputs))
     assert_identical(got, i32(want))
 
 

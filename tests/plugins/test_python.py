@@ -36,7 +36,8 @@ def test_the_manuals_first_pass_is_short_and_sound(tmp_path):
 def test_the_manuals_mistake_is_caught_and_reduced(tmp_path):
     (path := tmp_path / "first.py").write_text(FIRST_PASS.replace('"neg", b', '"abs", b'))
     report = tilegate.check(ATTENTION, plugins=[path]).report
-    assert (blamed(report), report.blame.origin) == (("sub-as-add", "values-unchanged"), ["/attn/softmax"])
+    # The softmax is rewritten first, but adding the same number to a whole row leaves its result as it was.
+    assert (blamed(report), report.blame.origin) == (("sub-as-add", "values-unchanged"), ["/norm"])
     assert tilegate.reduce(ATTENTION, tmp_path / "small.onnx", plugins=[path]).nodes == 1
 
 

@@ -78,7 +78,7 @@ def test_a_command_in_it_is_never_run(tmp_path):
         ({"graph": str(MLP)}, "does not hold it"),
         ({"version": 2}, "no reproducer that this version reads"),
         ({"devices": ["board.toml"]}, "needs the device"),
-        ({"options": {"plugins": ["x.py"]}}, "option plugins is wrong"),
+        ({"options": {"plugins": ["x.py"]}}, "option is wrong at plugins"),
     ],
 )
 def test_a_manifest_can_name_nothing_outside_the_archive(tmp_path, changes, words):

@@ -6,8 +6,10 @@ import pytest
 import tilegate
 from tests.support.inputs import generated_inputs
 from tests.support.levels import EXAMPLES
+from tilegate.checks.verifier import Verifier
 from tilegate.errors import Rejected
 from tilegate.faults import FAULTS
+from tilegate.pipeline import Context
 from tilegate.simulator import ExecutionError, Interpreter, bind
 from tilegate.simulator.functional.block_cache import BlockCache
 from tilegate.simulator.functional.interpreter import Observer
@@ -33,6 +35,10 @@ def outcome(module, model, observer=None):
         outputs = Interpreter(module, builtin(module.target), observer=observer).run(inputs, bind(module, inputs))
     except ExecutionError as error:
         return error.rule, error.function.label(error.op), str(error)
+    except (LookupError, TypeError, ValueError) as error:
+        if not Verifier(Context(builtin(module.target))).findings(module):
+            raise
+        return "ill formed, which is for the rules to diagnose", repr(error)
     return [np.asarray(each).tobytes() for each in outputs]
 
 
