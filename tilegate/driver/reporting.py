@@ -30,7 +30,7 @@ def report_of(session: Session, record: Record, ending: tuple[Verdict, str] | No
         seed=config.options.seed,
         witness=_witnesses(programs or assessments),
         tolerances={name: share for each in assessments for name, share in each.tolerances.items()},
-        coverage=_coverage(programs[:1] or assessments),
+        coverage=_coverage(assessments),
         notes=list(dict.fromkeys(notes)),
     )
     if record.programs:
@@ -59,8 +59,9 @@ def _witnesses(assessments: Sequence[Assessment]) -> str | None:
 
 
 def _coverage(assessments: Sequence[Assessment]) -> Coverage | None:
-    """Return the least complete. There are several only where each pass has inputs of its own."""
-    return max((each.coverage for each in assessments), key=lambda each: each.cases - each.reached, default=None)
+    """Return that of the leg which had the most probes, as external passes do, and then the least complete."""
+    found = (each.coverage for each in assessments)
+    return max(found, key=lambda each: (len(each.probes), each.cases - each.reached), default=None)
 
 
 def _snapshots(record: Record, report: Report) -> list[Snapshot]:

@@ -50,7 +50,8 @@ def _of_programs(report: Report, record: Record, programs: Sequence[Assessment])
     if not any(each.says_something for each in programs):
         return f"{count} passes left well-formed graphs, but every output is empty, zero or NaN, which shows little"
     sets = [index for each in programs for index in each.input_sets]
-    claim = f"{count} passes are sound on {_input_sets(len(sets), sum(len(each.coverage.probes) for each in programs))}"
+    probes = len(report.coverage.probes) if report.coverage else 0
+    claim = f"{count} passes are sound on {_input_sets(len(sets), probes)}"
     outputs = record.programs[0].module.output_names
     agreed: dict[str, dict[int, set[str]]] = {}
     for witness, by_set in (item for each in programs for item in each.witnessed.items()):

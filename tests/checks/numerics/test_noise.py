@@ -65,7 +65,7 @@ def test_a_pass_is_held_to_the_precision_that_it_declares(rewrite, declared, bla
 
 
 def test_only_a_pass_that_narrows_a_type_is_told_how_to_declare_it(tmp_path):
-    assert "--precision PASS=float16" in traced(tmp_path, through("float16")).summary
+    assert f"--precision {PASS}=float16" in traced(tmp_path, through("float16")).summary
     assert "--precision" not in traced(tmp_path, split_matmul(1.001)).summary
 
 

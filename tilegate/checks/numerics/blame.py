@@ -54,6 +54,7 @@ class Sides:
     before: Imported
     after: Imported
     snapshot: Snapshot
+    pass_name: str
 
 
 def findings_of(sweep: Sweep, sides: Sides, input_set: int) -> list[Finding]:
@@ -66,7 +67,11 @@ def findings_of(sweep: Sweep, sides: Sides, input_set: int) -> list[Finding]:
     if sides.snapshot.module is None or first is last:
         first = next(_same_named_differences(sweep, sides, last.pair), first)
     shown = {each.pair.term: each for each in (first, last)}.values()
-    advice = (_advice(first.pair) or _advice(last.pair)) if sweep.tolerance.precision is None else ""
+    narrower = _narrower_type(first.pair) or _narrower_type(last.pair)
+    advice = ""
+    if narrower and sweep.tolerance.precision is None:
+        ways = f'`--precision {sides.pass_name}={narrower}`, or `precision="{narrower}"`'
+        advice = f" (if it means to use {narrower}, give {ways})"
     return [_finding(each, culprit, sides, input_set, advice) for each in shown]
 
 
@@ -77,16 +82,14 @@ def _is_meant(miss: Divergence) -> bool:
     return new.name == old.name or (is_of_one_node and bool(miss.pair.old))
 
 
-def _advice(pair: Pair) -> str:
-    """Say how to declare a loss of precision, if the pass has brought a narrower type into a computation of floats."""
+def _narrower_type(pair: Pair) -> str | None:
+    """Return a precision that the pass has brought into a computation of wider floats, if it has."""
     if not holds_floats(pair.want) or np.shape(pair.got) != pair.want.shape:
-        return ""
+        return None
     old = {_dtype(operand) for term in pair.old for operand in (term, *term.made_by.operands)}
     new = {_dtype(term).removeprefix("u") for term in pair.new if _dtype(term) not in old}
     narrower = (each for each in get_args(Precision) if each in new and DTYPES[each].bits < 8 * pair.want.itemsize)
-    if (dtype := next(narrower, None)) is None:
-        return ""
-    return f' (if it means to use {dtype}, give `--precision PASS={dtype}`, or `precision="{dtype}"`)'
+    return next(narrower, None)
 
 
 def _dtype(term: Term) -> str:

@@ -162,7 +162,7 @@ def _compare_numbers(got: Array, want: Array, bounds: Array) -> Comparison:
         apart = distance(a, b)
         wrong[start : start + CHUNK] = past = apart > bound
         with np.errstate(all="ignore"):
-            multiples = np.nan_to_num(apart / bound, nan=0.0, posinf=np.inf)
+            multiples = np.fmax(apart / bound, 0)  # 0 ÷ 0 counts as 0
         error, excess = max(error, float(apart[np.isfinite(bound)].max(initial=0))), max(excess, float(multiples.max()))
         if past.any():
             at = int(np.argmax(np.where(multiples == multiples.max(), apart, -1)))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -68,6 +68,7 @@ class Evaluation(ControlFlow):
         self.flow = Dataflow(runner, bind(runner.module, inputs))
         self._calls: tuple[Op, ...] = ()
         self._held_bytes = 0
+        self._read: set[Term] = set()
 
     def run(self) -> Dataflow:
         """Run the module. Raises `ExecutionError`."""
@@ -86,8 +87,13 @@ class Evaluation(ControlFlow):
         values = self.runner.run(step, [operand.value for operand in step.operands])
         return tuple(step.term(index, self._kept(step, value)) for index, value in enumerate(values))
 
-    def bound(self, name: str, term: Term) -> None:
-        """Hear that an op at the top of the entry function has given this value its term."""
+    def bound(self, name: str, term: Term) -> Term:
+        """Hear that an op at the top of the entry function has given a value its term. Return what readers get."""
+        return term
+
+    def unshared(self, term: Term) -> Term:
+        """Return a term whose class may be changed: a copy, if steps have been run on the value that it has now."""
+        return replace(term) if term in self._read else term
 
     def region(self, function: Function, region: Region, values: Values, sizes: Bindings) -> list[Any]:
         is_top = region is self.module.main.body
@@ -98,8 +104,7 @@ class Evaluation(ControlFlow):
                 if isinstance(result, Term) and op.kind in ("let", "call"):  # they pass on what another step made
                     self.runner.require_declared(function, op, value, result.own, sizes)
                 if is_top and isinstance(result, Term):
-                    self.flow.named[value.name] = result
-                    self.bound(value.name, result)
+                    values[value.name] = self.flow.named[value.name] = self.bound(value.name, result)
         return [values[name] for name in region.yields]
 
     def call(self, function: Function, op: Op, callee: Function, arguments: list[Any], sizes: Bindings) -> list[Any]:
@@ -153,6 +158,7 @@ class Evaluation(ControlFlow):
         key = work, *[operand.equivalence for operand in operands]
         if (terms := self.flow.table.get(key)) is None:
             number = len(self.flow.table)
+            self._read.update(operands)
             step = Step(number, key, function, op, results, tuple(operands), sizes, self._calls, kernel)
             terms = self.flow.table[key] = self.results(step)
         return list(terms)

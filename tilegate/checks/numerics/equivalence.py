@@ -11,6 +11,7 @@ The modules agree if every output is merged.
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -72,7 +73,8 @@ class Sweep(Evaluation):
         self.error = 0.0
         self.steps_run = 0
         self.closeness = Closeness(reference, self.flow, tolerance, is_probe)
-        self._known = {term.equivalence for term in (*reference.inputs.values(), *reference.terms)}
+        old_terms = chain(reference.inputs.values(), reference.terms, reference.named.values())
+        self._known = {term.equivalence for term in old_terms}
         self._met: set[Equivalence] = set()  # the reference's classes that this run has too
         self._twins: dict[Equivalence, Equivalence] = {}  # for a class that differs, the reference's that it is like
         self._unchanged: set[Step] = set()  # the reference's steps that this run repeats on such operands
@@ -104,16 +106,18 @@ class Sweep(Evaluation):
             self._look_for(term, is_repeat)
         return terms
 
-    def bound(self, name: str, term: Term) -> None:
+    def bound(self, name: str, term: Term) -> Term:
         counterpart = self.reference.named.get(name) if self.strategy.goes_by_name else None
         if counterpart is None or counterpart.equivalence is term.equivalence:
-            return
+            return term
+        term = self.unshared(term)
         pair = self._pair(term, Match(counterpart))
         found = self.closeness.of_output(pair) if self.divergence is None else Comparison()
         if not found.agrees:
             self.divergence = Divergence(name, pair, found)
         if not found.types_differ:  # go on even after a fault, since the sanitizers need every launch
             self._merge(term, pair.match, found)
+        return term
 
     def _assumed(self, step: Step) -> tuple[Term, ...] | None:
         """Take the reference's values for a later call of a kernel whose first call was run."""
@@ -179,6 +183,7 @@ class Sweep(Evaluation):
         if found.agrees and wrong_integers and self.tolerance.rtol is None and self.tolerance.precision is None:
             found = compare(term.value, counterpart.value, self.closeness.excused(counterpart.value))
         if found.agrees:
+            self.flow.outputs[name] = term = self.unshared(term)
             self._merge(term, pair.match, found)
         else:
             self.divergence = Divergence(name, pair, found)

@@ -63,10 +63,11 @@ class Following(Evaluation):
         for name, term in self.run().outputs.items():
             self._follow(name, term)
 
-    def bound(self, name: str, term: Term) -> None:
+    def bound(self, name: str, term: Term) -> Term:
         for tensor in self._tensors.get(name, ()):
             if tensor in self.theirs:
                 self._follow(tensor, term)
+        return term
 
     def _follow(self, tensor: str, term: Term) -> None:
         theirs = self.theirs[tensor]

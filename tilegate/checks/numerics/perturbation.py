@@ -137,17 +137,17 @@ class Perturbation:
         if np.shape(value) != np.broadcast_shapes(np.shape(value), amount.shape):
             return value
         start = int(self._random.integers(_TABLE))
-        draws = (
-            _draws()[start : start + value.size] if value.size <= _TABLE else np.resize(_draws()[start:], value.size)
-        )
-        shift = draws.reshape(value.shape) * amount
-        if not np.isfinite(shift).all():
-            shift = np.where(np.isfinite(shift), shift, 0)
+        draws = _draws()[start : start + min(value.size, _TABLE)]
+        if value.size > _TABLE:
+            draws = np.tile(draws, value.size // _TABLE + 1)[: value.size]
+        shift = np.asarray(draws.reshape(value.shape) * amount)
         if not holds_floats(value):
             limits = np.iinfo(value.dtype)
-            return np.asarray(np.clip(value + np.rint(shift), limits.min, limits.max), value.dtype)
+            steps = np.rint(np.nan_to_num(shift, posinf=0, neginf=0))
+            return np.asarray(np.clip(value + steps, limits.min, limits.max), value.dtype)
         moved = np.asarray(np.asarray(value, shift.dtype if value.itemsize < 4 else None) + shift, value.dtype)
-        return np.where(np.isfinite(moved), moved, value) if not np.isfinite(moved).all() else moved
+        is_finite = np.isfinite(moved)
+        return moved if is_finite.all() else np.where(is_finite, moved, value)
 
 
 def decides(op: Op, function: Function) -> bool:

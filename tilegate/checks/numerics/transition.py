@@ -120,7 +120,9 @@ class Transitions:
             method if sweep.steps_run else "nothing that is computed changed", sweep.error, other_findings=found
         )
         if sweep.divergence is not None:
-            findings = findings_of(sweep, Sides(anchor.imported, imported, snapshot), input_set.index)
+            findings = findings_of(
+                sweep, Sides(anchor.imported, imported, snapshot, rows[-1].step.name), input_set.index
+            )
             return replace(outcome, method=method, error=sweep.divergence.comparison.error, findings=findings), flow
         if sweep.closeness.past_range:
             note = f"The probe with {input_set.probe} is past the range of {tolerance.precision}, and was not compared."
