@@ -49,6 +49,11 @@ class Snapshot(ABC):
         """Write it for people, in the manner of the IR's text form. If `functions` are named, they are enough."""
 
     @property
+    def submitted_signature(self) -> Signature:
+        """That of the graph which it stands for. An import leaves out an input whose default it has taken."""
+        return self.signature
+
+    @property
     def op_count(self) -> int | None:
         return None
 
@@ -146,9 +151,14 @@ class ModuleSnapshot(Snapshot):
 class ImportedSnapshot(ModuleSnapshot):
     """What `import` made of a graph in another form, whose runtimes are its witnesses."""
 
-    def __init__(self, imported: Imported, witnesses: Sequence[Runtime]) -> None:
+    def __init__(self, imported: Imported, witnesses: Sequence[Runtime], submitted: Signature | None = None) -> None:
         super().__init__(imported.module)
-        self._imported, self._witnesses, self.nodes = imported, witnesses, imported.nodes
+        self._imported, self._witnesses, self._submitted = imported, witnesses, submitted
+        self.nodes = imported.nodes
+
+    @property
+    def submitted_signature(self) -> Signature:
+        return self._submitted or self.signature
 
     def runtimes(self) -> Sequence[Runtime]:
         return self._witnesses

@@ -43,9 +43,10 @@ class Import(Pass):
 
     def snapshot(self, module: Module) -> Snapshot:
         """Join what the pass left to what is known of the graph that it came from."""
-        source = self.source
-        witnesses = onnx_witnesses(source.file, source.signature.outputs) if isinstance(source, OnnxSource) else []
-        return ImportedSnapshot(replace(self._imported, module=module), witnesses)
+        source, imported = self.source, replace(self._imported, module=module)
+        if not isinstance(source, OnnxSource):
+            return ImportedSnapshot(imported, [])
+        return ImportedSnapshot(imported, onnx_witnesses(source.file, source.signature.outputs), source.signature)
 
 
 def compile_programs(

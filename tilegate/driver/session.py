@@ -209,7 +209,7 @@ class Session:
         served, refusals = [], []
         for input_set in self.waiting:
             try:
-                row.left.imported(input_set.taken_by(row.left))
+                row.left.imported(input_set.restricted_to(row.left.submitted_signature))
                 served.append(input_set)
             except Rejected as reason:
                 refusals.append(reason)
