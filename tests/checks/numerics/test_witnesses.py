@@ -84,9 +84,9 @@ def test_a_set_that_overrides_a_default_is_run_with_its_own_value():
 
 def test_a_loop_whose_last_state_is_also_stacked_raises_no_alarm():
     numbers = np.random.default_rng(0)
-    weights = {name: numbers.standard_normal((1, 256, 64), np.float32) / 8 for name in ("w", "r")}
-    diff = """(float[9, 2, 64] x) => (float[9, 1, 2, 64] y, float[1, 2, 64] last) {
-        y, last = LSTM<hidden_size = 64>(x, w, r)
+    weights = {name: numbers.standard_normal((1, 640, 160), np.float32) / 8 for name in ("w", "r")}
+    diff = """(float[4, 1, 160] x) => (float[4, 1, 1, 160] y, float[1, 1, 160] last) {
+        y, last = LSTM<hidden_size = 160>(x, w, r)
     }"""
     report = tilegate.check(Rewrite("", "", diff, constants=weights).before(), target="tiny", probes=0).report
     assert report.verdict == "passed", report.summary
