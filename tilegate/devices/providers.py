@@ -14,11 +14,11 @@ import onnx
 from tilegate.devices.driver import Answer, Bench, Broken, Call, Driver, Identity, Session, Unsupported
 from tilegate.devices.order import Order, Part
 from tilegate.frontends.onnx.files import ModelFile
+from tilegate.frontends.onnx.sessions import CPU, start_session
 from tilegate.frontends.source import Arrays
 from tilegate.ir.dtypes import Array
 from tilegate.ir.sizes import evaluate
 from tilegate.runtimes.onnx_models import brief
-from tilegate.runtimes.onnx_runtime import CPU, start_session
 
 SUFFIX = "ExecutionProvider"
 

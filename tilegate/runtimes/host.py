@@ -9,9 +9,10 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper
 
-from tilegate.frontends.onnx.draws import SEEDED_OPS
+from tilegate.frontends.onnx.draws import SEEDED_OPS, TRIP, reseed
 from tilegate.frontends.onnx.files import external_tensors
 from tilegate.frontends.onnx.inference import backdate
+from tilegate.frontends.onnx.sessions import start_session
 from tilegate.frontends.onnx.structure import nodes_in
 from tilegate.frontends.onnx.tensors import code_of
 from tilegate.frontends.source import Arrays
@@ -19,7 +20,7 @@ from tilegate.ir.dtypes import dtype_name
 from tilegate.ops import Trap
 from tilegate.runtimes.onnx_models import Evaluate, OnnxModelRuntime, as_value
 from tilegate.runtimes.onnx_reference import OnnxReference, evaluator
-from tilegate.runtimes.onnx_runtime import OnnxRuntime, start_session
+from tilegate.runtimes.onnx_runtime import OnnxRuntime
 from tilegate.runtimes.runtime import NoAnswer, Unimplemented
 from tilegate.runtimes.unsigned_weights import make_weights_unsigned
 
@@ -77,9 +78,10 @@ class _HostModel:
                 b"" if info.type.WhichOneof("value") else _type_of(feeds[info.name]).SerializeToString()
                 for info in self.proto.graph.input
             )
-            return [as_value(result) for result in self._load(runtime, types)(self.outputs, dict(feeds))]
+            trips = [int(value) for name, value in feeds.items() if self.is_random and name.startswith(TRIP)]
+            return [as_value(result) for result in self._load(runtime, types, trips)(self.outputs, dict(feeds))]
 
-    def _load(self, runtime: type[OnnxModelRuntime], types: _InputTypes) -> Evaluate:
+    def _load(self, runtime: type[OnnxModelRuntime], types: _InputTypes, trips: Sequence[int]) -> Evaluate:
         key = runtime.name, types
         if key in self.refused:
             raise NoAnswer(self.refused[key])
@@ -89,6 +91,8 @@ class _HostModel:
         model.CopyFrom(self.proto)
         for info, type_ in zip(model.graph.input, types, strict=True):
             info.type.MergeFromString(type_)
+        if trips:
+            reseed(model, trips)
         try:
             with runtime.refusing():
                 evaluate = _STARTERS[runtime](model)

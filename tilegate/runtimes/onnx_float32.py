@@ -10,11 +10,12 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from tilegate.frontends.onnx.files import ExternalData, is_external, parts_of, tensors_in
+from tilegate.frontends.onnx.sessions import start_session
 from tilegate.frontends.onnx.tensors import external_array, inline_array
 from tilegate.frontends.source import Arrays
 from tilegate.options import Precision
 from tilegate.runtimes.onnx_models import Evaluate
-from tilegate.runtimes.onnx_runtime import OnnxRuntime, start_session
+from tilegate.runtimes.onnx_runtime import OnnxRuntime
 from tilegate.runtimes.runtime import NoAnswer, Run, Unimplemented
 
 _OTHER_FLOATS: dict[int | None, np.dtype[Any]] = {

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.pairs import PASS, traced
-from tests.support.rewrite_pairs import all_nodes
+from tests.support.rewrite_pairs import Rewrite, all_nodes
 from tests.support.rewrites import SOUND, UNSOUND
 
 
@@ -19,4 +19,18 @@ def test_an_unsound_rewrite_is_blamed(rewrite, tmp_path):
 @pytest.mark.parametrize("rewrite", SOUND, ids=lambda rewrite: rewrite.name)
 def test_a_sound_rewrite_is_compared_and_passes(rewrite, tmp_path):
     report = traced(tmp_path, rewrite)
+    assert (report.verdict, report.passes[-1].numerics.status) == ("passed", "passed"), report.summary
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("y = RandomNormalLike(x)", "y = RandomNormal<shape = [4, 8]>()"),
+        ("y = RandomNormalLike<scale = 2.0>(x)", "unit = RandomNormalLike(x) y = Mul(unit, 2.0)"),
+        ("y = Bernoulli(x)", "drawn = RandomUniformLike(x) hit = Less(drawn, x) y = Cast<to = 1>(hit)"),
+    ],
+)
+def test_a_draw_may_be_spelled_in_another_way(before, after, tmp_path):
+    diff = f"(float[4, 8] x) => (float[4, 8] y) {{\n- {before}\n+ {after}\n}}"
+    report = traced(tmp_path, Rewrite("", "", diff))
     assert (report.verdict, report.passes[-1].numerics.status) == ("passed", "passed"), report.summary

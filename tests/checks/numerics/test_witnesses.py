@@ -90,3 +90,16 @@ def test_a_loop_whose_last_state_is_also_stacked_raises_no_alarm():
     }"""
     report = tilegate.check(Rewrite("", "", diff, constants=weights).before(), target="tiny", probes=0).report
     assert report.verdict == "passed", report.summary
+
+
+def test_each_trip_of_a_loop_draws_afresh():
+    diff = """(float[4] x) => (float[3, 4] y) {
+        y = Loop<body = trip (int64 i, bool going) => (bool again, float[4] row) {
+            again = Identity(going)
+            row = RandomNormalLike(x)
+        }>(three, yes)
+    }"""
+    model = Rewrite("", "", diff, constants={"three": np.int64(3), "yes": True})
+    result = tilegate.check(model.before(), probes=0)
+    assert blamed(result.report) is None
+    assert len(np.unique(result.outputs[0]["y"])) == 12

@@ -45,6 +45,7 @@ class Builder:
         self.assumptions = Assumptions(examples)
         self.constants = ConstantEvaluator(self.assumptions, host)
         self.names = Names([*(param.name for param in params), *(dim.name for dim in dims)])
+        self.trips: list[Size] = []  # of the loops around what is being built, the outermost first
         self.inputs = {param.name: Tensor(self, param.type, param.name) for param in params}
         self.named = dict(self.inputs)
         self.scopes = [_Scope()]
@@ -213,6 +214,15 @@ class Builder:
         with self.assumptions.counting(var, trips):
             region = self._region(params, build)
         return self._control(Op("loop", tuple(map(self.name_of, carried)), (), attrs, (region,)))
+
+    @contextmanager
+    def on_trip(self, number: Size) -> Iterator[None]:
+        """Bracket the body of one of the graph's own loops, whether it is unrolled or not."""
+        self.trips.append(number)
+        try:
+            yield
+        finally:
+            self.trips.pop()
 
     def _respelled(self, new: Tensor, old: Tensor) -> Tensor:
         if new.rank != old.rank or not all(map(self.assumptions.equal, new.shape, old.shape)):

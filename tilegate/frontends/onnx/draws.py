@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import TypeAlias
@@ -10,7 +10,6 @@ from typing import TypeAlias
 import onnx
 from onnx import helper
 
-from tilegate.frontends.onnx.registry import schema_of
 from tilegate.frontends.onnx.structure import (
     MAX_CALL_DEPTH,
     MAX_NODES,
@@ -25,6 +24,7 @@ from tilegate.frontends.onnx.tensors import Weights
 GENERATORS = ("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike")
 RANDOM_OPS = (*GENERATORS, "Bernoulli", "Multinomial")
 SEEDED_OPS = (*RANDOM_OPS, "Dropout")
+TRIP = "trip"  # begins the name of each input that gives a host op the trip of a loop around it
 _SEEDS = 2**24  # the attribute is a float32
 
 # One use of a node: the outputs of each node that holds or calls it, a subgraph's name where needed, and its own.
@@ -63,7 +63,7 @@ class Draws:
 
     @cached_property
     def seeds(self) -> dict[Place, int]:
-        """Give each live random node a seed of its own, from its kind, its attributes and its ordinal among its like.
+        """Give each live random node a seed, from its distribution, its `seed` and its ordinal among its like.
 
         They are counted in the order in which the outputs need them, which renaming, sorting and inlining all keep.
         """
@@ -98,10 +98,12 @@ class Draws:
 
 
 def _likeness(node: onnx.NodeProto) -> str:
-    """Spell a node's kind and attributes, in the same way whether or not their defaults are written out."""
-    schema = schema_of("", node.op_type, onnx.defs.onnx_opset_version())
-    defaults = [each.default_value for each in schema.attributes.values() if each.default_value.name] if schema else []
-    attributes = {
-        str(each.name): helper.get_attribute_value(each) for each in (*defaults, *node.attribute) if each.type
-    }
-    return f"{node.op_type} {sorted(attributes.items())}"
+    """Spell the numbers that a node begins with. Its other attributes only shape and scale them."""
+    seed = next((helper.get_attribute_value(each) for each in node.attribute if each.name == "seed"), None)
+    return f"{'normal' if 'Normal' in node.op_type else 'uniform'} {seed and float(seed)}"
+
+
+def reseed(model: onnx.ModelProto, trips: Sequence[int]) -> None:
+    """Change a host op's seed, in place, for these trips of the loops around it."""
+    for seed in (each for node in model.graph.node for each in node.attribute if each.name == "seed"):
+        seed.f = zlib.crc32(f"{seed.f} {list(trips)}".encode()) % _SEEDS

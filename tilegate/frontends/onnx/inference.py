@@ -8,6 +8,7 @@ import onnx
 from onnx import helper
 
 from tilegate.frontends.onnx.registry import schema_of, standard
+from tilegate.frontends.onnx.sessions import start_session
 from tilegate.frontends.onnx.structure import nodes_in
 from tilegate.frontends.onnx.tensors import dtype_of
 from tilegate.ir import Size, Type
@@ -57,19 +58,11 @@ def _complete(type_: onnx.TypeProto, spelled: Mapping[str, Size]) -> Type | None
 
 def _onnx_runtime_outputs(model: onnx.ModelProto) -> list[onnx.TypeProto] | None:
     """Get the types that ONNX Runtime gives a model's outputs, or None if it cannot load the model."""
-    import onnxruntime
-
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
     backdate(copy)
-    onnxruntime.set_default_logger_severity(4)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
     try:
-        session = onnxruntime.InferenceSession(
-            copy.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
-        )
+        session = start_session(copy.SerializeToString())
     except Exception:  # its errors have no base class
         return None
     return [_type_proto(output) for output in session.get_outputs()]

@@ -87,7 +87,8 @@ class _Loop:
         """Import one trip, and return whether to go on, with the rest of what the body gives."""
         counter_rank, going_rank = (len(info.type.tensor_type.shape.dim) for info in self.body.proto.input[:2])
         counter, true = self.builder.sizes(number), self.builder.constant(True)
-        again, *results = self.body(counter.ranked(counter_rank), true.ranked(going_rank), *carried)
+        with self.builder.on_trip(number):
+            again, *results = self.body(counter.ranked(counter_rank), true.ranked(going_rank), *carried)
         return true if self.condition is None else again.reshape(()), results
 
     def counted(self) -> Sequence[Item]:
@@ -188,7 +189,8 @@ def _scan(
         trips = builder.assumptions.same(trips, x.shape[0])
 
     def step(trip: Size, states: Sequence[Tensor]) -> list[Tensor]:
-        return _tensors(body(*states, *(x.at(0, trip) for x in scanned)))
+        with builder.on_trip(trip):
+            return _tensors(body(*states, *(x.at(0, trip) for x in scanned)))
 
     def unrolled() -> list[Tensor]:
         states, rows = operands[:kept], []

@@ -1,11 +1,14 @@
 """Random ops. They run on the host, always with a seed, so that every run of a program gives the same numbers."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from onnx import helper
+
 from tilegate.frontends.builder import Tensor
-from tilegate.frontends.onnx.draws import GENERATORS
-from tilegate.frontends.onnx.host import host_op, on_host
+from tilegate.frontends.onnx.draws import GENERATORS, TRIP
+from tilegate.frontends.onnx.host import HostCall
 from tilegate.frontends.onnx.inference import HOST_OPSET
 from tilegate.frontends.onnx.node import Node, floats
 from tilegate.frontends.onnx.ops.activations import softmax_over
@@ -17,15 +20,22 @@ from tilegate.ir import Shape, Type
 _RANDOM = "it draws random numbers"
 
 
+def _drawn(call: HostCall, types: Sequence[Type] | None = None) -> Tensor:
+    """Add a draw, with the trip of each loop around it as a further operand, so that each trip draws afresh."""
+    trips = {f"{TRIP}{depth}": call.builder.sizes(trip) for depth, trip in enumerate(call.builder.trips)}
+    return HostCall(call.builder, call.proto, {**call.operands, **trips}, {}).emit(_RANDOM, types)[0]
+
+
 def _uniform(node: Node, shape: Shape) -> Tensor:
+    proto = helper.make_node("RandomUniformLike", ["x"], ["y"], seed=float(node.seed))
     zeros = node.builder.full(shape, 0, "float32")
-    return host_op(node.builder, "RandomUniformLike", [zeros], Type("float32", shape), _RANDOM, seed=float(node.seed))
+    return _drawn(HostCall(node.builder, proto, {"x": zeros}, {}), [Type("float32", shape)])
 
 
 @op(*GENERATORS, on_host=_RANDOM)
-def random(*like: Tensor, node: Node, **attributes: Any) -> tuple[Tensor | None, ...]:
+def random(*like: Tensor, node: Node, **attributes: Any) -> Tensor:
     """Draw in one opset whatever the graph's is, so that converting a graph to another keeps its numbers."""
-    return on_host(replace(node, opsets={"": HOST_OPSET}), like, _RANDOM, seed=float(node.seed))
+    return _drawn(HostCall.of(replace(node, opsets={"": HOST_OPSET}), like, seed=float(node.seed)))
 
 
 @op("Bernoulli", on_host=_RANDOM)
