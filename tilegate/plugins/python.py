@@ -34,7 +34,9 @@ class IrPass(Pass):
         self.requires = (self.requires,) if isinstance(self.requires, str) else tuple(self.requires)
 
     def run(self, module: Module, context: Context) -> Module:
-        arguments = (module, context)[: len(inspect.signature(self.function).parameters)]
+        second = list(inspect.signature(self.function).parameters.values())[1:2]
+        takes_context = any(each.default is each.empty or each.default is None for each in second)
+        arguments = (module, context) if takes_context else (module,)
         with left_alone(module):
             given = _call(self.function, *arguments)
         return adopted(given, module)
