@@ -25,7 +25,7 @@ def accusation(blame: Blame, cause: Finding) -> str:
 def acquittal(report: Report, record: Record, assessments: Sequence[Assessment]) -> str:
     programs = [each for each in assessments if each.is_program]
     claim = _of_programs(report, record, programs) if programs else _of_snapshots(report, record, assessments)
-    return "; ".join([claim, *_caveats(report, record)]) + "."
+    return "; ".join([claim, *_caveats(report, record, assessments)]) + "."
 
 
 def idle(request: Request) -> list[str]:
@@ -50,8 +50,7 @@ def _of_programs(report: Report, record: Record, programs: Sequence[Assessment])
     if not any(each.says_something for each in programs):
         return f"{count} passes left well-formed graphs, but every output is empty, zero or NaN, which shows little"
     sets = [index for each in programs for index in each.input_sets]
-    probes = len(report.coverage.probes) if report.coverage else 0
-    claim = f"{count} passes are sound on {_input_sets(len(sets), probes)}"
+    claim = f"{count} passes are sound on {_input_sets(len(sets), report)}"
     outputs = record.programs[0].module.output_names
     agreed: dict[str, dict[int, set[str]]] = {}
     for witness, by_set in (item for each in programs for item in each.witnessed.items()):
@@ -87,19 +86,21 @@ def _of_snapshots(report: Report, record: Record, assessments: Sequence[Assessme
         return f"{claim}; no values could be compared"
     if not any(each.says_something for each in assessments):
         return f"{claim}, but every output is empty, zero or NaN, which shows little"
-    probes = sum(each.probe is not None for each in record.input_sets)
-    sets = f" on {_input_sets(len(record.input_sets) - probes, probes)}" if record.input_sets else ""
+    count = sum(each.probe is None for each in record.input_sets)
+    sets = f" on {_input_sets(count, report)}" if count else ""
     return f"{claim}, and the outputs stay the same{sets}" + (
         f"; the values of {unrun} could not be compared" if unrun else ""
     )
 
 
-def _caveats(report: Report, record: Record) -> Iterator[str]:
+def _caveats(report: Report, record: Record, assessments: Sequence[Assessment]) -> Iterator[str]:
     options, warned = record.request.config.options, {f.rule for row in report.passes for f in row.findings}
     if record.programs and not record.programs[0].module.has("synchronized"):
         yield "the pipeline stopped short of a machine program"
     for note in idle(record.request):
         yield "t" + note.removeprefix("T").partition(":")[0]
+    for name, precision in {name: each for found in assessments for name, each in found.precisions.items()}.items():
+        yield f"that is but for the {precision} rounding that {name} declares"
     if options.unchecked:
         yield f"{', '.join(options.unchecked)} went unchecked"
     if not options.check_types:
@@ -127,7 +128,8 @@ def _caveats(report: Report, record: Record) -> Iterator[str]:
         yield f"no input reached {left:,} of {report.coverage.cases:,} cases"
 
 
-def _input_sets(count: int, probes: int) -> str:
+def _input_sets(count: int, report: Report) -> str:
+    probes = len(report.coverage.probes) if report.coverage else 0
     return f"{count} input set{'s' * (count != 1)}" + (f" and {probes} probe{'s' * (probes != 1)}" if probes else "")
 
 

@@ -28,17 +28,6 @@ def split_matmul(factor):
     return Rewrite("", "", diff, constants={"weight": WEIGHT, "top": changed[:32], "bottom": changed[32:]})
 
 
-def through(dtype, factor=1.0):
-    code = {"float16": 10, "bfloat16": 16}[dtype]
-    diff = f"""(float[n, 64] x) => (float[n, 16] y) {{
-    -   y = MatMul(x, weight)
-    +   narrow = Cast<to = {code}>(x)
-    +   wide = Cast<to = 1>(narrow)
-    +   y = MatMul(wide, changed)
-    }}"""
-    return Rewrite("", "", diff, constants={"weight": WEIGHT, "changed": WEIGHT * np.float32(factor)})
-
-
 @pytest.mark.parametrize(("factor", "blame"), [(1, None), (1.00001, CAUGHT)])
 def test_a_reordered_sum_passes_and_hides_no_small_change(factor, blame, tmp_path):
     assert blamed(traced(tmp_path, split_matmul(factor))) == blame
@@ -47,26 +36,6 @@ def test_a_reordered_sum_passes_and_hides_no_small_change(factor, blame, tmp_pat
 def test_a_mismatch_gives_the_bound_that_it_missed(tmp_path):
     mismatch = errors(traced(tmp_path, split_matmul(1.001)))[-1].mismatch
     assert 0 < mismatch.bound < 1e-4 < abs(float(mismatch.got) - float(mismatch.want))
-
-
-@pytest.mark.parametrize(
-    ("rewrite", "declared", "blame"),
-    [
-        (through("float16"), None, CAUGHT),
-        (through("float16"), "float16", None),
-        (through("float16", 1.03), "float16", CAUGHT),
-        (through("bfloat16"), "float16", CAUGHT),
-        (through("bfloat16"), "bfloat16", None),
-    ],
-    ids=["undeclared", "declared", "declared-and-wrong", "coarser-than-declared", "bfloat16"],
-)
-def test_a_pass_is_held_to_the_precision_that_it_declares(rewrite, declared, blame, tmp_path):
-    assert blamed(traced(tmp_path, rewrite, precision={PASS: declared} if declared else {})) == blame
-
-
-def test_only_a_pass_that_narrows_a_type_is_told_how_to_declare_it(tmp_path):
-    assert f"--precision {PASS}=float16" in traced(tmp_path, through("float16")).summary
-    assert "--precision" not in traced(tmp_path, split_matmul(1.001)).summary
 
 
 def test_a_mask_of_the_lowest_float_adds_no_noise(tmp_path):

@@ -52,3 +52,16 @@ def test_a_witness_is_given_the_draws_that_a_size_follows_from():
     }"""
     report = tilegate.check(Rewrite("", "", diff).before(), [{"x": np.linspace(0, 1, 400, dtype=np.float32)}]).report
     assert (report.verdict, report.witness) == ("passed", "onnxruntime")
+
+
+def test_a_probe_that_overflows_a_cast_blames_nobody():
+    graph = Rewrite("", "", "(int32[3] x, float[3] power) => (int32[3] y) { y = Pow(x, power) }")
+    inputs = {"x": np.int32([1, 2, 3]), "power": np.float32([4, 5, 6])}
+    assert tilegate.check(graph.before(), [inputs]).report.verdict == "passed"
+
+
+def test_a_sequence_of_unlike_tensors_is_probed_as_it_is():
+    diff = "(seq(float[n]) rows, float[m] x) => (seq(float[]) y) { y = SequenceInsert(rows, x) }"
+    inputs = {"rows": [np.float32([1, 2]), np.float32([3])], "x": np.float32([4, 5, 6])}
+    report = tilegate.check(Rewrite("", "", diff).before(), [inputs]).report
+    assert (report.verdict, bool(report.coverage.probes)) == ("passed", True)

@@ -12,6 +12,7 @@ from tilegate.checks.numerics.final_run import FinalRun
 from tilegate.checks.numerics.validator import Validator
 from tilegate.frontends.source import Imported
 from tilegate.ir import Module
+from tilegate.options import Precision
 from tilegate.report.model import Coverage
 from tilegate.runtimes.simulated import WholeRun
 from tilegate.simulator import ExecutionError
@@ -27,6 +28,7 @@ class Assessment:
     later_witnesses: Sequence[str]  # the runtimes that agreed with later snapshots
     host_witnesses: Mapping[str, str | None]
     tolerances: Mapping[str, float]
+    precisions: Mapping[str, Precision]  # those that passes declare
     coverage: Coverage
     says_something: bool  # some output of some input set was neither empty, zero nor NaN
     notes: Sequence[str]
@@ -52,6 +54,7 @@ def assess(validator: Validator) -> Assessment:
         later_witnesses=list(validator.witnesses),
         host_witnesses=baseline.hosted.witnesses,
         tolerances=_tolerances(runs),
+        precisions={row.step.name: each for row in validator.rows if (each := validator.policy.precision_of(row.step))},
         coverage=validator.coverage,
         says_something=None in flows or not all(map(is_vacuous, outputs)),
         notes=[*(first.notes if first else ()), *baseline.oracle.refusals, *baseline.hosted.notes, *validator.notes],

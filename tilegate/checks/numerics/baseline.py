@@ -76,7 +76,7 @@ class Baseline:
 
         def admit(variation: Variation, must_be_new: bool) -> bool:
             anchor = self._probed(variation.inputs)
-            if anchor is None or (must_be_new and not self.coverage.add(None, anchor.flow, commit=False)):
+            if anchor is None or (must_be_new and not self.coverage.is_new(anchor.flow)):
                 return False
             input_set = input_sets.add_probe(*variation)
             self.coverage.add(input_set, anchor.flow)

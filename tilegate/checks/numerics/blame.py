@@ -69,7 +69,8 @@ def findings_of(sweep: Sweep, sides: Sides, input_set: int) -> list[Finding]:
     shown = {each.pair.term: each for each in (first, last)}.values()
     narrower = _narrower_type(first.pair) or _narrower_type(last.pair)
     advice = ""
-    if narrower and sweep.tolerance.precision is None:
+    was_quantised = narrower == "int8" and any(_dtype(term).endswith("int8") for term in sweep.reference.terms)
+    if narrower and sweep.tolerance.precision is None and not was_quantised:
         ways = f'`--precision {sides.pass_name}={narrower}`, or `precision="{narrower}"`'
         advice = f" (if it means to use {narrower}, give {ways})"
     return [_finding(each, culprit, sides, input_set, advice) for each in shown]

@@ -1,7 +1,7 @@
 """Decides whether a new module's value is close enough to the reference's to count as the same."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from tilegate.checks.numerics.comparison import Bound, Comparison, compare, holds_floats, is_numeric, relative_bound
 from tilegate.checks.numerics.dataflow import Dataflow
 from tilegate.checks.numerics.noise import MARGIN, Noise, is_all_noise
-from tilegate.checks.numerics.perturbation import Perturbation, is_quantised_term, quantises
+from tilegate.checks.numerics.perturbation import FEWEST_STEPS, Perturbation, is_quantised_term, quantises, steps_taken
 from tilegate.checks.numerics.policy import Tolerance
 from tilegate.checks.numerics.roundoff import format_of, magnitude
 from tilegate.checks.numerics.similarity import Match
@@ -106,6 +106,8 @@ class Closeness:
             return found
         if not found.agrees:
             found = self._with_its_own_noise(pair, _plus(noise.bound(pair.counterpart), allowed)) or found
+        if not found.agrees and precision == "int8":
+            return replace(found, bound=None)  # which left out the quantisers' noise
         if not found.agrees and found.excess <= REORDERING_EXCESS and self._agree_in_float64(pair, REORDERING, excused):
             return Comparison(found.error)
         if found.agrees and pair.spreads_flips:
@@ -120,6 +122,8 @@ class Closeness:
         if not holds_floats(pair.want) or not pair.new:
             return None
         if self.tolerance.precision == "int8":
+            if not pair.counterpart.from_inputs:
+                return None  # a weight has its one step already
             perturbation, cap = Perturbation(self.flow, "int8"), np.inf
         else:
             form = format_of(dtype_name(pair.want.dtype)).coarsest(format_of(self.tolerance.precision))
@@ -166,12 +170,17 @@ class Closeness:
         return np.where(saturated, np.inf, 0) if saturated.mean() <= SATURATED_SHARE else 0.0
 
     def _is_past_range(self, pair: Pair) -> bool:
-        precision = self.tolerance.precision
-        if precision == "int8":  # a quantiser's range comes from its calibration, which no probe has any part in
-            return not any(term.from_inputs and quantises(term.made_by) for term in self.reference.terms)
+        if (precision := self.tolerance.precision) is None:
+            return False
+        if precision == "int8":
+            return _misses_a_calibrated_range(pair.new)
+        limit = limits(precision)[1]
         terms = {*pair.old, *(operand for term in pair.old for operand in term.made_by.operands), pair.counterpart}
-        floats = (term.value for term in terms if term.from_inputs and holds_floats(term.value))
-        return precision is not None and any(_largest(value) > limits(precision)[1] for value in floats)
+        constants = (_largest(term.value) for term in self.reference.terms if _may_be_a_mask(term))
+        # What is as large as a mask is there on every input set, so the pass has to cope with it.
+        mask = min((size / 2 for size in constants if size > limit), default=np.inf)
+        sizes = (np.abs(term.value) for term in terms if term.from_inputs and holds_floats(term.value))
+        return any(((each > limit) & (each < mask)).any() for each in sizes)
 
     def _where_unsound(self, pair: Pair) -> Bound:
         """Return an infinite bound where the reference itself has overflowed on the way to a finite value."""
@@ -201,6 +210,27 @@ def values_in_float64(flow: Dataflow, terms: list[Term]) -> dict[Term, Any]:
             operands = [values[each] if each in values else runner.typed(each.value) for each in term.made_by.operands]
             values[term] = runner.run(term.made_by, operands)[term.index]
     return values
+
+
+def _misses_a_calibrated_range(terms: list[Term]) -> bool:
+    """Tell whether an activation among these terms saturates its quantiser, or is too small for it to resolve."""
+    rounded: set[Term] = set()
+    for term in (term for term in terms if term.from_inputs):
+        step = term.made_by
+        read = [operand for operand in step.operands if operand in rounded]
+        if step.kernel is not None and quantises(step):
+            return True  # there is no looking inside it
+        if step.op.kind == "round" and steps_taken(term.own) < FEWEST_STEPS:
+            return True
+        if read and step.op.kind in ("min", "max") and np.any(term.own != read[0].value):
+            return True
+        if step.op.kind == "round" or (read and step.op.kind in ("add", "min", "max")):
+            rounded.add(term)
+    return False
+
+
+def _may_be_a_mask(term: Term) -> bool:
+    return not term.from_inputs and holds_floats(term.value) and term.value.min(initial=0) < 0
 
 
 def _plus(bound: Bound, more: Bound) -> Bound:

@@ -1,7 +1,7 @@
 """Which cases of a graph the input sets have taken: each side of each choice, ties, the ends of tables, and sizes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -53,40 +53,44 @@ class Site:
 
     step: Step
     flow: Dataflow
-    unreached: list[str]
+    takers: dict[str, set[InputSet]]  # by case
+
+    @property
+    def unreached(self) -> list[str]:
+        return [case for case, takers in self.takers.items() if not takers]
 
 
 @dataclass
 class CoverageMap:
     snapshot: Snapshot
     sites: dict[Hashable, Site] = field(default_factory=dict)
-    sizes: list[dict[str, int]] = field(default_factory=list)
-    given: set[str] = field(default_factory=set)
-    pinned: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # digests, by input
+    input_sets: dict[InputSet, Mapping[str, str]] = field(default_factory=dict)  # with their pinned inputs' digests
 
-    def add(self, input_set: InputSet | None, flow: Dataflow | None, commit: bool = True) -> bool:
-        """Note the cases that a run takes, and tell whether any is new."""
-        is_new = False
-        if input_set is not None:
-            self.sizes.append(self.snapshot.signature.sizes(input_set.taken_by(self.snapshot)))
-            self.given.update(input_set.inputs)
-            for name, digest in flow.runner.module.pinned.items() if flow else ():
-                self.pinned[name].add(digest)
+    def add(self, input_set: InputSet, flow: Dataflow | None) -> None:
+        """Note the cases that a run takes."""
+        self.input_sets[input_set] = flow.runner.module.pinned if flow else {}
         for key, step in _sites(flow) if flow else ():
             assert flow is not None
-            site = self.sites.get(key) or Site(step, flow, list(CASES[step.op.kind]))
-            operands = [operand.value for operand in step.operands]
-            with np.errstate(all="ignore"):
-                left = [case for case in site.unreached if not np.any(CASES[step.op.kind][case](step, *operands))]
-            is_new |= left != site.unreached
-            if commit:
-                site.unreached, self.sites[key] = left, site
-        return is_new
+            site = self.sites.setdefault(key, Site(step, flow, {case: set() for case in CASES[step.op.kind]}))
+            for case in _taken(step, site.takers):
+                site.takers[case].add(input_set)
+
+    def is_new(self, flow: Dataflow | None) -> bool:
+        """Tell whether a run takes a case that none has taken."""
+        sites = _sites(flow) if flow else ()
+        return any(key not in self.sites or _taken(step, self.sites[key].unreached) for key, step in sites)
+
+    def discard(self, input_set: InputSet) -> None:
+        """Forget a set on which some pass could not be compared."""
+        self.input_sets.pop(input_set, None)
+        for takers in (takers for site in self.sites.values() for takers in site.takers.values()):
+            takers.discard(input_set)
 
     def lacks_a_branch(self) -> bool:
         return any(site.unreached and site.step.op.kind == "if" for site in self.sites.values())
 
-    def report(self, probes: list[str], budget: int) -> Coverage:
+    def report(self, budget: int) -> Coverage:
+        probes = [each.probe for each in self.input_sets if each.probe]
         cases = sum(len(CASES[site.step.op.kind]) for site in self.sites.values())
         unreached = []
         for site in sorted(self.sites.values(), key=lambda site: site.step.op.kind != "if"):
@@ -101,13 +105,21 @@ class CoverageMap:
 
     def _cases_of_the_interface(self) -> Iterator[tuple[str, str, bool]]:
         signature = self.snapshot.signature
+        all_sizes = [signature.sizes(each.taken_by(self.snapshot)) for each in self.input_sets]
         for dim in signature.dims:
-            if seen := {sizes[dim.name] for sizes in self.sizes if dim.name in sizes}:
+            if seen := {sizes[dim.name] for sizes in all_sizes if dim.name in sizes}:
                 yield dim.label, "a second size", len(seen) > 1
-        for name, digests in self.pinned.items():
-            yield name, "a second value, for which the graph would be compiled anew", len(digests) > 1
+        for name in dict.fromkeys(name for digests in self.input_sets.values() for name in digests):
+            values = {digests[name] for digests in self.input_sets.values() if name in digests}
+            yield name, "a second value, for which the graph would be compiled anew", len(values) > 1
         for name in self.snapshot.defaults():
-            yield name, "a value other than its default", name in self.given
+            yield name, "a value other than its default", any(name in each.inputs for each in self.input_sets)
+
+
+def _taken(step: Step, cases: Iterable[str]) -> list[str]:
+    operands = [operand.value for operand in step.operands]
+    with np.errstate(all="ignore"):
+        return [case for case in cases if np.any(CASES[step.op.kind][case](step, *operands))]
 
 
 def _sites(flow: Dataflow) -> Iterator[tuple[Hashable, Step]]:

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from tilegate.checks.numerics import localisation
-from tilegate.checks.numerics.comparison import Comparison, all_finite, compare, describe, relative_bound
+from tilegate.checks.numerics.comparison import Comparison, all_finite, compare, describe, holds_floats, relative_bound
 from tilegate.checks.numerics.dataflow import Dataflow, backward_slice
 from tilegate.checks.numerics.input_sets import InputSet
 from tilegate.checks.numerics.layers import Apart, Difference, Following, for_a_witness
@@ -14,9 +16,11 @@ from tilegate.checks.numerics.noise import Noise
 from tilegate.checks.numerics.oracle import Oracle
 from tilegate.checks.numerics.perturbation import Perturbation
 from tilegate.checks.numerics.policy import Tolerance, ceiling
+from tilegate.checks.numerics.steps import Term
 from tilegate.checks.registry import reported
 from tilegate.frontends.source import Arrays, Imported
 from tilegate.ir import Op
+from tilegate.ir.dtypes import is_integer, limits
 from tilegate.report import Finding
 from tilegate.runtimes import NoAnswer, Runtime
 from tilegate.simulator import ExecutionError
@@ -262,10 +266,18 @@ class DifferentialCheck:
 
 
 def _is_defined(difference: Difference) -> bool:
-    """Tell whether some wrong element is finite on the witness's side, and comes from operands that are all finite."""
+    """Tell whether the spec fixes a value: the witness's is finite, and nothing on the way to it has overflowed."""
     found = difference.comparison
     if found.types_differ:
         return True
     sources = backward_slice([difference.term], lambda term: False)
     computed = (term.own for term in sources if term.from_inputs and term is not difference.term)
-    return all(all_finite(value) for value in (difference.theirs, *computed))
+    return all(map(all_finite, (difference.theirs, *computed))) and not any(map(_is_cast_out_of_range, sources))
+
+
+def _is_cast_out_of_range(term: Term) -> bool:
+    step = term.made_by
+    if step.op.kind != "cast" or not is_integer(dtype := step.op.result.type.dtype):
+        return False
+    operand, (low, high) = step.operands[0].value, limits(dtype)
+    return holds_floats(operand) and not np.all((operand >= float(low)) & (operand < float(high + 1)))

@@ -59,7 +59,8 @@ class Noise:
             return found
         while True:
             found = compare(got, self.centre(term), widened(self.bound(term)))
-            hopeless = found.excess > HOPELESS_EXCESS and found.share_wrong > HOPELESS_SHARE and np.size(got) > 64
+            is_large = found.wrong is not None and found.wrong.size > 64
+            hopeless = is_large and found.excess > HOPELESS_EXCESS and found.share_wrong > HOPELESS_SHARE
             if found.agrees or hopeless or self.rounds >= MAX_ROUNDS or not self.slice:
                 return found
             self._require_rounds(MAX_ROUNDS if self.rounds > 1 else 2)

@@ -21,6 +21,9 @@ from tilegate.simulator import ExecutionError, Observer
 # that a real rounding error crosses.
 GAIN = 4
 SMALLEST_DRAW = 0.6
+# Of its 255 steps, a quantised activation takes at least this many. Its range was calibrated on other inputs.
+FEWEST_STEPS = 16
+_FEWEST_WEIGHT_STEPS = 100  # a weight that takes fewer gets less noise, in proportion
 _DECIDING = ("floor", "round", "rem", "lt", "le", "eq", "bitcast")
 _TABLE = 1_048_573
 
@@ -90,6 +93,8 @@ class Perturbation:
         op = step.op
         if not isinstance(result, np.ndarray):
             return None
+        if op.kind == "round" and self.quantised and _is_too_coarse(step, result):
+            return None
         if op.kind == "cast":
             if not (self.quantised or self.declared or self._is_implicit(step)):
                 return None  # the graph asks for this very rounding
@@ -114,7 +119,8 @@ class Perturbation:
         dtype = op.result.type.dtype if op.kind != "host" else result.dtype.name
         source = function.types[op.operands[0]].dtype if op.operands else dtype
         if self.quantised and (op.kind == "round" or (op.kind == "const" and dtype in ("int8", "uint8"))):
-            return np.full(result.shape, (0.5 if op.kind == "round" else 1) / GAIN)
+            steps = 0.5 if op.kind == "round" else min(1, steps_taken(result) / _FEWEST_WEIGHT_STEPS)
+            return np.full(result.shape, steps / GAIN)
         if not format_of(dtype).unit:
             return None
         if op.kind == "cast":
@@ -148,6 +154,24 @@ class Perturbation:
         moved = np.asarray(np.asarray(value, shift.dtype if value.itemsize < 4 else None) + shift, value.dtype)
         is_finite = np.isfinite(moved)
         return moved if is_finite.all() else np.where(is_finite, moved, value)
+
+
+def _is_too_coarse(rounding: Step, result: Array) -> bool:
+    """Tell whether a quantiser leaves nearly all its steps unused. It gets no noise, or it would widen its own bound.
+
+    A probability or a tanh has a fixed scale, however little of its range it takes.
+    """
+    scaling = rounding.operands[0].step
+    if scaling is not None and scaling.op.kind == "div":
+        steps_in_one = 1 / np.asarray(scaling.operands[1].value, np.float64)
+        if np.all((steps_in_one > 126) & (steps_in_one < 257)):
+            return False
+    return steps_taken(result) < FEWEST_STEPS
+
+
+def steps_taken(quantised: Array) -> float:
+    finite = quantised[np.isfinite(quantised)].astype(np.float64)
+    return float(np.ptp(finite)) if finite.size else 0.0
 
 
 def decides(op: Op, function: Function) -> bool:

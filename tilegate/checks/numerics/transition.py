@@ -112,6 +112,10 @@ class Transitions:
             if sweep.divergence is not None and sweep.has_merged_floats:
                 (second := sweep_by(Strategy.CAUTIOUS)).run()
                 sweep, flow = (sweep, flow) if second.divergence else (second, second.flow)
+            if sweep.divergence is None and not same_names and (sweep.error or sweep.closeness.past_range):
+                # A rounded value may have been merged with its own operand. Later passes are held to what this one
+                # really computes.
+                flow = self.evaluate(module, inputs)
         except ExecutionError as error:
             return Outcome("a run of the graph", float("inf"), [trapped(snapshot, error)]), None
         found = self.sanitized(flow, looks_for_gaps=not same_names and not is_probe)

@@ -56,8 +56,7 @@ class Validator:
 
     @property
     def coverage(self) -> Coverage:
-        probes = [track.input_set.probe for track in self.tracks if track.input_set.probe]
-        return self.baseline.coverage.report(probes, self._budget or 0)
+        return self.baseline.coverage.report(self._budget or 0)
 
     def start(self, input_sets: Sequence[InputSet]) -> None:
         self.baseline.run(input_sets)
@@ -140,6 +139,8 @@ class Validator:
                 if not self.recorder.has_failed:
                     self._advance(track, each, first_calls=False)
             return
+        if track.input_set.probe and not outcome.compared and not outcome.failed:
+            self.baseline.coverage.discard(track.input_set)
         row = self.rows[position]
         is_news = outcome.failed or not row.is_built_in or row.report.numerics.status == "not_run"
         if first_calls or is_news:

@@ -158,7 +158,8 @@ class Variations:
     def _at(self, sizes: dict[str, int]) -> Iterator[Variation]:
         shapes = (port.shape for port in self.generator.signature.inputs if port.shape is not None)
         elements = sum(math.prod(evaluate(shape, sizes)) for shape in shapes if names_in(shape) <= sizes.keys())
-        if elements > max(MAX_RESIZED_ELEMENTS, 4 * sum(map(np.size, self.plan.template.values()))):
+        usual = sum(value.size for value in self.plan.template.values() if isinstance(value, np.ndarray))
+        if elements > max(MAX_RESIZED_ELEMENTS, 4 * usual):
             return
         with suppress(Rejected):  # a graph need not take every size
             plan = self.generator.plan_for(sizes, like=self.plan.template)
