@@ -88,7 +88,7 @@ def test_a_small_wrong_output_is_not_excused_by_a_large_one():
     assert blamed(tilegate.check(graph.before(), [inputs], [expected]).report) == ("input", "expected-matches-graph")
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(12), 798])
 def test_a_random_graph_raises_no_alarm(seed):
     graph = RandomGraph(seed)
     report = tilegate.check(graph.model, [graph.inputs], probes=3).report

@@ -74,8 +74,9 @@ class Closeness:
     def of_output(self, pair: Pair) -> Comparison:
         """Judge a value that must agree."""
         if self.tolerance.exact and not pair.counterpart.assumed:
+            # A step that was not run again has its class's value, and not the one that it would have given.
             found = compare(pair.got, pair.counterpart.own)
-            return found if found.agrees else compare(pair.got, pair.want)
+            return found if found.agrees or (pair.new and pair.old) else compare(pair.got, pair.counterpart.value)
         judge = self._by_noise if self.tolerance.rtol is None else self._by_rtol
         found = judge(pair, self.excused(pair.want))
         if found.agrees or found.types_differ or not self.is_probe:
