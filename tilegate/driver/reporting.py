@@ -9,7 +9,7 @@ from tilegate.driver.record import Record
 from tilegate.driver.session import Session
 from tilegate.driver.summary import accusation, acquittal, idle
 from tilegate.report import Report
-from tilegate.report.model import Coverage, Snapshot, TargetSummary, Verdict
+from tilegate.report.model import Coverage, Proofs, Snapshot, TargetSummary, Verdict
 
 MAX_SNAPSHOT = 400_000  # characters
 
@@ -31,6 +31,7 @@ def report_of(session: Session, record: Record, ending: tuple[Verdict, str] | No
         witness=_witnesses(programs or assessments),
         tolerances={name: share for each in assessments for name, share in each.tolerances.items()},
         coverage=_coverage(assessments),
+        proofs=_total(list(session.proofs.values())),
         notes=list(dict.fromkeys(notes)),
     )
     if record.programs:
@@ -62,6 +63,10 @@ def _coverage(assessments: Sequence[Assessment]) -> Coverage | None:
     """Return that of the leg which had the most probes, as external passes do, and then the least complete."""
     found = (each.coverage for each in assessments)
     return max(found, key=lambda each: (len(each.probes), each.cases - each.reached), default=None)
+
+
+def _total(proofs: Sequence[Proofs]) -> Proofs:
+    return Proofs(**{outcome: sum(getattr(each, outcome) for each in proofs) for outcome in Proofs.model_fields})
 
 
 def _snapshots(record: Record, report: Report) -> list[Snapshot]:

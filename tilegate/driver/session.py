@@ -12,6 +12,7 @@ from tilegate.checks.numerics.policy import Policy
 from tilegate.checks.numerics.validator import Validator
 from tilegate.checks.pass_faults import PASS_MEMORY, PassFault, finding_for, nondeterminism
 from tilegate.checks.placement import forbidden_host_ops
+from tilegate.checks.proofs.prover import Prover
 from tilegate.checks.recorder import Recorder, Row
 from tilegate.checks.registry import errors
 from tilegate.checks.snapshot import Snapshot
@@ -21,6 +22,7 @@ from tilegate.errors import Rejected
 from tilegate.ir import Module
 from tilegate.pipeline import Context, Halt, Instrument, Pass, StandIn
 from tilegate.report import Finding, Numerics, Progress
+from tilegate.report.model import Proofs
 
 NOTHING_YET = Module({})
 
@@ -47,6 +49,7 @@ class Session:
         self.recorder, self.policy = Recorder(progress), Policy(self.options)
         self.verifier = Verifier(self.context, self.options.check_types, config.registry.rules)
         self.assessments: list[Assessment] = []
+        self.proofs: dict[int, Proofs] = {}  # by program
         self.module = NOTHING_YET  # the latest snapshot, as instruments are shown it
         self.is_halted = False
         self.programs = 0  # how many times the graph has been compiled
@@ -141,6 +144,8 @@ class Session:
             self.recorder.add(row, forbidden_host_ops(snapshot.module), blames_input=row.given is None)
         if self.checks:
             self._compare_values(row)
+        if self._checks(row) and not self.recorder.has_failed:
+            self._prove(row)
 
     def _checks(self, row: Row) -> bool:
         return self.checks and row.step.name not in self.options.unchecked
@@ -193,6 +198,15 @@ class Session:
         else:
             with self._excusing_ill_types(row):
                 validator.follow(row)
+
+    def _prove(self, row: Row) -> None:
+        """Settle a tiled module's claims for all sizes. With no dynamic dimension, the runs have covered them."""
+        module = row.left.module
+        if module is not None and module.dims and module.has("tiled"):
+            with self._excusing_ill_types(row):
+                (prover := Prover(module, self.context)).run()
+                self.proofs[self.programs] = prover.proofs
+                self.recorder.add(row, prover.findings, blames_input=row.is_as_submitted)
 
     def _start(self, row: Row) -> None:
         """Begin with the first snapshot that can run, on the input sets that it can serve."""

@@ -124,6 +124,8 @@ def _caveats(report: Report, record: Record, assessments: Sequence[Assessment]) 
         yield f"{len(hosted)} of the graph's ops ran on the host" + (
             f", {unwitnessed} unwitnessed" if unwitnessed else ""
         )
+    if unknown := report.proofs.unknown:
+        yield f"{unknown:,} of the claims about other sizes could not be settled"
     if report.coverage and (left := report.coverage.cases - report.coverage.reached):
         yield f"no input reached {left:,} of {report.coverage.cases:,} cases"
 

@@ -329,7 +329,7 @@ def _degree(term: tuple[Monomial, int]) -> tuple[int, Monomial]:
 
 def _extreme(kind: str, sizes: Iterable[Size], beats: Callable[[Size, Size], bool]) -> Size:
     kept: list[Size] = []
-    for size in (arg for each in sizes for arg in _arguments(kind, each)):
+    for size in (arg for each in sizes for arg in arguments_of(kind, each)):
         if not any(beats(other, size) for other in kept):
             kept = [*(other for other in kept if not beats(size, other)), size]
     if len(kept) == 1:
@@ -338,7 +338,8 @@ def _extreme(kind: str, sizes: Iterable[Size], beats: Callable[[Size, Size], boo
     return Expr({(Atom(f"{kind}({', '.join(map(str, kept))})", kind, tuple(kept)),): 1})
 
 
-def _arguments(kind: str, size: Size) -> tuple[Size, ...]:
+def arguments_of(kind: str, size: Size) -> tuple[Size, ...]:
+    """List what a `min` or a `max` chooses among. Any other size is its own one choice."""
     match list(terms_of(size).items()):
         case [((atom,), 1)] if atom.kind == kind:
             return atom.args

@@ -198,6 +198,18 @@ class Snapshot(Record):
     text: str
 
 
+class Proofs(Record):
+    """How the claims about all sizes came out, on the last form of each program that has dynamic dimensions."""
+
+    proved: int = 0
+    refuted: int = 0
+    unknown: int = Field(0, description="Neither proved nor a fault.")
+
+    @property
+    def in_words(self) -> str:
+        return ", ".join(f"{count:,} {outcome}" for outcome, count in self if count)
+
+
 class Report(Record):
     schema_version: Literal[1] = 1
     verdict: Verdict
@@ -215,6 +227,7 @@ class Report(Record):
         {}, description="For each float output, the `t` that was given, or else its typical bound in the same terms."
     )
     coverage: Coverage | None = None
+    proofs: Proofs = Field(default_factory=Proofs)
     notes: list[str] = Field([], description="What was specialised, loosened or left unchecked.")
     snapshots: list[Snapshot] = []
 

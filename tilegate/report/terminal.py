@@ -170,6 +170,8 @@ def _notes(report: Report) -> Iterator[RenderableType]:
     yield from _more(len(placement.host) - SHOWN_HOST_OPS, "nodes")
     if report.witness:
         yield Text(one_line(f"Witness: {report.witness}"))
+    if report.proofs.in_words:
+        yield Text(f"Claims about all sizes: {report.proofs.in_words}")
     for note in report.notes:
         yield Text(printable(f"Note: {note}"))
 

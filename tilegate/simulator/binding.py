@@ -77,14 +77,21 @@ def read_dims(params: tuple[Value, ...], inputs: Mapping[str, Any], labels: Mapp
 
 def require_room(module: Module, inputs: Mapping[str, Any], target: Target) -> None:
     """Refuse, before anything is allocated, a tensor that could never fit."""
-    sizes, limit = bind(module, inputs), target.tiers[DDR].capacity
+    if problem := oversized(module, bind(module, inputs), target):
+        raise Rejected(problem)
+
+
+def oversized(module: Module, sizes: Bindings, target: Target) -> str | None:
+    """Say which tensor is larger than DDR at these sizes, if one is."""
+    limit = target.tiers[DDR].capacity
     for function in module.functions.values():
         for op in function.ops:
             for value in op.results:
                 size = tensor_bytes(value.type)
                 if names_in(size) <= sizes.keys() and (needed := evaluate(size, sizes)) > limit:
                     node = next((f", from {name}," for name in op.origin if isinstance(name, str)), "")
-                    raise Rejected(
+                    return (
                         f"The tensor {value.name} ({value.type}){node} needs {needed:,} bytes of {DDR}: "
                         f'{needed - limit:,} past the limit of {limit:,} on target "{target.name}".'
                     )
+    return None

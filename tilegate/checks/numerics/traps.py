@@ -5,7 +5,7 @@ from tilegate.checks.snapshot import Snapshot
 from tilegate.report import Finding
 from tilegate.simulator import ExecutionError
 
-reported(
+OUT_OF_BOUNDS = reported(
     "out-of-bounds",
     "ACCESS_OUT_OF_BOUNDS",
     """A view, copy or slice reaches outside its tensor.
@@ -33,10 +33,10 @@ reported(
 
     A result's valid shape must follow from its operands'.""",
 )
-reported(
+EXCEEDS_TILE = reported(
     "valid-shape-exceeds-tile",
     "TENSOR_SHAPE_MISMATCH",
-    """At the sizes of this run, a valid extent is larger than its tile.
+    """At some sizes, a valid extent is larger than its tile.
 
     Clamp it with `min`.""",
 )

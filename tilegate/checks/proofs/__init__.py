@@ -1,0 +1,1 @@
+"""Proofs about a tiled program, for every size that it accepts."""
