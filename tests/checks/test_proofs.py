@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import tilegate
 from tests.support.levels import lowered
 from tests.support.plugins import blamed
-from tests.support.programs import edited
+from tests.support.programs import edited, graph
 from tilegate.checks.proofs.prover import Prover
 from tilegate.checks.proofs.solver import Answer, smallest_sizes
 from tilegate.ir import symbol
@@ -80,6 +80,12 @@ def test_a_fault_past_every_probe_fails_the_check():
 def test_a_guard_narrows_the_sizes():
     prover = proved(edited(TILED, TRIPS, "trips=(min(5, (n + 7) // 8),)", "dim n [hint=8]", "dim n\nguard n <= 40"))
     assert prover.proofs.in_words == "4 proved"
+
+
+def test_no_pass_is_blamed_for_sizes_at_which_the_graph_has_no_answer():
+    module = graph("%y = slice(%x) [start=(0,), step=(1,), shape=(4,)]", "%x: float32[n]", "dim n")
+    report = tilegate.check(module, [{"x": np.ones(9, np.float32)}]).report
+    assert (report.verdict, report.proofs.unknown) == ("passed", 0), report.summary
 
 
 def test_a_fault_only_past_ddr_is_unknown():

@@ -203,8 +203,10 @@ class Session:
         """Settle a tiled module's claims for all sizes. With no dynamic dimension, the runs have covered them."""
         module = row.left.module
         if module is not None and module.dims and module.has("tiled"):
+            earlier = (each.snapshot.module for each in reversed(self.recorder.rows) if each.snapshot)
+            untiled = next((each for each in earlier if each and not each.has("tiled")), None)
             with self._excusing_ill_types(row):
-                (prover := Prover(module, self.context)).run()
+                (prover := Prover(module, self.context, untiled)).run()
                 self.proofs[self.programs] = prover.proofs
                 self.recorder.add(row, prover.findings, blames_input=row.is_as_submitted)
 

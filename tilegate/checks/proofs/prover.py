@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from tilegate.checks.proofs.accesses import access_claims
 from tilegate.checks.proofs.arena import arena_claims
 from tilegate.checks.proofs.claims import Claim, Formula, all_of, at_most, below
 from tilegate.checks.proofs.effects import effects_of
+from tilegate.checks.proofs.premises import premises_of
 from tilegate.checks.proofs.solver import Answer, smallest_sizes
 from tilegate.checks.proofs.stores import store_claims
 from tilegate.ir import Function, Module, Region, symbol
@@ -32,6 +34,7 @@ class Setting:
 class Prover:
     module: Module
     context: Context
+    untiled: Module | None = None  # its last form before tiling, if that is known
     proofs: Proofs = field(default_factory=Proofs)
     findings: list[Finding] = field(default_factory=list)
 
@@ -61,6 +64,8 @@ class Prover:
         breach = (*setting.facts, *claim.breach)
         is_plain = self._is_ruled_out_by_stacking(breach)
         found = Answer.NO_SIZES if is_plain else smallest_sizes(self._accepted(breach), dims)
+        if found is not Answer.NO_SIZES and self._premises:
+            found = smallest_sizes(self._accepted((*self._premises, *breach)), dims)
         if found is Answer.NO_SIZES:
             self.proofs.proved += 1
         elif isinstance(found, Answer) or not setting.is_certain or not (finding := self._refutation(claim, found)):
@@ -68,6 +73,10 @@ class Prover:
         else:
             self.proofs.refuted += 1
             self.findings.append(finding)
+
+    @cached_property
+    def _premises(self) -> Formula:
+        return premises_of(self.untiled) if self.untiled else ()
 
     def _is_ruled_out_by_stacking(self, formula: Formula) -> bool:
         """Try knowing of each derived size only that it is at least each argument of its `max`.
