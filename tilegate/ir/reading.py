@@ -17,6 +17,7 @@ from tilegate.ir.dtypes import DTYPES, STRING, Array, is_float, is_integer, limi
 from tilegate.ir.nodes import UNTYPED, Constant, Dim, Function, Guard, Module, Op, Region, Type, Value
 from tilegate.ir.sizes import Size
 from tilegate.ir.syntax import Malformed, parse_size
+from tilegate.util.validation import reason
 
 MAX_NESTING = 100  # JSON levels: room for regions about 20 deep, and far from the interpreter's stack limit
 MISSING = ""  # the name of an operand or result that was given as null
@@ -44,7 +45,7 @@ def from_json(content: str | bytes, folder: Path | None = None) -> Module:
     except ValidationError as problem:
         error = max(problem.errors(), key=lambda error: len(error["loc"]))
         path = (part for part in error["loc"] if isinstance(part, int) or part == part.lower().split("[")[0])
-        raise Malformed(f"{'.'.join(map(str, path))}: {error['msg']}") from None
+        raise Malformed(f"{'.'.join(map(str, path))}: {reason(error)}") from None
 
 
 def _check_nesting(document: object) -> None:

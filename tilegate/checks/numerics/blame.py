@@ -9,7 +9,7 @@ import numpy as np
 
 from tilegate.checks.numerics import localisation
 from tilegate.checks.numerics.closeness import Pair, values_in_float64
-from tilegate.checks.numerics.comparison import compare, describe, holds_floats
+from tilegate.checks.numerics.comparison import describe, holds_floats
 from tilegate.checks.numerics.dataflow import Dataflow
 from tilegate.checks.numerics.equivalence import Divergence, Sweep
 from tilegate.checks.numerics.localisation import Recording
@@ -112,11 +112,10 @@ def _same_named_differences(sweep: Sweep, sides: Sides, pair: Pair) -> Iterator[
     """Yield the values on the way that kept their names and differ plainly, which say more than a distant output."""
     on_the_way = set(pair.new)
     old, new = _by_name(sides.before, sweep.reference), _by_name(sides.after, sweep.flow)
-    for name, term in new.items():
-        if term in on_the_way and name in old:
-            found = compare(term.own, old[name].value, ceiling(old[name].value))
-            if not found.agrees and not found.types_differ:
-                yield Divergence(name, Pair(term, Match(old[name]), [term], []), replace(found, bound=None))
+    got = {name: term.own for name, term in new.items() if term in on_the_way}
+    want = {name: term.value for name, term in old.items()}
+    for name, found in localisation.same_named_differences(got, want, ceiling):
+        yield Divergence(name, Pair(new[name], Match(old[name]), [new[name]], []), replace(found, bound=None))
 
 
 def _by_name(imported: Imported, flow: Dataflow) -> dict[str, Term]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tilegate.checks.numerics import localisation
 from tilegate.checks.numerics.blame import VALUES_UNCHANGED
-from tilegate.checks.numerics.comparison import Comparison, all_finite, compare, describe, relative_bound
+from tilegate.checks.numerics.comparison import Bound, Comparison, all_finite, compare, describe, relative_bound
 from tilegate.checks.numerics.differential import OutputNoise
 from tilegate.checks.numerics.input_sets import InputSet
 from tilegate.checks.numerics.oracle import Oracle
@@ -79,31 +79,26 @@ class RuntimeComparison:
         if found.agrees or found.types_differ or self.tolerance.exact:
             return found
         if self.noise is None or self.tolerance.rtol is not None:
-            return self._by_type(got, want)
+            return compare(got, want, self._bound_by_type(want))
         self.noise.compare(name, got)  # so that a near miss earns more samples
         return compare(got, want, self.noise.bound(name))
 
-    def _by_type(self, got: Any, want: Any) -> Comparison:
+    def _bound_by_type(self, want: Any) -> Bound:
         rtol = self.tolerance.rtol
-        return compare(
-            got, want, ceiling(want, self.tolerance.precision) if rtol is None else relative_bound(want, rtol)
-        )
+        return ceiling(want, self.tolerance.precision) if rtol is None else relative_bound(want, rtol)
 
     def _inner_differences(self, old: Runtime, new: Runtime) -> Iterator[Finding]:
         """Yield a finding for each inner value that kept its name and differs."""
         before, after = self.before.snapshot, self.after.snapshot
         shared = [name for name in after.inner_values() if name in before.inner_values()]
         try:
-            want, got = (
-                old.run(self.input_set.taken_by(before), shared),
-                new.run(self.input_set.taken_by(after), shared),
-            )
+            want = old.run(self.input_set.taken_by(before), shared)
+            answer = new.run(self.input_set.taken_by(after), shared)
         except NoAnswer:
             return
-        for name in (name for name in shared if name in got and name in want):
-            found = self._by_type(got[name], want[name])
-            if not found.agrees and not found.types_differ:
-                yield self._finding(name, found, got[name], want[name])
+        got = {name: answer[name] for name in shared if name in answer}
+        for name, found in localisation.same_named_differences(got, want, self._bound_by_type):
+            yield self._finding(name, found, got[name], want[name])
 
     def _finding(self, name: str, found: Comparison, got: Any, want: Any) -> Finding:
         assert found.wrong is not None

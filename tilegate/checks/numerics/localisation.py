@@ -2,13 +2,14 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from tilegate.checks.numerics.comparison import Bound, Comparison, compare
 from tilegate.ir import Function, Op
 from tilegate.ir.dtypes import Array
 from tilegate.ops import Trait, boxes, has
@@ -80,6 +81,16 @@ def first_novel_op(kernel: Function, untiled: Iterable[Any], tiled: Run) -> Op |
 
 def storing_op(kernel: Function) -> Op:
     return next((op for op in kernel.ops if has(op, Trait.STORES)), kernel.ops[-1])
+
+
+def same_named_differences(
+    got: Mapping[str, Any], want: Mapping[str, Any], bound: Callable[[Any], Bound]
+) -> Iterator[tuple[str, Comparison]]:
+    """Yield, in the order of `got`, each value that kept its name and its type, and is past its bound."""
+    for name in (name for name in got if name in want):
+        found = compare(got[name], want[name], bound(want[name]))
+        if not found.agrees and not found.types_differ:
+            yield name, found
 
 
 def pattern(wrong: Array, got: object, want: object, recording: Recording | None = None) -> str | None:
