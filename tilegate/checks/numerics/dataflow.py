@@ -6,7 +6,6 @@ call of a shared function is a step like any other. Only a tiled kernel stays wh
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tilegate.checks.numerics.runner import StepRunner
+from tilegate.checks.numerics.spilling import evict_spilled, spilled
 from tilegate.checks.numerics.steps import Equivalence, Step, Term
 from tilegate.frontends.source import Arrays
 from tilegate.ir import Function, Op, Region, Value
@@ -24,7 +24,7 @@ from tilegate.simulator import bind
 from tilegate.simulator.functional.control_flow import ControlFlow, Values
 from tilegate.simulator.stream.unrolling import Launch
 
-IN_MEMORY_BYTES = 192 << 20  # of one run's values; the rest go to a mapped file
+IN_MEMORY_BYTES = 64 << 20  # of one run's values; the rest go to a mapped file
 
 
 @dataclass(eq=False)
@@ -159,6 +159,7 @@ class Evaluation(ControlFlow):
         if (terms := self.flow.table.get(key)) is None:
             number = len(self.flow.table)
             self._read.update(operands)
+            evict_spilled(number)
             step = Step(number, key, function, op, results, tuple(operands), sizes, self._calls, kernel)
             terms = self.flow.table[key] = self.results(step)
         return list(terms)
@@ -170,10 +171,7 @@ class Evaluation(ControlFlow):
         self._held_bytes += value.nbytes
         if self._held_bytes <= IN_MEMORY_BYTES or value.nbytes < 1 << 20:
             return value
-        with tempfile.TemporaryFile() as file:
-            file.write(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
-            file.flush()
-            return np.asarray(np.memmap(file, np.uint8, "r")).view(value.dtype).reshape(value.shape)
+        return spilled(value)
 
 
 def backward_slice(terms: Iterable[Term], is_cut: Callable[[Term], bool]) -> list[Term]:

@@ -15,6 +15,7 @@ import numpy as np
 from tilegate.checks.numerics.comparison import Bound, Comparison, compare, distance, holds_floats, is_numeric, parts_of
 from tilegate.checks.numerics.perturbation import GAIN, SMALLEST_DRAW, Perturbation
 from tilegate.checks.numerics.roundoff import format_of, magnitude
+from tilegate.checks.numerics.spilling import evict_spilled
 from tilegate.checks.numerics.steps import Step, Term
 from tilegate.ir.dtypes import Array, dtype_name
 
@@ -96,6 +97,7 @@ class Noise:
                 if term in self._spreads:
                     self._centres[term] = centre
                     self._spreads[term].add(centre, samples)
+            evict_spilled(step.number)
             readers.subtract(step.operands)
             for operand in step.operands:
                 if not readers[operand]:
