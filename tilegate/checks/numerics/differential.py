@@ -14,7 +14,7 @@ from tilegate.checks.numerics.input_sets import InputSet
 from tilegate.checks.numerics.layers import Apart, Difference, Following, for_a_witness
 from tilegate.checks.numerics.noise import Noise
 from tilegate.checks.numerics.oracle import Oracle
-from tilegate.checks.numerics.perturbation import Perturbation
+from tilegate.checks.numerics.perturbation import GAIN, Perturbation, quantises
 from tilegate.checks.numerics.policy import Tolerance, ceiling
 from tilegate.checks.numerics.steps import Term
 from tilegate.checks.registry import reported
@@ -72,7 +72,13 @@ class OutputNoise:
     def noise(self) -> Noise:
         outputs = list(self.flow.outputs.values())
         everything = backward_slice(outputs, lambda term: False)
-        return Noise(everything, outputs, Perturbation(self.flow, self.tolerance.precision))
+        # Larger errors flip more roundings, but each by the same step. So such noise grows only as their root.
+        gain = GAIN**0.5 if self.is_quantised else GAIN
+        return Noise(everything, outputs, Perturbation(self.flow, self.tolerance.precision), gain)
+
+    @cached_property
+    def is_quantised(self) -> bool:
+        return any(term.from_inputs and quantises(term.made_by) for term in self.flow.terms)
 
     def held_to(self, tolerance: Tolerance) -> "OutputNoise":
         return self if tolerance == self.tolerance else OutputNoise(self.flow, tolerance)

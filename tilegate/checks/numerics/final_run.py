@@ -8,7 +8,6 @@ from tilegate.checks.numerics.baseline import FirstRun
 from tilegate.checks.numerics.comparison import Comparison, compare, describe, identical, relative_bound
 from tilegate.checks.numerics.differential import OUTPUTS_MATCH, OutputNoise
 from tilegate.checks.numerics.outcome import Outcome
-from tilegate.checks.numerics.perturbation import quantises
 from tilegate.checks.numerics.policy import Tolerance
 from tilegate.checks.numerics.traps import trapped
 from tilegate.checks.numerics.validator import Validator
@@ -90,7 +89,7 @@ class FinalRun:
         if self.tolerance.rtol is not None:
             return False
         may_move = bool(self.validator.policy.options.pass_tolerance) or self.tolerance.precision == "int8"
-        return may_move or any(term.from_inputs and quantises(term.made_by) for term in noise.flow.terms)
+        return may_move or noise.is_quantised
 
     def _blame_the_arena(self, outcome: Outcome) -> None:
         """Lay a fault to the first pass whose module does not give the same with and without its addresses."""

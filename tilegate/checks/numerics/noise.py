@@ -30,10 +30,13 @@ HOPELESS_EXCESS, HOPELESS_SHARE = 4, 0.2
 class Noise:
     """The noise that some terms have from a slice that leads to them. The values that it reads count as exact."""
 
-    def __init__(self, between: Sequence[Term], terms: Sequence[Term], perturbation: Perturbation) -> None:
+    def __init__(
+        self, between: Sequence[Term], terms: Sequence[Term], perturbation: Perturbation, gain: float = GAIN
+    ) -> None:
+        """`gain` is how many times further the samples move than rounding would."""
         self.slice, self.perturbation = dict.fromkeys(between), perturbation
         self.rounds = 0
-        self._spreads = {term: _Spread() for term in terms}
+        self._spreads = {term: _Spread(gain) for term in terms}
         self._centres: dict[Term, Any] = {}
         self._bounds: dict[Term, Bound] = {}
 
@@ -108,6 +111,7 @@ class Noise:
 class _Spread:
     """How far each element of one value has moved."""
 
+    gain: float
     count: int = 0
     norm: Any = None  # the root of the sum of the squares
     furthest: Any = None
@@ -115,7 +119,7 @@ class _Spread:
 
     def add(self, centre: Any, samples: Sequence[Any]) -> None:
         if (parts := parts_of(centre)) is not None:
-            self.parts = self.parts or [_Spread() for _ in parts]
+            self.parts = self.parts or [_Spread(self.gain) for _ in parts]
             alike = [each for each in map(parts_of, samples) if each is not None and len(each) == len(parts)]
             for index, spread in enumerate(self.parts):
                 spread.add(parts[index], [each[index] for each in alike])
@@ -128,7 +132,7 @@ class _Spread:
 
     def bound(self, centre: Any, declared: str | None) -> Bound:
         if (parts := parts_of(centre)) is not None:
-            spreads = self.parts or [_Spread() for _ in parts]
+            spreads = self.parts or [_Spread(self.gain) for _ in parts]
             return [spread.bound(part, declared) for spread, part in zip(spreads, parts, strict=True)]
         if not holds_floats(centre):
             return 0.0 if self.furthest is None else self.furthest
@@ -142,7 +146,7 @@ class _Spread:
         if self.norm is None:
             return MARGIN * deviation
         own = format_of(dtype_name(centre.dtype))
-        measured = self.norm / (GAIN * self.count**0.5)
+        measured = self.norm / (self.gain * self.count**0.5)
         measured = np.maximum(measured, np.where(measured > 0, own.unit * magnitude(centre, own), 0))
         some = measured.reshape(-1)[:: max(1, measured.size // 1021)]
         typical = np.median(some[some > 0]) if (some > 0).any() else 0
