@@ -25,6 +25,7 @@ def program(spare, rows="9", reader=""):
     """%spare claims more rows than its tile has, and the live %t lies right after that tile."""
     return parse_text(f"""module [properties=("synchronized",)]
     dim n
+    guard n <= 40
     func @main(%x: float32[40, 8], %sized: float32[n]) {{
       %y: float32[40, 8] in DDR at(0) = call(%x) [callee="k"]
       return %y
