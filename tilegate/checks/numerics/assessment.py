@@ -42,6 +42,7 @@ def assess(validator: Validator) -> Assessment:
     validator.catch_up()
     baseline, last = validator.baseline, validator.rows[-1].left.module
     runs = [run for run in baseline.runs if run.outputs is not None]
+    passes = validator.rows[1:]
     first = baseline.snapshot.imported(baseline.runs[0].input_set.taken_by(baseline.snapshot)) if last else None
     flows = [track.verified.flow for track in validator.tracks]
     outputs = (term.value for flow in flows if flow for term in flow.outputs.values())
@@ -54,7 +55,7 @@ def assess(validator: Validator) -> Assessment:
         later_witnesses=list(validator.witnesses),
         host_witnesses=baseline.hosted.witnesses,
         tolerances=_tolerances(runs),
-        precisions={row.step.name: each for row in validator.rows if (each := validator.policy.precision_of(row.step))},
+        precisions={row.step.name: each for row in passes if (each := validator.policy.precision_of(row.step))},
         coverage=validator.coverage,
         says_something=None in flows or not all(map(is_vacuous, outputs)),
         notes=[*(first.notes if first else ()), *baseline.oracle.refusals, *baseline.hosted.notes, *validator.notes],
