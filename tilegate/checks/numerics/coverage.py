@@ -12,6 +12,7 @@ from tilegate.checks.numerics.input_sets import InputSet
 from tilegate.checks.numerics.steps import Step
 from tilegate.checks.snapshot import Snapshot
 from tilegate.ir import Op
+from tilegate.ops.attributes import Indexed
 from tilegate.report.model import Coverage, Unreached
 
 MAX_LISTED = 200
@@ -28,7 +29,7 @@ _CONDITION: dict[str, Test] = {TRUE: lambda _, holds, *rest: holds, FALSE: lambd
 
 def _index_is(row: int) -> Test:
     def test(step: Step, table: Any, indices: Any) -> Any:
-        rows = max(1, table.shape[step.op.attrs["axis"]])
+        rows = max(1, table.shape[Indexed(step.op).axis])
         return indices.astype(np.int64) % rows == row % rows
 
     return test

@@ -46,10 +46,6 @@ class Dataflow:
     def terms(self) -> Iterable[Term]:
         return (term for results in self.table.values() for term in results)
 
-    @property
-    def output_values(self) -> Arrays:
-        return {name: term.value for name, term in self.outputs.items()}
-
     def does_arithmetic(self, origin: tuple[str, ...]) -> bool:
         """Tell whether a node computes. A cast from any other is one that the graph's author asked for."""
         for terms in islice(self.table.values(), self._surveyed, None):
