@@ -35,6 +35,16 @@ def _dims(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dic
     return dims
 
 
+def _ranges(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    ranges = {}
+    for value in values:
+        name, _equals, ends = (part.strip() for part in value.rpartition("="))
+        if not (name and ends):
+            raise click.BadParameter(f"{value!r} is not NAME=LOW..HIGH, as in seq=1..512.")
+        ranges[name] = ends
+    return ranges
+
+
 def _precisions(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
     precisions = {}
     for value in values:
@@ -73,6 +83,15 @@ reproducer = click.option(
 # Each flag below sets the field of `CheckOptions` that it is named for.
 generating = together(
     click.option("--dim", "dims", multiple=True, callback=_dims, metavar="NAME=N", help="Size a dynamic dimension."),
+    click.option(
+        "--range",
+        "ranges",
+        multiple=True,
+        callback=_ranges,
+        metavar="NAME=LOW..HIGH",
+        help="The sizes that a dynamic dimension may take: what is proved, and planned for.",
+    ),
+    _switch("--no-tune-for-inputs", "tune_for_inputs", False, "Tune for --dim or the range, whatever --inputs hold."),
     click.option("--seed", type=int, help="Seeds generated inputs and the site of an injected fault."),
 )
 compiling = together(

@@ -13,9 +13,11 @@ from tilegate.errors import Rejected
 from tilegate.faults import Injected, parse_injection
 from tilegate.frontends.native import NativeSource
 from tilegate.frontends.onnx.source import OnnxSource
-from tilegate.frontends.source import Imported, Source
+from tilegate.frontends.source import Arrays, Imported, Source
 from tilegate.ir import Module
+from tilegate.ir.dims import Range, bounded, by_name
 from tilegate.ir.nodes import STAGES
+from tilegate.ir.sizes import names_in
 from tilegate.options import CheckOptions
 from tilegate.passes import STANDARD
 from tilegate.pipeline import Context, Halt, Pass, PassSequence
@@ -23,6 +25,7 @@ from tilegate.pipeline.manager import with_property
 from tilegate.plugins.guards import left_alone
 from tilegate.plugins.pipelines import IMPORT
 from tilegate.runtimes.witnesses import onnx_witnesses
+from tilegate.simulator import bind
 
 
 class Import(Pass):
@@ -39,7 +42,27 @@ class Import(Pass):
         if not isinstance(source, NativeSource):  # which may be too broken to say what it takes
             session.input_sets.primary(source.signature, lambda inputs: source.to_module([inputs]).module)
         self._imported = source.to_module([each.restricted_to(source.signature) for each in session.waiting])
-        return self._imported.module
+        return self.in_range(self._tuned(self._imported.module))
+
+    def in_range(self, module: Module) -> Module:
+        """Make a module that was read refuse the sizes outside the user's ranges."""
+        dims = module.dims if isinstance(self.source, NativeSource) else self.source.signature.dims
+        ranges = by_name(dims, self.session.options.ranges)
+        return bounded(module, {name: Range(*ends) for name, ends in ranges.items()})
+
+    def _tuned(self, module: Module) -> Module:
+        """Leave a hint only on the dimensions that the user has sized, and on those that must be equal to them."""
+        session = self.session
+        if isinstance(self.source, NativeSource):
+            asked = by_name(module.dims, session.options.dims)
+            hints = {dim.name: asked.get(dim.name, dim.hint) for dim in module.dims}
+        else:
+            served = [each for each in session.waiting if _serves(module, each.restricted_to(self.source.signature))]
+            sized = session.input_sets.sizes_to_tune_for(self.source.signature, served)
+            ties = (names_in((guard.left, guard.right)) for guard in module.guards if guard.relation == "==")
+            tied = {name for names in ties if names & sized.keys() for name in names}
+            hints = {dim.name: sized.get(dim.name, dim.hint if dim.name in tied else None) for dim in module.dims}
+        return replace(module, dims=tuple(replace(dim, hint=hints[dim.name]) for dim in module.dims))
 
     def snapshot(self, module: Module) -> Snapshot:
         """Join what the pass left to what is known of the graph that it came from."""
@@ -47,6 +70,14 @@ class Import(Pass):
         if not isinstance(source, OnnxSource):
             return ImportedSnapshot(imported, [])
         return ImportedSnapshot(imported, onnx_witnesses(source.file, source.signature.outputs), source.signature)
+
+
+def _serves(module: Module, inputs: Arrays) -> bool:
+    try:
+        bind(module, inputs)
+    except Rejected:
+        return False
+    return True
 
 
 def compile_programs(
@@ -114,6 +145,8 @@ class _Compilation:
         is_read = step is self.steps[0] or isinstance(step, Recorded)
         if is_read and after.target not in (None, context.target.name):
             raise Rejected(f'The module is for target "{after.target}", not "{context.target.name}". Pass that one.')
+        if isinstance(step, Recorded):
+            after = self.importer.in_range(after)
         return self.importer.snapshot(after) if step is self.steps[0] else ModuleSnapshot(_named_as(module, after))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from tilegate.checks.numerics.assessment import Assessment
 from tilegate.checks.numerics.input_sets import InputSet
 from tilegate.checks.recorder import Recorder
-from tilegate.checks.snapshot import Snapshot
+from tilegate.checks.snapshot import ImportedSnapshot, Snapshot
 from tilegate.driver.request import Request
 from tilegate.driver.session import Session
 from tilegate.errors import Rejected
@@ -75,6 +75,15 @@ class Record:
         if index is None:
             index = self.programs[-1].first_input_set if self.programs else 0
         return self.input_sets[index] if index < len(self.input_sets) else None
+
+    @property
+    def tuned_for(self) -> dict[str, int]:
+        """The sizes that the last program was tuned for, as `dims` would ask for them."""
+        imports = [stage.snapshot for stage in self.stages if isinstance(stage.snapshot, ImportedSnapshot)]
+        if not imports or not self.programs:  # with no program, the import may be too broken to say what it takes
+            return {}
+        named = {dim.name for dim in imports[-1].submitted_signature.dims}
+        return {dim.label: dim.hint for dim in imports[-1].module.dims if dim.name in named and dim.hint is not None}
 
 
 def record_of(session: Session, request: Request) -> Record:

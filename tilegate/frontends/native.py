@@ -10,6 +10,7 @@ from tilegate.frontends.formats import HEAD_BYTES, as_text
 from tilegate.frontends.inputs import Port, Signature
 from tilegate.frontends.source import Arrays, Imported
 from tilegate.ir import UNTYPED, Malformed, Module, Shape, from_json
+from tilegate.ir.dims import ranges_of
 from tilegate.ir.dtypes import OBJECT
 
 
@@ -50,4 +51,5 @@ def signature_of(module: Module) -> Signature:
     main = module.main
     inputs = [port(param.name, param.type.dtype, param.type.shape) for param in main.body.params]
     returned = zip(module.output_names, main.body.yields, strict=False)
-    return Signature(inputs, [port(name, main.types[value].dtype, None) for name, value in returned], module.dims)
+    outputs = [port(name, main.types[value].dtype, None) for name, value in returned]
+    return Signature(inputs, outputs, module.dims, ranges_of(module))

@@ -85,7 +85,7 @@ class Baseline:
 
         kept = [each.inputs for each in input_sets.given_probes(self.snapshot.signature) if admit(each, False)]
         taken = [run.input_set.taken_by(self.snapshot) for run in self.runs] + kept
-        variations = Variations(self.snapshot.signature, taken[0], self.snapshot.module_for, seed)
+        variations = Variations(input_sets.bounded(self.snapshot.signature), taken[0], self.snapshot.module_for, seed)
         has_branches = any(run.anchor.imported and run.anchor.imported.has_branches for run in self.runs)
         ProbeChooser(variations, self.coverage, budget, has_external_passes, has_branches).offer(admit, taken)
         for runtime in self.oracle.runtimes[:1] if self.snapshot.module is not None else ():

@@ -11,6 +11,7 @@ from tilegate.frontends.inputs import Signature
 from tilegate.frontends.inputs.variations import Variation
 from tilegate.frontends.source import Arrays
 from tilegate.ir import Module
+from tilegate.ir.dims import by_name
 from tilegate.options import CheckOptions
 
 
@@ -57,6 +58,18 @@ class InputSets:
             expected += [{} for _ in sets[len(expected) :]]
             self.all = [InputSet(index, *each) for index, each in enumerate(zip(sets, expected, strict=True))]
         return [each for each in self.all if not each.probe]
+
+    def bounded(self, signature: Signature) -> Signature:
+        """Add to a later graph's signature the ranges that the user gave, for those dimensions that it still has."""
+        known = {name for dim in signature.dims for name in (dim.name, dim.label)}
+        return signature.bounded({name: ends for name, ends in self._options.ranges.items() if name in known})
+
+    def sizes_to_tune_for(self, signature: Signature, served: Sequence[InputSet]) -> dict[str, int]:
+        """Give each dimension that the user has sized its largest size. The size of a generated input says nothing."""
+        given = [signature.sizes(each.restricted_to(signature)) for each in served if each.index < len(self._given)]
+        if given and self._options.tune_for_inputs:
+            return {name: max(sizes[name] for sizes in given if name in sizes) for name in given[0]}
+        return by_name(signature.dims, self._options.dims)
 
     def given_probes(self, signature: Signature) -> Iterator[Variation]:
         """Yield the probes that a reproducer has kept, if they suit this graph."""

@@ -34,6 +34,7 @@ class Facts(BaseModel):
     versions: dict[str, str]
     inputs: list[str] = []  # the sets that were given or generated
     probes: dict[str, str] = {}  # the one that shows the failure, by its description
+    tuned_for: dict[str, int] | None = None  # by label; in the first form of a reproducer, the inputs' sizes
     culprit: str | None = None
     rule: str | None = None
     exact: bool = False
@@ -55,6 +56,7 @@ def write_evidence(record: Record, report: Report, folder: Path) -> None:
     if step := next((step for step in config.passes.leaves() if step.name == culprit), None):
         facts.exact, facts.replaces = step.exact, step.replaces
         facts.precision = config.options.precision.get(step.name, step.precision)
+    facts.tuned_for = record.tuned_for
     if all(isinstance(value, np.ndarray) for each in record.input_sets for value in each.inputs.values()):
         facts.inputs = _saved([each.inputs for each in record.input_sets if not each.probe], folder, "inputs")
         if (showing := record.showing) is not None and showing.probe:

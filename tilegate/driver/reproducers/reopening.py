@@ -35,7 +35,8 @@ def reopened(asked: Request, archive: Path, own_target: bool, own_passes: bool) 
     request = replace(asked, notes=_changed_versions(facts), devices=asked.devices or _devices(manifest, given))
     if not asked.inputs:
         recorded = [member(evidence, name) for name in facts.inputs]
-        options |= {"harsh": False, "dims": {}} if recorded else {}
+        if recorded:
+            options |= {"harsh": False, "dims": facts.tuned_for or {}, "tune_for_inputs": facts.tuned_for is None}
         request = replace(
             request,
             inputs=recorded or [member(folder, name) for name in manifest.inputs],

@@ -1,8 +1,7 @@
 """Input sets for a graph that came with none, and harsh ones on request."""
 
 import math
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -16,7 +15,8 @@ from tilegate.frontends.inputs import values
 from tilegate.frontends.inputs.signature import Port, Signature
 from tilegate.frontends.inputs.uses import Use, uses
 from tilegate.frontends.source import Arrays
-from tilegate.ir import Dim, Malformed, Module, Size, symbol
+from tilegate.ir import Dim, Malformed, Module, Size
+from tilegate.ir.dims import Range, by_name, is_batch
 from tilegate.ir.dtypes import DTYPES, STRING, numpy_dtype
 from tilegate.ir.sizes import evaluate, names_in
 from tilegate.ir.syntax import parse_size
@@ -48,7 +48,11 @@ def generate(
     signature: Signature, options: CheckOptions, given: Sequence[Arrays], module_for: Callable[[Arrays], Module]
 ) -> list[Arrays]:
     """`module_for` gives the module that serves an input set, or raises `Rejected`."""
-    asked = _asked(signature, options)
+    signature, asked = signature.bounded(options.ranges), by_name(signature.dims, options.dims)
+    if options.ranges:
+        signature.require_in_range(asked, "`--dim`")
+        for index, inputs in enumerate(given):
+            signature.require_in_range(signature.sizes(inputs), f"Input set {index}")
     if given and not options.harsh:
         return []
     generator = InputGenerator(signature, asked, module_for, np.random.default_rng(options.seed))
@@ -58,14 +62,6 @@ def generate(
         sets += [generator.draw(plan, style) for style in values.HARSH]
         sets += [generator.draw(other, values.usual) for other in generator.harsh_plans(plan)]
     return sets
-
-
-def _asked(signature: Signature, options: CheckOptions) -> Sizes:
-    names = {dim.name: dim.name for dim in signature.dims} | {dim.label: dim.name for dim in signature.dims}
-    if unknown := [label for label in options.dims if label not in names]:
-        listing = ", ".join(repr(dim.label) for dim in signature.dims) or "none"
-        raise Rejected(f"The graph has no dynamic dimension {unknown[0]!r}. Those that it has are: {listing}.")
-    return {names[label]: size for label, size in options.dims.items()}
 
 
 @dataclass(frozen=True)
@@ -122,12 +118,13 @@ class InputGenerator:
 
     def plan_for(self, sizes: Sizes, like: Arrays | None = None) -> Plan:
         """Plan for these sizes, made equal where the graph needs that. Inputs of `like` are kept if they still fit."""
-        settled = set(self.asked)
+        settled, ranges = set(self.asked), self.signature.ranges
+        sizes = {name: ranges.get(name, Range()).nearest(size) for name, size in sizes.items()}
         while True:
             try:
                 return self.plan_like(self._template(sizes, like or {}))
             except Rejected as problem:
-                if not (changes := _remedy(problem, sizes, settled)):
+                if not (changes := _remedy(problem, sizes, settled, ranges)):
                     raise
                 sizes = sizes | changes
                 settled.update(changes)
@@ -154,12 +151,10 @@ class InputGenerator:
 
     def is_batch(self, name: str) -> bool:
         dim = next((dim for dim in self.signature.dims if dim.name == name), Dim(name, name))
-        shapes = [port.shape for port in self.signature.required if port.shape and symbol(dim.name) in port.shape]
-        leads = all(len(shape) > 1 and symbol(dim.name) not in shape[1:] for shape in shapes)
-        return "batch" in dim.label.lower() or (leads and not re.search("seq|len|time", dim.label.lower()))
+        return is_batch(dim, (port.shape for port in self.signature.required if port.shape))
 
 
-def _remedy(problem: BaseException | None, sizes: Sizes, settled: set[str]) -> Sizes:
+def _remedy(problem: BaseException | None, sizes: Sizes, settled: set[str], ranges: Mapping[str, Range]) -> Sizes:
     """The nearest sizes that avoid an `Unequal`. The largest dims move together if they can, so images stay square."""
     difference = _difference(problem)
     if difference is None or not names_in(difference) <= sizes.keys():
@@ -168,7 +163,8 @@ def _remedy(problem: BaseException | None, sizes: Sizes, settled: set[str]) -> S
     together = [name for name in free if sizes[name] == sizes[free[0]]]
     for names in [together, *([name] for name in free)] if free else []:
         for size in sorted(range(1, _LARGEST_SIZE + 1), key=lambda size: abs(size - sizes[names[0]])):
-            if evaluate(difference, sizes | dict.fromkeys(names, size)) == 0:
+            is_in_range = all(ranges.get(name, Range()).nearest(size) == size for name in names)
+            if is_in_range and evaluate(difference, sizes | dict.fromkeys(names, size)) == 0:
                 return dict.fromkeys(names, size)
     return {}
 

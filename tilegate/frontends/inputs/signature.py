@@ -1,14 +1,16 @@
 """What a graph takes and gives."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from tilegate.errors import Rejected
 from tilegate.frontends.source import Arrays
 from tilegate.ir import Dim, Shape, Type, Value, symbol
+from tilegate.ir.dims import Range, by_name
 from tilegate.ir.dtypes import OBJECT
 from tilegate.ir.rewrite import Names
-from tilegate.ir.sizes import names_in
+from tilegate.ir.sizes import Bindings, names_in
 from tilegate.simulator.binding import read_dims
 
 Container = Literal["", "sequence", "optional", "map"]
@@ -30,10 +32,28 @@ class Signature:
     inputs: Sequence[Port]
     outputs: Sequence[Port]
     dims: Sequence[Dim]
+    ranges: Mapping[str, Range] = field(default_factory=dict, compare=False)  # by name, where they are known
 
     @property
     def required(self) -> list[Port]:
         return [port for port in self.inputs if not port.has_default]
+
+    def bounded(self, by_label: Mapping[str, tuple[int, int | None]]) -> "Signature":
+        """Narrow its ranges to those that the user gave. Raises `Rejected`."""
+        ranges = dict(self.ranges)
+        for name, ends in by_name(self.dims, by_label).items():
+            known = ranges.get(name, Range())
+            ranges[name] = both = known.within(Range(*ends))
+            if both.high is not None and both.high < both.low:
+                raise Rejected(f"The graph takes only {name}={known}, so no size is left of {Range(*ends)}.")
+        return replace(self, ranges=ranges)
+
+    def require_in_range(self, sizes: Bindings, source: str) -> None:
+        """Raise `Rejected` for a size outside its range. `source` says where the sizes are from."""
+        for dim in (dim for dim in self.dims if dim.name in sizes):
+            size, range_ = sizes[dim.name], self.ranges.get(dim.name, Range())
+            if range_.nearest(size) != size:
+                raise Rejected(f"{source} has {dim.label}={size}, which is outside its range, {range_}.")
 
     def entry(self, inputs: Arrays) -> tuple[tuple[Value, ...], tuple[Dim, ...]]:
         """The parameters and dims of an entry function for this input set, which settles defaults and open ranks."""

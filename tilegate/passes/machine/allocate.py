@@ -8,7 +8,7 @@ from tilegate.ir.rewrite import fill_slots, map_kernels, map_types, with_body
 from tilegate.passes.machine.arena import lay_out_arena
 from tilegate.passes.machine.buffers import Placed, overflow, place
 from tilegate.passes.machine.loops import trip_count
-from tilegate.passes.tile.planning import hints_of
+from tilegate.passes.tile.workloads import typical_workload
 from tilegate.pipeline import Context, Pass
 from tilegate.targets import Target
 
@@ -24,7 +24,7 @@ class Allocate(Pass):
     def run(self, module: Module, context: Context) -> Module:
         target, reuse = context.target, context.opt_level > 0
         tiled = map_kernels(module, lambda kernel: _allocate(kernel, module, target, reuse))
-        return lay_out_arena(tiled, target, hints_of(module), reuse)
+        return lay_out_arena(tiled, target, typical_workload(module), reuse)
 
 
 def _allocate(kernel: Function, module: Module, target: Target, reuse: bool) -> Function:

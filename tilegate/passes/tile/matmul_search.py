@@ -10,7 +10,7 @@ from tilegate.ir import Function, Op
 from tilegate.ir.sizes import Bindings
 from tilegate.ops.units import on_cube, vector_cycles
 from tilegate.passes.tile.nests import Nest, Schedule, groups_of
-from tilegate.passes.tile.tile_sizes import Sizes, budgets_up_to, count, tile_within
+from tilegate.passes.tile.tile_sizes import Sizes, budgets_up_to, clipped, count, tile_within
 from tilegate.passes.tile.vector_search import Candidate, VectorSearch, VectorWork
 from tilegate.targets import DDR, Target
 
@@ -38,8 +38,8 @@ class Face:
 class MatmulSearch(VectorSearch):
     """The schedules for a nest that has a matmul."""
 
-    def __init__(self, op: Op, kernel: Function, nest: Nest, target: Target, hints: Bindings, overlap: bool) -> None:
-        super().__init__(kernel, nest, target, hints, overlap)
+    def __init__(self, op: Op, kernel: Function, nest: Nest, target: Target, sizes: Bindings, overlap: bool) -> None:
+        super().__init__(kernel, nest, target, sizes, overlap)
         self.op, self.dtype, self.on_cube = op, kernel.types[op.operands[0]].dtype, on_cube(op, kernel.types, target)
         self.batch, self.rows, self.depth, self.columns = map(self.typical, groups_of(op, kernel))
         cube, vector = target.cube, target.vector.tier
@@ -76,6 +76,17 @@ class MatmulSearch(VectorSearch):
                 yield from found
                 return
 
+    def estimate(self, schedule: Schedule) -> Candidate:
+        tiles = clipped(schedule.tiles, self.space)
+        rows, columns = len(self.batch), len(self.batch + self.rows)
+        face = self._face(tiles[:rows], tiles[rows:columns], tiles[columns:])
+        step, panel = clipped(schedule.depth, self.depth), clipped(schedule.panel, self.depth)
+        return self._candidate(face, Schedule(tiles, step, panel, schedule.inner))
+
+    def _candidate(self, face: Face, schedule: Schedule) -> Candidate:
+        steps = count(self.space + self.depth, face.tiles + schedule.depth)
+        return Candidate(schedule, steps, self._cycles(face, schedule))
+
     def _face(self, batch: Sizes, rows: Sizes, columns: Sizes) -> Face:
         tiles, vector = batch + rows + columns, self.target.vector.tier
         epilogue = self.work(tiles, cores=min(count(self.space, tiles), self.target.cores))
@@ -107,10 +118,7 @@ class MatmulSearch(VectorSearch):
             # A panel of the whole depth can stay while the other operand's tiles go by.
             reusing = [self.row_axes, self.column_axes] if panel == self.depth and self.copies > 1 else []
             for inner in ((), *reusing):
-                schedule = Schedule(face.tiles, step, panel, inner)
-                yield Candidate(
-                    schedule, count(self.space + self.depth, face.tiles + step), self._cycles(face, schedule)
-                )
+                yield self._candidate(face, Schedule(face.tiles, step, panel, inner))
 
     def _panel(self, step: Sizes, times: int) -> Sizes:
         """Take several steps along the innermost contracted axis that one step does not cover."""

@@ -27,3 +27,7 @@ def budgets_up_to(most: int) -> Sizes:
 def count(sizes: Sequence[int], tiles: Sequence[int]) -> int:
     """Count how many tiles it takes to cover `sizes`."""
     return math.prod([-(-size // tile) for size, tile in zip(sizes, tiles, strict=True)])
+
+
+def clipped(tiles: Sequence[int], sizes: Sequence[int]) -> Sizes:
+    return tuple(map(min, tiles, sizes))

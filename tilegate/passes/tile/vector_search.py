@@ -1,4 +1,4 @@
-"""Ways to cut a nest for the vector unit, each with an estimate of its cycles. A dynamic size counts as its hint."""
+"""Ways to cut a nest for the vector unit, each with an estimate of its cycles. Sizes are one workload's."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from tilegate.ir.sizes import Bindings, evaluate
 from tilegate.ops.layout import dense_bytes, tile_layout
 from tilegate.ops.units import vector_cycles
 from tilegate.passes.tile.nests import Nest, Schedule
-from tilegate.passes.tile.tile_sizes import Sizes, budgets_up_to, count, tile_within
+from tilegate.passes.tile.tile_sizes import Sizes, budgets_up_to, clipped, count, tile_within
 from tilegate.targets import DDR, Target
 
 
@@ -39,11 +39,11 @@ class VectorSearch:
     With `overlap`, there must be room for two of each buffer that passes between pipes.
     """
 
-    def __init__(self, kernel: Function, nest: Nest, target: Target, hints: Bindings, overlap: bool) -> None:
+    def __init__(self, kernel: Function, nest: Nest, target: Target, workload: Bindings, overlap: bool) -> None:
         self.kernel = kernel
         self.nest = nest
         self.target = target
-        self.hints = hints
+        self.workload = workload
         self.space, self.copies = self.typical(nest.space), 2 if overlap else 1
         self.last_read = {name: op for op in nest.ops for name in op.operands}
         # Thousands of candidates are made of a few dozen tiles.
@@ -53,19 +53,27 @@ class VectorSearch:
         return Schedule((1,) * len(self.space))
 
     def candidates(self) -> Iterator[Candidate]:
-        nest, space, target = self.nest, self.space, self.target
-        capacity = target.tiers[target.vector.tier].capacity
-        reductions = sum(op.kind == "reduce" for op in nest.ops)
+        capacity = self.target.tiers[self.target.vector.tier].capacity
         for tiles in self._shapes(capacity):
-            serial = count([space[axis] for axis in nest.swept], [tiles[axis] for axis in nest.swept])
-            looped = any(nest.space[axis] != tiles[axis] for axis in nest.swept)
-            trips = count(space, tiles) // serial
-            cores = min(trips, target.cores) if nest.parallel else 1
-            work = self.work(tiles, cores, sweeps=reductions + 1 if looped else 1)
-            if work.bytes <= capacity:
-                stages = work.load, work.compute, work.store
-                cycles = (math.ceil(trips / cores) * serial - 1) * max(stages) + sum(stages)
-                yield Candidate(Schedule(tiles), trips * serial, cycles)
+            candidate, room = self._costed(tiles)
+            if room <= capacity:
+                yield candidate
+
+    def estimate(self, schedule: Schedule) -> Candidate:
+        """Cost a schedule that was made for other sizes. Only the valid part of a tile takes time."""
+        return self._costed(clipped(schedule.tiles, self.space))[0]
+
+    def _costed(self, tiles: Sizes) -> tuple[Candidate, int]:
+        nest, space = self.nest, self.space
+        serial = count([space[axis] for axis in nest.swept], [tiles[axis] for axis in nest.swept])
+        looped = any(nest.space[axis] != tiles[axis] for axis in nest.swept)
+        trips = count(space, tiles) // serial
+        cores = min(trips, self.target.cores) if nest.parallel else 1
+        reductions = sum(op.kind == "reduce" for op in nest.ops)
+        work = self.work(tiles, cores, sweeps=reductions + 1 if looped else 1)
+        stages = work.load, work.compute, work.store
+        cycles = (math.ceil(trips / cores) * serial - 1) * max(stages) + sum(stages)
+        return Candidate(Schedule(tiles), trips * serial, cycles), work.bytes
 
     def _shapes(self, most: int) -> list[Sizes]:
         """List tiles that fill the last axes first, and tiles that fill the reduced axes first."""
@@ -77,7 +85,7 @@ class VectorSearch:
         return sorted(shapes)
 
     def typical(self, shape: Shape) -> Sizes:
-        return tuple(max(1, size) for size in evaluate(shape, self.hints))
+        return tuple(max(1, size) for size in evaluate(shape, self.workload))
 
     def _room(self, dtype: str, tile: Sizes, tier: str) -> int:
         return tile_layout(dtype, tile, self.target.row_alignment(tier))[1]

@@ -18,7 +18,7 @@ MAX_FILES = 1000
 MAX_BATCH = 10_000
 # Stored requests are compared as text. These options are written only if given, so that one stored without them, by an
 # earlier release, is still the same request when it is sent again.
-WRITTEN_IF_GIVEN = ("precision", "probes")
+WRITTEN_IF_GIVEN = ("precision", "probes", "ranges", "tune_for_inputs")
 
 
 def _without_nul(text: str) -> str:
@@ -60,7 +60,7 @@ class JobOptions(CheckOptions):
 
     @property
     def unwritten(self) -> set[str]:
-        return {name for name in WRITTEN_IF_GIVEN if getattr(self, name) in (None, {})}
+        return {name for name in WRITTEN_IF_GIVEN if getattr(self, name) == getattr(CheckOptions(), name)}
 
     def of_check(self) -> CheckOptions:
         return CheckOptions(**self.model_dump(include=set(CheckOptions.model_fields)))
