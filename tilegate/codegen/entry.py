@@ -30,7 +30,8 @@ class EntryWriter:
         self.module, self.kernels, self.weights, self.out = module, kernels, weights, out
         self.main, self.ids = module.main, Identifiers(size_names(module))
 
-    def write_plan(self) -> None:
+    def write_plan(self, room: int) -> None:
+        """`room` is the bytes of DDR that the weights leave."""
         module, ids, out = self.module, self.ids, self.out
         out.add("/* Checks the inputs, and gives the size of the arena that they need. */")
         with out.function("static tg_size plan", "const tg_tile *inputs"):
@@ -46,6 +47,9 @@ class EntryWriter:
             out.add(f"tg_size end = {ids.size(fixed)};")
             for end in others:
                 out.add(f"end = tg_max(end, {ids.size(end)});")
+            if others:
+                out.add(comment("Whatever the guards allow, the arena must fit in DDR."))
+                out.call("TG_REQUIRE", f"end <= {ids.size(room)}")
             out.add("return end;")
 
     def write_run(self) -> None:

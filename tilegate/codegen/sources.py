@@ -96,7 +96,7 @@ def _program(
 ) -> str:
     out = _source_file()
     entry = EntryWriter(module, kernels, weights, out)
-    entry.write_plan()
+    entry.write_plan(target.tiers[DDR].capacity - weight_bytes)
     entry.write_run()
     out.add("/* One core's tiers. Its share of DDR is scratch, for tiles that have no direct path. */")
     with out.block("static const tg_tier tiers[] =", end=";\n"):

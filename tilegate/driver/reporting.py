@@ -9,7 +9,7 @@ from tilegate.driver.record import Record
 from tilegate.driver.session import Session
 from tilegate.driver.summary import accusation, acquittal, idle
 from tilegate.report import Report
-from tilegate.report.model import Coverage, Proofs, Snapshot, TargetSummary, Verdict
+from tilegate.report.model import Coverage, Proofs, SizeRuns, Snapshot, TargetSummary, Verdict
 
 MAX_SNAPSHOT = 400_000  # characters
 
@@ -31,7 +31,8 @@ def report_of(session: Session, record: Record, ending: tuple[Verdict, str] | No
         witness=_witnesses(programs or assessments),
         tolerances={name: share for each in assessments for name, share in each.tolerances.items()},
         coverage=_coverage(assessments),
-        proofs=_total(list(session.proofs.values())),
+        proofs=Proofs.total(session.proofs),
+        size_runs=_size_runs(session.size_runs),
         notes=list(dict.fromkeys(notes)),
     )
     if record.programs:
@@ -65,8 +66,9 @@ def _coverage(assessments: Sequence[Assessment]) -> Coverage | None:
     return max(found, key=lambda each: (len(each.probes), each.cases - each.reached), default=None)
 
 
-def _total(proofs: Sequence[Proofs]) -> Proofs:
-    return Proofs(**{outcome: sum(getattr(each, outcome) for each in proofs) for outcome in Proofs.model_fields})
+def _size_runs(parts: Sequence[SizeRuns]) -> SizeRuns | None:
+    totals = {name: sum(getattr(each, name) for each in parts) for name in SizeRuns.model_fields}
+    return SizeRuns(**totals) if parts else None
 
 
 def _snapshots(record: Record, report: Report) -> list[Snapshot]:

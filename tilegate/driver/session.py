@@ -12,7 +12,7 @@ from tilegate.checks.numerics.policy import Policy
 from tilegate.checks.numerics.validator import Validator
 from tilegate.checks.pass_faults import PASS_MEMORY, PassFault, finding_for, nondeterminism
 from tilegate.checks.placement import forbidden_host_ops
-from tilegate.checks.proofs.prover import Prover
+from tilegate.checks.proofs.every_size import EverySize
 from tilegate.checks.recorder import Recorder, Row
 from tilegate.checks.registry import errors
 from tilegate.checks.snapshot import Snapshot
@@ -22,7 +22,7 @@ from tilegate.errors import Rejected
 from tilegate.ir import Module
 from tilegate.pipeline import Context, Halt, Instrument, Pass, StandIn
 from tilegate.report import Finding, Numerics, Progress
-from tilegate.report.model import Proofs
+from tilegate.report.model import Proofs, SizeRuns
 
 NOTHING_YET = Module({})
 
@@ -49,12 +49,14 @@ class Session:
         self.recorder, self.policy = Recorder(progress), Policy(self.options)
         self.verifier = Verifier(self.context, self.options.check_types, config.registry.rules)
         self.assessments: list[Assessment] = []
-        self.proofs: dict[int, Proofs] = {}  # by program
+        self.proofs: list[Proofs] = []  # of each program that has dynamic sizes
+        self.size_runs: list[SizeRuns] = []
         self.module = NOTHING_YET  # the latest snapshot, as instruments are shown it
         self.is_halted = False
         self.programs = 0  # how many times the graph has been compiled
         self._latest: Snapshot | None = None
         self._validator: Validator | None = None
+        self._every_size: EverySize | None = None
         self._awaits_repair = False  # the submitted module has only faults that a later pass mends, and cannot run yet
 
     @property
@@ -84,7 +86,10 @@ class Session:
             message = "The pass, or the checks around it, ran out of memory."
             self.recorder.add(self.recorder.rows[-1], [PASS_MEMORY.finding(message, phase="during")])
         finally:
-            self._validator = None  # the kept values are large
+            if self._every_size is not None and self._every_size.proofs.in_words:
+                self.proofs.append(self._every_size.proofs)
+                self.size_runs.append(self._every_size.size_runs)
+            self._validator = self._every_size = None  # the kept values are large
             self.context.end()
 
     def observe(
@@ -142,10 +147,11 @@ class Session:
             self._apply_rules(row)
         if self.options.forbid_host and snapshot.module is not None:
             self.recorder.add(row, forbidden_host_ops(snapshot.module), blames_input=row.given is None)
+        is_well_formed = not self.recorder.has_failed and not self._awaits_repair
         if self.checks:
             self._compare_values(row)
-        if self._checks(row) and not self.recorder.has_failed:
-            self._prove(row)
+        if self._checks(row) and is_well_formed:
+            self._follow_further(row)
 
     def _checks(self, row: Row) -> bool:
         return self.checks and row.step.name not in self.options.unchecked
@@ -199,22 +205,20 @@ class Session:
             with self._excusing_ill_types(row):
                 validator.follow(row)
 
-    def _prove(self, row: Row) -> None:
-        """Settle a tiled module's claims for all sizes. With no dynamic dimension, the runs have covered them."""
-        module = row.left.module
-        if module is not None and module.dims and module.has("tiled"):
-            earlier = (each.snapshot.module for each in reversed(self.recorder.rows) if each.snapshot)
-            untiled = next((each for each in earlier if each and not each.has("tiled")), None)
-            with self._excusing_ill_types(row):
-                (prover := Prover(module, self.context, untiled)).run()
-                self.proofs[self.programs] = prover.proofs
-                self.recorder.add(row, prover.findings, blames_input=row.is_as_submitted)
+    def _follow_further(self, row: Row) -> None:
+        """Go on to all sizes, and then to the probes, whose sizes would say less of a fault than the smallest do."""
+        if self._validator is None or self._every_size is None or self.recorder.failed_row not in (None, row):
+            return
+        with self._excusing_ill_types(row):
+            self._every_size.follow(row)
+            self._validator.probe()
 
     def _start(self, row: Row) -> None:
         """Begin with the first snapshot that can run, on the input sets that it can serve."""
         snapshot = row.left
         self.input_sets.primary(snapshot.signature, snapshot.module_for)
         self._validator = self._new_validator(row, self.input_sets)
+        self._every_size = EverySize(self._validator)
         with self._excusing_ill_types(row):
             self._validator.start(self._servable(row))
 
@@ -260,6 +264,10 @@ class Session:
     def _conclude(self) -> None:
         if (validator := self._validator) is not None and validator.tracks:
             with self._excusing_ill_types(validator.rows[-1]):
+                validator.catch_up(with_probes=False)
+                if self._every_size is not None:
+                    self._every_size.conclude()
+                validator.catch_up()
                 self.assessments.append(assess(validator))
             self._validator = None
 

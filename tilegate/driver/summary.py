@@ -10,6 +10,8 @@ from tilegate.driver.record import Record
 from tilegate.driver.request import Request
 from tilegate.errors import Rejected
 from tilegate.frontends.reading import onnx_file
+from tilegate.ir import Module
+from tilegate.ir.dims import Range, is_a_range, ranges_of
 from tilegate.report import Blame, Finding, Report
 
 SHOWN_NODES = 3
@@ -18,14 +20,14 @@ SHOWN_NODES = 3
 def accusation(blame: Blame, cause: Finding) -> str:
     who = "The input" if blame.pass_ == INPUT else f"The pass {blame.pass_}"
     nodes = f", from {_some(cause.origin)}" if cause.origin else ""
-    probe = f", on a probe with {cause.probe}" if cause.probe else ""
+    probe = f", on a probe with {cause.probe}" if cause.probe and not cause.sizes else ""
     return f"{who} breaks {cause.rule}: {cause.message.rstrip('.')}{nodes}{probe}."
 
 
 def acquittal(report: Report, record: Record, assessments: Sequence[Assessment]) -> str:
     programs = [each for each in assessments if each.is_program]
     claim = _of_programs(report, record, programs) if programs else _of_snapshots(report, record, assessments)
-    return "; ".join([claim, *_caveats(report, record, assessments)]) + "."
+    return "; ".join([claim, *_of_other_sizes(report, record), *_caveats(report, record, assessments)]) + "."
 
 
 def idle(request: Request) -> list[str]:
@@ -93,6 +95,31 @@ def _of_snapshots(report: Report, record: Record, assessments: Sequence[Assessme
     )
 
 
+def _of_other_sizes(report: Report, record: Record) -> Iterator[str]:
+    last = next((row for row in reversed(report.passes) if row.changed), None)
+    if unknown := report.proofs.unknown:
+        topics = [topic for topic, proofs in (last.claims if last else {}).items() if proofs.unknown]
+        about = f" ({_some([topic[0].lower() + topic[1:] for topic in topics])})" if topics else ""
+        yield f"{unknown:,} of the claims about other sizes {'is' if unknown == 1 else 'are'} unknown{about}"
+    elif report.proofs.proved and last and last.claims:
+        module = record.programs[0].module
+        what = "accesses and synchronisation" if module.has("synchronized") else "accesses"
+        yield f"its {what} are proved for every {_sizes_taken([each.module for each in record.programs])}"
+    if report.size_runs and (left := report.size_runs.not_run):
+        yield f"values were not run for {left:,} of {report.size_runs.cases:,} cases of size"
+
+
+def _sizes_taken(modules: Sequence[Module]) -> str:
+    """Name the dimensions, with their ranges where those are all that the guards say."""
+    labels = list(dict.fromkeys(dim.label for module in modules for dim in module.dims))
+    names = " and ".join(filter(None, [", ".join(labels[:-1]), labels[-1]]))
+    module, ranges = modules[0], ranges_of(modules[0])
+    if modules[1:] or not all(map(is_a_range, module.guards)):
+        return f"{names} that the guards allow"
+    limits = [f"{dim.label}={ranges[dim.name]}" for dim in module.dims if ranges[dim.name] != Range()]
+    return f"{names}, within {' and '.join(limits)}" if limits else names
+
+
 def _caveats(report: Report, record: Record, assessments: Sequence[Assessment]) -> Iterator[str]:
     options, warned = record.request.config.options, {f.rule for row in report.passes for f in row.findings}
     if record.programs and not record.programs[0].module.has("synchronized"):
@@ -124,8 +151,6 @@ def _caveats(report: Report, record: Record, assessments: Sequence[Assessment]) 
         yield f"{len(hosted)} of the graph's ops ran on the host" + (
             f", {unwitnessed} unwitnessed" if unwitnessed else ""
         )
-    if unknown := report.proofs.unknown:
-        yield f"{unknown:,} of the claims about other sizes could not be settled"
     if report.coverage and (left := report.coverage.cases - report.coverage.reached):
         yield f"no input reached {left:,} of {report.coverage.cases:,} cases"
 

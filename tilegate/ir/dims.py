@@ -56,6 +56,12 @@ def ranges_of(module: Module) -> dict[str, Range]:
     return ranges
 
 
+def is_a_range(guard: Guard) -> bool:
+    """Tell whether a guard only bounds one dimension."""
+    atoms = [atom for monomial in terms_of(guard.right - guard.left) for atom in monomial]
+    return len(atoms) == 1 and atoms[0].kind == "name"
+
+
 def slacks_of(guard: Guard) -> tuple[Size, ...]:
     """List the sizes that are all at least 0 just where a guard holds."""
     slack = guard.right - guard.left

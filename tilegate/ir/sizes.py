@@ -7,10 +7,12 @@ so `==` means "provably equal". Every name stands for an integer that is at leas
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from typing import Any, TypeAlias
+
+import numpy as np
 
 
 @dataclass(frozen=True, order=True)
@@ -56,13 +58,12 @@ class Expr:
     def __add__(self, other: Size) -> Size:
         if not isinstance(other, int | Expr):
             return NotImplemented
-        return _collect([*self.terms.items(), *terms_of(other).items()])
+        return _add(self, other)
 
     def __mul__(self, other: Size) -> Size:
         if not isinstance(other, int | Expr):
             return NotImplemented
-        pairs = ((a, b) for a in self.terms.items() for b in terms_of(other).items())
-        return _collect((tuple(sorted(m + n)), c * d) for (m, c), (n, d) in pairs)
+        return _multiply(self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -140,12 +141,12 @@ def round_up(size: Size, multiple: int) -> Size:
 
 def minimum(*sizes: Size) -> Size:
     """Take the least of the sizes, leaving out those that provably cannot be it."""
-    return _extreme("min", sizes, at_most)
+    return _extreme("min", *sizes)
 
 
 def maximum(*sizes: Size) -> Size:
     """Take the greatest of the sizes, leaving out those that provably cannot be it."""
-    return _extreme("max", sizes, lambda a, b: at_most(b, a))
+    return _extreme("max", *sizes)
 
 
 # What can be proved.
@@ -205,6 +206,19 @@ def evaluate(value: Any, bindings: Bindings) -> Any:
     return _compile(value.source)(bindings) if isinstance(value, Expr) else value
 
 
+def evaluate_each(size: Size, columns: Mapping[str, Any]) -> Any:
+    """Evaluate a size at many points at once, given an array of values for each name."""
+    return _compile(size.source, on_arrays=True)(columns) if isinstance(size, Expr) else size
+
+
+def atoms_in(size: Size) -> Iterator[Atom]:
+    """Yield a size's atoms, and those in their arguments."""
+    for atom in (atom for monomial in terms_of(size) for atom in monomial):
+        yield atom
+        for arg in atom.args:
+            yield from atoms_in(arg)
+
+
 def substitute(size: Size, values: Mapping[str, Size]) -> Size:
     """Put sizes in place of names."""
     if not names_in(size) & values.keys():
@@ -222,9 +236,12 @@ def _substitute_atom(atom: Atom, values: Mapping[str, Size]) -> Size:
 
 
 @lru_cache(maxsize=1 << 14)
-def _compile(source: str) -> Callable[[Bindings], Any]:
+def _compile(source: str, on_arrays: bool = False) -> Callable[[Bindings], Any]:
     # The source is ours alone: integers, operators, and names only as quoted keys.
-    scope = {"__builtins__": {}, "min": min, "max": max, "div": _divide, "mod": _remainder}
+    scope: dict[str, object] = {"__builtins__": {}, "min": min, "max": max, "div": _divide, "mod": _remainder}
+    if on_arrays:
+        scope |= {"div": np.floor_divide, "mod": np.remainder}  # which also give 0 for a divisor of 0
+        scope |= {"min": lambda *args: reduce(np.minimum, args), "max": lambda *args: reduce(np.maximum, args)}
     function: Callable[[Bindings], Any] = eval(f"lambda s: {source}", scope)
     return function
 
@@ -250,7 +267,18 @@ def _atom_source(atom: Atom) -> str:
     return f"{'div' if atom.kind == '//' else 'mod'}({args[0]}, {args[1]})"
 
 
-# Canonical form.
+# Canonical form. A model has few sizes, which meet again in every layer, pass and proof.
+
+
+@lru_cache(maxsize=1 << 15)
+def _add(a: Expr, b: Size) -> Size:
+    return _collect([*a.terms.items(), *terms_of(b).items()])
+
+
+@lru_cache(maxsize=1 << 15)
+def _multiply(a: Expr, b: Size) -> Size:
+    pairs = ((left, right) for left in a.terms.items() for right in terms_of(b).items())
+    return _collect((tuple(sorted(m + n)), c * d) for (m, c), (n, d) in pairs)
 
 
 def _collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
@@ -277,6 +305,7 @@ def _binary(kind: str, a: Size, b: Size) -> Expr:
     return Expr({(Atom(f"({left} {kind} {right})", kind, (a, b)),): 1})
 
 
+@lru_cache(maxsize=1 << 12, typed=True)
 def _divide(a: Size, b: Size) -> Size:
     """Divide, rounding down. By zero it gives 0, so that the sizes of empty tensors stay defined."""
     if isinstance(b, Expr):
@@ -327,7 +356,11 @@ def _degree(term: tuple[Monomial, int]) -> tuple[int, Monomial]:
     return len(term[0]), term[0]
 
 
-def _extreme(kind: str, sizes: Iterable[Size], beats: Callable[[Size, Size], bool]) -> Size:
+@lru_cache(maxsize=1 << 12, typed=True)
+def _extreme(kind: str, *sizes: Size) -> Size:
+    def beats(a: Size, b: Size) -> bool:
+        return at_most(a, b) if kind == "min" else at_most(b, a)
+
     kept: list[Size] = []
     for size in (arg for each in sizes for arg in arguments_of(kind, each)):
         if not any(beats(other, size) for other in kept):

@@ -1,5 +1,6 @@
 """The report: the same fields from the command line, Python and HTTP."""
 
+from collections.abc import Iterable
 from typing import Literal, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -58,6 +59,7 @@ class Finding(Record):
     origin: list[str] = Field([], description="The submitted nodes that the op came from.")
     input_set: int | None = Field(None, description="The input set that shows it. Probes come after the others.")
     probe: str | None = Field(None, description="What is special about that input set, if it is a probe.")
+    sizes: dict[str, int] = Field({}, description="If only some sizes show it: the smallest that were found to.")
     mismatch: Mismatch | None = None
     accesses: list[Access] = []
     log: str | None = Field(None, description="What the pass wrote to standard error, or its traceback.")
@@ -69,6 +71,35 @@ class Numerics(Record):
     method: str | None = Field(None, description="What was compared with what, or why nothing was.")
 
 
+class Proofs(Record):
+    """How claims about all sizes came out."""
+
+    proved: int = 0
+    refuted: int = 0
+    unknown: int = Field(0, description="Neither proved nor a fault.")
+
+    @property
+    def in_words(self) -> str:
+        return ", ".join(f"{count:,} {outcome}" for outcome, count in self if count)
+
+    @classmethod
+    def total(cls, parts: Iterable["Proofs"]) -> "Proofs":
+        parts = list(parts)
+        return cls(**{outcome: sum(getattr(each, outcome) for each in parts) for outcome in cls.model_fields})
+
+
+class SizeRuns(Record):
+    """The runs of single kernels, at the sizes where their own expressions change case."""
+
+    runs: int = 0
+    cases: int = 0
+    not_run: int = Field(0, description="The cases that cost too much, or that could not be judged.")
+
+    @property
+    def in_words(self) -> str:
+        return f"{self.runs:,} runs took {self.cases - self.not_run:,} of {self.cases:,} cases"
+
+
 class PassReport(Record):
     name: str
     status: Status = "not_run"
@@ -77,6 +108,7 @@ class PassReport(Record):
     check_seconds: float = Field(0.0, description="In the checkers around it.")
     ops: int | None = Field(None, description="Ops in the module after the pass.")
     numerics: Numerics = Field(default_factory=Numerics)
+    claims: dict[str, Proofs] = Field({}, description="What was settled for all sizes after the pass, by subject.")
     findings: list[Finding] = []
 
 
@@ -198,18 +230,6 @@ class Snapshot(Record):
     text: str
 
 
-class Proofs(Record):
-    """How the claims about all sizes came out, on the last form of each program that has dynamic dimensions."""
-
-    proved: int = 0
-    refuted: int = 0
-    unknown: int = Field(0, description="Neither proved nor a fault.")
-
-    @property
-    def in_words(self) -> str:
-        return ", ".join(f"{count:,} {outcome}" for outcome, count in self if count)
-
-
 class Report(Record):
     schema_version: Literal[1] = 1
     verdict: Verdict
@@ -227,7 +247,8 @@ class Report(Record):
         {}, description="For each float output, the `t` that was given, or else its typical bound in the same terms."
     )
     coverage: Coverage | None = None
-    proofs: Proofs = Field(default_factory=Proofs)
+    proofs: Proofs = Field(default_factory=Proofs, description="Of the last form of each program with dynamic sizes.")
+    size_runs: SizeRuns | None = None
     notes: list[str] = Field([], description="What was specialised, loosened or left unchecked.")
     snapshots: list[Snapshot] = []
 

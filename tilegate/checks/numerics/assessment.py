@@ -1,4 +1,4 @@
-"""Ends a validation: makes the checks that were put off, runs the last module whole, and says what was shown."""
+"""Ends a validation: runs the last module whole, and says what was shown."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -39,7 +39,6 @@ class Assessment:
 
 
 def assess(validator: Validator) -> Assessment:
-    validator.catch_up()
     baseline, last = validator.baseline, validator.rows[-1].left.module
     runs = [run for run in baseline.runs if run.outputs is not None]
     passes = validator.rows[1:]

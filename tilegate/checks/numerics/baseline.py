@@ -13,7 +13,7 @@ from tilegate.checks.numerics.hosted import HostedOps
 from tilegate.checks.numerics.input_sets import InputSet, InputSets
 from tilegate.checks.numerics.outcome import Outcome
 from tilegate.checks.numerics.policy import Tolerance, ceiling
-from tilegate.checks.numerics.probes import ProbeChooser, is_affordable
+from tilegate.checks.numerics.probes import MAX_ELEMENTS, ProbeChooser, is_affordable
 from tilegate.checks.numerics.transition import Anchor, Transitions
 from tilegate.checks.numerics.traps import trapped
 from tilegate.checks.registry import errors
@@ -25,6 +25,7 @@ from tilegate.runtimes import NoAnswer
 from tilegate.simulator import ExecutionError
 from tilegate.simulator.binding import require_room
 
+MAX_ELEMENTS_OF_A_SUSPECT = 10 * MAX_ELEMENTS
 # Traps that the inputs' values cause, when no witness can run the graph on them either.
 _BAD_VALUES = (
     "index-out-of-range",
@@ -85,7 +86,7 @@ class Baseline:
 
         kept = [each.inputs for each in input_sets.given_probes(self.snapshot.signature) if admit(each, False)]
         taken = [run.input_set.taken_by(self.snapshot) for run in self.runs] + kept
-        variations = Variations(input_sets.bounded(self.snapshot.signature), taken[0], self.snapshot.module_for, seed)
+        variations = self.variations(input_sets, seed)
         has_branches = any(run.anchor.imported and run.anchor.imported.has_branches for run in self.runs)
         ProbeChooser(variations, self.coverage, budget, has_external_passes, has_branches).offer(admit, taken)
         for runtime in self.oracle.runtimes[:1] if self.snapshot.module is not None else ():
@@ -93,6 +94,19 @@ class Baseline:
         for probe in probes if self.snapshot.module is not None else ():
             self._witness_a_probe(probe)
         return probes
+
+    def variations(self, input_sets: InputSets, seed: int) -> Variations:
+        usual = self.runs[0].input_set.taken_by(self.snapshot)
+        return Variations(input_sets.bounded(self.snapshot.signature), usual, self.snapshot.module_for, seed)
+
+    def add_suspect(self, input_sets: InputSets, variation: Variation) -> FirstRun | None:
+        """Add a probe that is likely to show a fault, and so may cost more than others."""
+        if (anchor := self._probed(variation.inputs, MAX_ELEMENTS_OF_A_SUSPECT)) is None:
+            return None
+        probe = FirstRun(input_sets.add_probe(*variation), anchor, Outcome("a probe", compared=False))
+        self.coverage.add(probe.input_set, anchor.flow)
+        self._witness_a_probe(probe)
+        return probe
 
     def witnessed(self) -> dict[str, dict[int, set[str]]]:
         """Return, for each witness, the outputs that it agreed with on each input set that is no probe."""
@@ -109,12 +123,13 @@ class Baseline:
         require_room(imported.module, inputs, self.transitions.context.target)
         return Anchor(0, self.snapshot, imported, self.transitions.evaluate(imported.module, inputs))
 
-    def _probed(self, inputs: Arrays) -> Anchor | None:
+    def _probed(self, inputs: Arrays, most: int = MAX_ELEMENTS) -> Anchor | None:
         """Return None for inputs that cost too much, or that the graph has no answer to."""
         if (usual := self.runs[0].anchor.flow) is None:
             return Anchor(0, self.snapshot)
         try:
-            return self._anchor(inputs) if is_affordable(self.snapshot.module_for(inputs), inputs, usual) else None
+            module = self.snapshot.module_for(inputs)
+            return self._anchor(inputs) if is_affordable(module, inputs, usual, most) else None
         except (Rejected, ExecutionError):
             return None
 

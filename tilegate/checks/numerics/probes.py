@@ -29,9 +29,9 @@ def default_budget(flow: Dataflow | None, has_external_passes: bool) -> int:
     return MOST if flow is None else min(MOST, max(fewest, work // max(1, _work_of(flow))))
 
 
-def is_affordable(module: Module, inputs: Arrays, usual: Dataflow) -> bool:
+def is_affordable(module: Module, inputs: Arrays, usual: Dataflow, most: int) -> bool:
     """Tell whether a probe's sizes keep its tensors few enough: a long sequence squares the size of attention."""
-    allowed = max(MAX_ELEMENTS, MAX_GROWTH * _elements(usual.runner.module, usual.sizes))
+    allowed = max(most, MAX_GROWTH * _elements(usual.runner.module, usual.sizes))
     return _elements(module, bind(module, inputs)) <= allowed
 
 

@@ -118,7 +118,7 @@ class Transitions:
                 flow = self.evaluate(module, inputs)
         except ExecutionError as error:
             return Outcome("a run of the graph", float("inf"), [trapped(snapshot, error)]), None
-        found = self.sanitized(flow, looks_for_gaps=not same_names and not is_probe)
+        found = self.sanitized(flow, looks_for_gaps=not same_names and (not is_probe or bool(sweep.divergence)))
         method = f"{sweep.steps_run:,} changed steps, {tolerance.wording}"
         outcome = Outcome(
             method if sweep.steps_run else "nothing that is computed changed", sweep.error, other_findings=found

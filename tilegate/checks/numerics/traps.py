@@ -19,7 +19,7 @@ reported(
 
     If the index is an input, mend the input. Otherwise look at the ops that compute it.""",
 )
-reported(
+OVER_CAPACITY = reported(
     "over-capacity",
     "TENSOR_OVER_CAPACITY",
     """At the sizes of this run, a buffer lies outside its tier.

@@ -17,6 +17,8 @@ from tilegate.checks.numerics.probes import default_budget
 from tilegate.checks.numerics.transition import Anchor, Transitions
 from tilegate.checks.recorder import Recorder, Row
 from tilegate.checks.registry import errors
+from tilegate.frontends.inputs.variations import Variation
+from tilegate.ir.sizes import Bindings
 from tilegate.pipeline import Context
 from tilegate.report import Finding, Numerics
 from tilegate.report.model import Coverage
@@ -53,10 +55,18 @@ class Validator:
         self.witnesses: dict[str, None] = {}  # the runtimes that agreed with later snapshots
         self.notes: list[str] = []
         self._budget: int | None = None  # None until probes are needed
+        self._owes_probes = False
+        self._wordings: dict[InputSet | None, Callable[[Finding], Finding]] = {}
 
     @property
     def coverage(self) -> Coverage:
         return self.baseline.coverage.report(self._budget or 0)
+
+    @property
+    def first_sizes(self) -> Bindings:
+        """The sizes of the first input set."""
+        first = self.rows[0].left
+        return first.signature.sizes(self.tracks[0].input_set.taken_by(first))
 
     def start(self, input_sets: Sequence[InputSet]) -> None:
         self.baseline.run(input_sets)
@@ -68,7 +78,7 @@ class Validator:
         row.report.numerics = Numerics(method=why)
 
     def follow(self, row: Row) -> None:
-        """Hold what a pass left to what it was given."""
+        """Hold what a pass left to what it was given, on the input sets that are no probes."""
         self.rows.append(row)
         position, module = len(self.rows) - 1, row.left.module
         is_as_checked = not row.report.changed and self.rows[-2].report.numerics.status == "passed"
@@ -82,20 +92,44 @@ class Validator:
                     self._advance(track, position, first_calls=True)
         else:
             self.catch_up(position - 1)
-            self.catch_up(position)
-            self.rows[-2].left.release()
+            self.catch_up(position, with_probes=False)
+            self._owes_probes = True
         if self.recorder.has_failed and row.report.numerics.method is None:
             row.report.numerics = Numerics(method="an earlier pass is at fault")
 
-    def catch_up(self, position: int | None = None) -> None:
-        """Bring every input set, the probes too, to a row: by default the last."""
+    def probe(self) -> None:
+        """Finish with an external pass that has just been followed."""
+        if self._owes_probes:
+            self.catch_up()
+            self.rows[-2].left.release()
+        self._owes_probes = False
+
+    def catch_up(self, position: int | None = None, with_probes: bool = True) -> None:
+        """Bring every input set to a row: by default the last."""
         position = len(self.rows) - 1 if position is None else position
-        for is_probe in (False, True):
+        for is_probe in (False, True) if with_probes else (False,):
             if is_probe and self._budget is None and not self.recorder.has_failed:
                 self._add_probes()
             for track in (track for track in self.tracks if bool(track.input_set.probe) == is_probe):
                 if track.position < position and not self.recorder.has_failed:
                     self._advance(track, position, first_calls=False)
+
+    def input_set_at(self, sizes: Bindings) -> InputSet | None:
+        """Add an input set at these sizes, if it is not too large to hold, and run nothing on it."""
+        variation = self._variation_at(sizes)
+        return None if variation is None else self.input_sets.add_probe(*variation)
+
+    def probe_at(self, sizes: Bindings, position: int, reworded: Callable[[Finding], Finding] | None = None) -> bool:
+        """Bring a new probe at these sizes to a row, and return whether it could be run."""
+        variation = self._variation_at(sizes)
+        if variation is None or (run := self.baseline.add_suspect(self.input_sets, variation)) is None:
+            return False
+        if reworded:
+            self._wordings[run.input_set] = reworded
+        self._add_tracks([run])
+        if position and not self.recorder.has_failed:
+            self._advance(self.tracks[-1], position, first_calls=False)
+        return True
 
     def record(self, row: Row, outcome: Outcome, input_set: InputSet | None = None, blames_input: bool = False) -> None:
         """Write an outcome into a row, beside those of other input sets."""
@@ -116,7 +150,12 @@ class Validator:
         findings = [*outcome.other_findings, *outcome.findings]
         shown = {"input_set": input_set.index, "probe": input_set.probe} if input_set else {}
         findings = [finding.model_copy(update=shown) for finding in (errors(findings) if is_probe else findings)]
+        if input_set in self._wordings:
+            findings = list(map(self._wordings[input_set], findings))
         self.recorder.add(row, findings, blames_input or row.is_as_submitted)
+
+    def _variation_at(self, sizes: Bindings) -> Variation | None:
+        return next(self.baseline.variations(self.input_sets, self.policy.options.seed).at(sizes), None)
 
     def _add_tracks(self, runs: Sequence[FirstRun]) -> None:
         for run in runs:

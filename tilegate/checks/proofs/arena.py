@@ -1,38 +1,115 @@
-"""Claims that no call writes over a tensor of the arena that is yet to be read."""
+"""Claims about the arena: each tensor is aligned, and no call writes over one that is yet to be read."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
-from tilegate.checks.proofs.claims import Claim, all_of, below
-from tilegate.checks.sanitizers.shadow import OVERWRITTEN_WHILE_LIVE
-from tilegate.ir import Module, Size, Value
-from tilegate.ir.sizes import Bindings, evaluate
+from tilegate.checks.proofs.claims import NEVER, Breach, Claim, Formula, Topic, all_of, below, unequal
+from tilegate.checks.proofs.sites import Path
+from tilegate.checks.sanitizers.shadow import MISALIGNED_ADDRESS, OVERWRITTEN_WHILE_LIVE, READ_OF_UNWRITTEN
+from tilegate.ir import Module, Op, Region, Size, Type, symbol
+from tilegate.ir.sizes import Atom, Bindings, bounds, evaluate, names_in, terms_of
+from tilegate.ops.attributes import GraphLoop
 from tilegate.ops.layout import tensor_bytes
-from tilegate.targets import DDR
+from tilegate.targets import DDR, Target
 
 
-def arena_claims(module: Module) -> Iterator[Claim]:
-    """Yield a claim for each pair of tensors that are live together. The program must have no branch or loop."""
-    body = module.main.body
-    last_read = {name: index for index, op in enumerate(body.ops) for name in op.operands}
-    last_read |= dict.fromkeys(body.yields, len(body.ops))
-    live: list[Value] = []
-    for index, op in enumerate(body.ops):
-        # A kernel writes while it still reads, so its operands count as live.
-        live = [value for value in live if last_read.get(value.name, -1) >= index]
-        for new in (value for value in op.results if op.kind == "call" and value.type.address is not None):
-            for old in live:
-                starts, ends = zip(_extent(old), _extent(new), strict=True)
-                overlap = all_of(below(start, end) for start in starts for end in ends)
-                yield Claim(OVERWRITTEN_WHILE_LIVE, module.main, op, overlap, partial(_describe_overlap, old, new))
-            live.append(new)
+class Extent(NamedTuple):
+    start: Size
+    end: Size
+
+    @classmethod
+    def of(cls, type_: Type) -> "Extent":
+        return cls(type_.start, type_.start + tensor_bytes(type_))
+
+    def overlaps(self, other: "Extent") -> Formula:
+        return all_of(below(start, end) for start in (self.start, other.start) for end in (self.end, other.end))
 
 
-def _extent(value: Value) -> tuple[Size, Size]:
-    assert value.type.address is not None
-    return value.type.address, value.type.address + tensor_bytes(value.type)
+class ArenaClaims:
+    """Walks the entry function backwards, knowing which tensors are live. Each claim comes with its op and its path."""
+
+    def __init__(self, module: Module, target: Target) -> None:
+        self.module, self.alignment = module, target.tiers[DDR].alignment
+        placed = {name: type_ for name, type_ in module.main.types.items() if type_.address is not None}
+        self.extents = {name: Extent.of(type_) for name, type_ in placed.items()}
+        self.aligned: set[str] = set()  # the derived sizes that are plainly multiples of the alignment, from 0 up
+        for name, size in module.derived:
+            if self._is_plainly_aligned(size):
+                self.aligned.add(name)
+
+    def __iter__(self) -> Iterator[tuple[Claim, Op, Path]]:
+        return self._region(self.module.main.body, {}, Path())
+
+    def _region(self, region: Region, after: Mapping[str, Extent], path: Path) -> Iterator[tuple[Claim, Op, Path]]:
+        live = {**after, **self._placed(region.yields)}
+        for op in reversed(region.ops):
+            made = self._placed(tuple(value.name for value in op.results))
+            live = {name: extent for name, extent in live.items() if name not in made}
+            if op.kind == "call":  # a kernel writes while it still reads, so its operands count as live
+                yield from ((each, op, path) for each in self._of_call(op, live | self._placed(op.operands), path))
+            elif op.kind == "loop":
+                yield from self._loop(op, live, path.into(op))
+            else:
+                for branch in op.regions:
+                    yield from self._region(branch, live, path.into(op))
+            live |= self._placed(op.reads)
+
+    def _loop(self, op: Op, after: Mapping[str, Extent], path: Path) -> Iterator[tuple[Claim, Op, Path]]:
+        """The next trip needs what the body captures, and the rows that have been stacked so far stay."""
+        body, trip = GraphLoop(op).body, symbol(GraphLoop(op).var)
+        live = {**after, **self._placed(body.captures)}
+        for stack, row in list(zip(op.results, body.yields, strict=True))[len(body.params) :]:
+            if stack.name in self.extents and row in self.extents:
+                start, (at, end) = self.extents[stack.name].start, self.extents[row]
+                live[stack.name] = Extent(start, start + trip * (end - at))
+                yield _next_in_its_stack(op, row, self.extents[row], live[stack.name].end), op, path
+        yield from self._region(body, live, path)
+
+    def _of_call(self, op: Op, live: Mapping[str, Extent], path: Path) -> Iterator[Claim]:
+        live = dict(live)
+        for name, new in self._placed(tuple(value.name for value in op.results)).items():
+            if not names_in(new.start) & dict(path.loops).keys():  # the rows of a stack are dense
+                yield self._is_aligned(op, name, new)
+            yield from (_apart(op, new, other, old) for other, old in live.items())
+            live[name] = new
+
+    def _is_aligned(self, op: Op, name: str, extent: Extent) -> Claim:
+        def describe(sizes: Bindings) -> Breach:
+            where = f"byte {evaluate(extent.start, sizes):,} of {DDR}"
+            message = f"puts %{name} at {where}, which is no multiple of {self.alignment} from 0 up"
+            return Breach(MISALIGNED_ADDRESS.name, op, message)
+
+        if self._is_plainly_aligned(extent.start):
+            return Claim(Topic.ALIGNMENT, NEVER)
+        is_off = below(0, extent.start % self.alignment), below(extent.start, 0)
+        return Claim(Topic.ALIGNMENT, ((below(*extent),), is_off), describe)
+
+    def _is_plainly_aligned(self, size: Size) -> bool:
+        def is_aligned(atom: Atom) -> bool:
+            if atom.kind in ("min", "max"):
+                return all(map(self._is_plainly_aligned, atom.args))
+            return atom.text in self.aligned
+
+        terms = terms_of(size).items()
+        is_a_multiple = all(times % self.alignment == 0 or any(map(is_aligned, atoms)) for atoms, times in terms)
+        return is_a_multiple and bounds(size)[0] >= 0
+
+    def _placed(self, names: tuple[str, ...]) -> dict[str, Extent]:
+        return {name: self.extents[name] for name in names if name in self.extents}
 
 
-def _describe_overlap(old: Value, new: Value, sizes: Bindings) -> str:
-    starts, ends = zip(*evaluate((_extent(old), _extent(new)), sizes), strict=True)
-    return f"overwrites bytes {max(starts):,} to {min(ends):,} of {DDR}, where %{old.name} is live"
+def _apart(op: Op, new: Extent, name: str, old: Extent) -> Claim:
+    def describe(sizes: Bindings) -> Breach:
+        starts, ends = zip(*evaluate((old, new), sizes), strict=True)
+        message = f"overwrites bytes {max(starts):,} to {min(ends):,} of {DDR}, where %{name} is live"
+        return Breach(OVERWRITTEN_WHILE_LIVE.name, op, message)
+
+    return Claim(Topic.ARENA, old.overlaps(new), describe)
+
+
+def _next_in_its_stack(loop: Op, row: str, extent: Extent, place: Size) -> Claim:
+    def describe(sizes: Bindings) -> Breach:
+        got, want = evaluate((extent.start, place), sizes)
+        return Breach(READ_OF_UNWRITTEN.name, loop, f"stacks %{row} from byte {want:,} of {DDR}, and it is at {got:,}")
+
+    return Claim(Topic.ARENA, ((below(*extent),), unequal(extent.start, place)), describe)

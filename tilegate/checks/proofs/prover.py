@@ -1,119 +1,180 @@
 """Makes the claims of a tiled module, and settles each for all the sizes that the module accepts."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 
 from tilegate.checks.proofs.accesses import access_claims
-from tilegate.checks.proofs.arena import arena_claims
-from tilegate.checks.proofs.claims import Claim, Formula, all_of, at_most, below
-from tilegate.checks.proofs.effects import effects_of
-from tilegate.checks.proofs.premises import premises_of
-from tilegate.checks.proofs.solver import Answer, smallest_sizes
+from tilegate.checks.proofs.arena import ArenaClaims
+from tilegate.checks.proofs.barriers import BarrierClaims, Running
+from tilegate.checks.proofs.cases import schedule_cases
+from tilegate.checks.proofs.claims import Claim, Formula, Topic, all_of, no_more
+from tilegate.checks.proofs.cores import core_claims
+from tilegate.checks.proofs.domain import Domain
+from tilegate.checks.proofs.effects import Effect, effects_of
+from tilegate.checks.proofs.flags import prove_flags
+from tilegate.checks.proofs.sampling import Sampler, work_of
+from tilegate.checks.proofs.sites import Path, Site, sites_of
+from tilegate.checks.proofs.solver import Answer
 from tilegate.checks.proofs.stores import store_claims
-from tilegate.ir import Function, Module, Region, symbol
-from tilegate.ir.sizes import Bindings, arguments_of, names_in
-from tilegate.ops.attributes import GraphLoop
+from tilegate.checks.proofs.trials import TooLarge, Trials
+from tilegate.checks.registry import RULES
+from tilegate.ir import Function, Module, Op, Size
+from tilegate.ir.dims import ranges_of
+from tilegate.ir.sizes import Bindings, bounds, evaluate, names_in, product
+from tilegate.ops.attributes import Loop, cores_of
+from tilegate.ops.domains import needs_of, needs_of_every_run
+from tilegate.ops.layout import tensor_bytes
 from tilegate.pipeline import Context
 from tilegate.pipeline.analyses import analysis
 from tilegate.report import Finding
 from tilegate.report.model import Proofs
-from tilegate.simulator.binding import derive, oversized
-from tilegate.simulator.stream.unrolling import is_straight
+from tilegate.targets import DDR
+
+Simulation = Callable[[Bindings], list[Finding]]  # raises `TooLarge`
 
 
 @dataclass(frozen=True)
-class Setting:
-    """What is known where a kernel is called."""
+class Counterexample:
+    topic: Topic
+    sizes: Bindings
+    finding: Finding
+    is_certain: bool  # if not, it stands where only some values lead, and these sizes may never do so
 
-    facts: Formula = ()
-    is_certain: bool = True  # the call is made whatever the values, so sizes alone can refute its claims
 
-
-@dataclass
 class Prover:
-    module: Module
-    context: Context
-    untiled: Module | None = None  # its last form before tiling, if that is known
-    proofs: Proofs = field(default_factory=Proofs)
-    findings: list[Finding] = field(default_factory=list)
+    """`untiled` is the module's last form before tiling, if that is known."""
 
-    def run(self) -> None:
-        for kernel, setting in dict.fromkeys(self._calls(self.module.main.body, Setting())):
-            for claim in self.context.analyse(kernel_claims, kernel):
-                self._settle(claim, setting)
-        if self.module.has("allocated") and is_straight(self.module):
-            for claim in arena_claims(self.module):
-                self._settle(claim, Setting())
-        elif self.module.has("allocated"):
-            self.proofs.unknown += 1  # which tensors are live together depends on its branches and loops
+    def __init__(self, module: Module, trials: Trials, untiled: Module | None = None) -> None:
+        self.module, self.trials, self.context = module, trials, trials.transitions.context
+        self.domain = Domain(module, needs_of_every_run(untiled) if untiled else ())
+        self.untiled = {site.key: site for site in sites_of(untiled)} if untiled else {}
+        self.claims: defaultdict[str, Proofs] = defaultdict(Proofs)  # but for those with a counterexample
 
-    def _calls(self, region: Region, setting: Setting) -> Iterator[tuple[Function, Setting]]:
-        for op in region.ops:
-            if (callee := self.module.functions.get(op.callee or "")) is not None and callee.primitive:
-                yield callee, setting
-            inner = Setting(setting.facts, is_certain=False)
-            if op.kind == "loop" and (trips := (loop := GraphLoop(op)).trips) is not None:
-                facts = (*setting.facts, (below(symbol(loop.var), trips),))
-                inner = Setting(facts, setting.is_certain and not loop.conditional)
-            for body in op.regions:
-                yield from self._calls(body, inner)
+    def counterexamples(self) -> Iterator[Counterexample]:
+        """Settle the claims one by one, and count in `claims` those that are proved or unknown."""
+        module, target = self.module, self.context.target
+        sites = {(site.kernel, site.path, self._is_certain(site)): site for site in reversed(sites_of(module))}
+        for site in reversed(sites.values()):
+            yield from self._of_kernel(site)
+        if module.has("allocated"):
+            for claim, op, path in ArenaClaims(module, target):
+                is_certain = self._is_certain(Site(module, module.main, op, path))
+                yield from self._settle(claim, module.main, path.facts, None, is_certain)
+        if module.has("synchronized"):
+            for claim, old, new in BarrierClaims(module):
+                is_certain = all(self._is_certain(Site(module, module.main, e.call, e.path)) for e in (old, new))
+                yield from self._settle(claim, module.main, new.path.facts, partial(self._meet, old, new), is_certain)
 
-    def _settle(self, claim: Claim, setting: Setting) -> None:
-        dims = tuple(dim.name for dim in self.module.dims)
-        breach = (*setting.facts, *claim.breach)
-        is_plain = self._is_ruled_out_by_stacking(breach)
-        found = Answer.NO_SIZES if is_plain else smallest_sizes(self._accepted(breach), dims)
-        if found is not Answer.NO_SIZES and self._premises:
-            found = smallest_sizes(self._accepted((*self._premises, *breach)), dims)
-        if found is Answer.NO_SIZES:
-            self.proofs.proved += 1
-        elif isinstance(found, Answer) or not setting.is_certain or not (finding := self._refutation(claim, found)):
-            self.proofs.unknown += 1
-        else:
-            self.proofs.refuted += 1
-            self.findings.append(finding)
+    def needs_at(self, site: Site) -> Formula:
+        """Say what the untiled kernel needs, where its call is not made on every run."""
+        earlier = self.untiled.get(site.key)
+        return all_of(needs_of(earlier.kernel)) if earlier and site.path != Path() else ()
+
+    def fits_in_ddr(self, sizes: Bindings) -> bool:
+        capacity = self.context.target.tiers[DDR].capacity
+        return all(evaluate(size, sizes) <= capacity for size in self._tensor_bytes if names_in(size) <= sizes.keys())
 
     @cached_property
-    def _premises(self) -> Formula:
-        return premises_of(self.untiled) if self.untiled else ()
+    def _tensor_bytes(self) -> list[Size]:
+        return list(dict.fromkeys(map(tensor_bytes, dict.fromkeys(self.module.main.types.values()))))
 
-    def _is_ruled_out_by_stacking(self, formula: Formula) -> bool:
-        """Try knowing of each derived size only that it is at least each argument of its `max`.
+    def _is_certain(self, site: Site) -> bool:
+        """A call that the untiled graph had must be right wherever that was. A new one may be meant for some sizes."""
+        earlier = self.untiled.get(site.key)
+        return not site.path.depends_on_values or (earlier is not None and earlier.path == site.path)
 
-        An address is the greatest end of the tensors below it. With whole chains of those, the solver gets lost.
-        """
-        used = names_in(formula)
-        derived = {name: size for name, size in self.module.derived if name in used}
-        floors = ((name, floor) for name, size in derived.items() for floor in arguments_of("max", size))
-        facts = [at_most(floor, symbol(name)) for name, floor in floors]
-        return bool(derived) and smallest_sizes((*all_of(facts), *formula), ()) is Answer.NO_SIZES
+    def _of_kernel(self, site: Site) -> Iterator[Counterexample]:
+        facts, is_certain = (*site.path.facts, *self.needs_at(site)), self._is_certain(site)
+        for claim in self.context.analyse(_kernel_claims, site.kernel, self.context):
+            simulate = self._unroll if claim.topic is Topic.CORES else self.trials.faults
+            yield from self._settle(claim, site.kernel, facts, partial(simulate, site), is_certain)
+        if self.module.has("synchronized"):
+            yield from self._of_flags(site, facts, is_certain)
 
-    def _accepted(self, formula: Formula) -> Formula:
-        """Add to a formula what the module asks of its dims, and the meaning of each derived size in it."""
-        facts = [below(0, symbol(dim.name)) for dim in self.module.dims]
-        for guard in self.module.guards:
-            facts.append(at_most(guard.left, guard.right))
-            facts += [at_most(guard.right, guard.left)] if guard.relation == "==" else []
-        used = names_in((formula, tuple(facts)))
-        for name, size in reversed(self.module.derived):
-            if name in used:
-                facts += [at_most(symbol(name), size), at_most(size, symbol(name))]
-                used |= names_in(size)
-        return *all_of(facts), *formula
+    def _settle(
+        self, claim: Claim, function: Function, facts: Formula, simulate: Simulation | None, is_certain: bool
+    ) -> Iterator[Counterexample]:
+        for narrowing in ((), *claim.narrowings):
+            found = self.domain.smallest((*facts, *claim.breach, *narrowing))
+            if found is Answer.NO_SIZES and not narrowing:
+                self.claims[claim.topic].proved += 1
+                return
+            if not isinstance(found, Answer) and (finding := self._refutation(claim, function, found, simulate)):
+                yield Counterexample(claim.topic, found, finding, is_certain)
+                return
+        self.claims[claim.topic].unknown += 1
 
-    def _refutation(self, claim: Claim, found: Bindings) -> Finding | None:
-        """Make the finding, unless the sizes are more than the target's DDR holds, or show no fault after all."""
-        module = self.module
-        dims = {dim.name: found[dim.name] for dim in module.dims}
-        sizes = {**found, **derive(module, dims)}
-        if oversized(module, sizes, self.context.target) or (message := claim.describe(sizes)) is None:
+    def _refutation(
+        self, claim: Claim, function: Function, sizes: Bindings, simulate: Simulation | None
+    ) -> Finding | None:
+        """Make the finding, unless the sizes are more than the target's DDR holds, or a run at them shows no fault."""
+        if not self.fits_in_ddr(sizes):
             return None
-        smallest = ", ".join(f"{dim.label}={dims[dim.name]}" for dim in module.dims)
-        return claim.rule.at(module, claim.function, claim.op, f"{message}, at {smallest}")
+        shown = None
+        with suppress(TooLarge):
+            shown = simulate(sizes) if simulate else None
+        if shown == []:
+            return None
+        if breach := claim.describe(sizes):
+            return RULES[breach.rule].at(self.module, function, breach.op, breach.message)
+        return shown[0] if shown else None
+
+    def _unroll(self, site: Site, sizes: Bindings) -> list[Finding]:
+        return self.trials.races(self.module, [(site.call, sizes)])
+
+    def _meet(self, old: Running, new: Running, sizes: Bindings) -> list[Finding]:
+        return self.trials.races(self.module, [old.launch(sizes), new.launch(sizes)])
+
+    def _of_flags(self, site: Site, facts: Formula, is_certain: bool) -> Iterator[Counterexample]:
+        """Try for any trips that intervals allow, then without the zeros that no sizes give, and then by unrolling."""
+        kernel, target = site.kernel, self.context.target
+        roughly, closely = (cache(partial(self._trip_range, kernel, each)) for each in (None, facts))
+        attempts = (roughly, True), (closely, True), (closely, False)
+        if any(prove_flags(kernel, target, *attempt) for attempt in attempts):
+            self.claims[Topic.FLAGS].proved += 1
+            return
+
+        def shows(sizes: Bindings) -> bool:
+            with suppress(TooLarge):
+                return self.fits_in_ddr(sizes) and bool(self._unroll(site, sizes))
+            return False
+
+        cases = self.context.analyse(schedule_cases, kernel, self.context)
+        work = partial(work_of, self.context.analyse(effects_of, kernel), of_values=False)
+        samples = [each.sizes for each in Sampler(self.domain).samples(cases, site.path, facts, work) if each.sizes]
+        samples.sort(key=lambda sizes: not all(sizes[name] for name in self.domain.dims))
+        if (found := next(filter(shows, samples), None)) is None:
+            self.claims[Topic.FLAGS].unknown += 1
+        else:
+            sizes = self.domain.lowered(found, shows)
+            yield Counterexample(Topic.FLAGS, sizes, self._unroll(site, sizes)[0], is_certain)
+
+    def _trip_range(self, kernel: Function, facts: Formula | None, op: Op) -> tuple[int, float]:
+        """Bound the trips that a core takes of a loop. With `facts`, the solver is asked whether they can be none."""
+        loop, effect = Loop(op), next(each for each in self.context.analyse(effects_of, kernel) if each.op is op)
+        ranges = {name: each.interval for name, each in ranges_of(self.module).items()}
+        counts = [bounds(trips, ranges) for trips in loop.trips]
+        fewest, most = math.prod(max(0, low) for low, _ in counts), bounds(product(loop.trips), ranges)[1]
+        if not fewest and facts is not None:
+            takes_none = tuple(no_more(trips, 0) for trips in loop.trips)
+            around = Effect(op, effect.nests[:-1]).domain
+            fewest = int(self.domain.smallest((*facts, *around, takes_none)) is Answer.NO_SIZES)
+        if not loop.spread:
+            return int(fewest), most
+        is_alone = sum(Loop(each).spread for each in kernel.body.ops) == 1  # then a core with no trip is not started
+        cores = cores_of(kernel)
+        return int(max(fewest // cores, min(fewest, is_alone))), most if math.isinf(most) else -(-most // cores)
 
 
 @analysis("claims")
-def kernel_claims(kernel: Function) -> list[Claim]:
-    effects = effects_of(kernel)
-    return [*access_claims(kernel, effects), *store_claims(kernel, effects)]
+def _kernel_claims(kernel: Function, context: Context) -> list[Claim]:
+    effects = context.analyse(effects_of, kernel)
+    return [
+        *access_claims(kernel, effects, context.target),
+        *store_claims(kernel, effects),
+        *core_claims(kernel, effects),
+    ]

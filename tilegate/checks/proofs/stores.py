@@ -7,7 +7,7 @@ undoing the store's offset. If that trip misses the element, the loops are searc
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from tilegate.checks.proofs.claims import Claim, Clause, all_of, at_most, below, is_met
+from tilegate.checks.proofs.claims import Breach, Claim, Clause, Topic, all_of, below, is_met, no_more
 from tilegate.checks.proofs.effects import Effect
 from tilegate.checks.sanitizers import NOT_FULLY_WRITTEN
 from tilegate.ir import Expr, Function, Size, symbol
@@ -27,7 +27,7 @@ def store_claims(kernel: Function, effects: list[Effect]) -> Iterator[Claim]:
         shape = kernel.types[name].shape
         element = [symbol(f"element {axis}") for axis in range(len(shape))]  # no size's name has a space
         breach = (*all_of(map(below, element, shape)), *(_missed(store, element) for store in stores))
-        yield Claim(NOT_FULLY_WRITTEN, kernel, stores[0].op, breach, partial(_describe_gap, stores, element))
+        yield Claim(Topic.STORES, breach, partial(_describe_gap, stores, element))
 
 
 def _hits(store: Effect, element: Sequence[Expr]) -> list[Size]:
@@ -37,17 +37,10 @@ def _hits(store: Effect, element: Sequence[Expr]) -> list[Size]:
     """
     conditions = [below(0, count) for count in store.extent]
     for axis, (index, start) in enumerate(zip(element, Copy(store.op).offset, strict=True)):
-        step, count = next(iter(_walks(store, axis)), (1, 1))
+        step, count = next(iter(store.walks(axis)), (1, 1))
         distance = index - start
-        conditions += [at_most(0, distance // step), below(distance // step, count), -_absolute(distance % step)]
+        conditions += [no_more(0, distance // step), below(distance // step, count), -_absolute(distance % step)]
     return conditions
-
-
-def _walks(store: Effect, axis: int) -> list[tuple[Size, Size]]:
-    """List the step and the count of each tile axis that moves along an axis of the tensor."""
-    _, axes, steps = Copy(store.op).box
-    walks = zip(axes, steps, store.extent, strict=True)
-    return [(step, count) for walked, step, count in walks if walked == axis and step != 0 and count != 1]
 
 
 def _absolute(size: Size) -> Size:
@@ -73,14 +66,15 @@ def _trip_of(store: Effect, element: Sequence[Expr]) -> dict[str, Size]:
     return trip
 
 
-def _describe_gap(stores: Sequence[Effect], element: Sequence[Expr], sizes: Bindings) -> str | None:
+def _describe_gap(stores: Sequence[Effect], element: Sequence[Expr], sizes: Bindings) -> Breach | None:
     output = stores[0].op.result
-    if any(len(_walks(store, axis)) > 1 for store in stores for axis in range(len(element))):
+    if any(len(store.walks(axis)) > 1 for store in stores for axis in range(len(element))):
         return None
     if any(_may_write(store, element, sizes) for store in stores):
         return None
     index, shape = (list(evaluate(tuple(each), sizes)) for each in (element, output.type.shape))
-    return f"never writes element {index} of %{output.name}, whose shape is {shape}"
+    message = f"never writes element {index} of %{output.name}, whose shape is {shape}"
+    return Breach(NOT_FULLY_WRITTEN.name, stores[0].op, message)
 
 
 def _may_write(store: Effect, element: Sequence[Expr], sizes: Bindings) -> bool:

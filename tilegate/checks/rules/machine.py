@@ -1,5 +1,6 @@
 """Cores, addresses and flags: what can be told of a machine program without running it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
@@ -90,6 +91,7 @@ def carried_in_place(subject: Subject) -> Iterator[Violation]:
 
 
 def _extent(type_: Type, target: Target) -> tuple[float, float]:
+    """Bound a tile's bytes on all trips. An address that has no bound by itself is left to the proofs and the runs."""
     start, last = bounds(type_.start)
     return start, last + tile_bytes(type_, target.row_alignment(str(type_.tier)))
 
@@ -103,7 +105,7 @@ def within_capacity(subject: Subject) -> Iterator[Violation]:
     for op, value in tiles(subject):
         (start, end), tier = _extent(value.type, subject.target), str(value.type.tier)
         capacity = subject.target.tiers[tier].capacity
-        if op.kind != "for" and (start < 0 or end > capacity):
+        if op.kind != "for" and math.isfinite(end - start) and (start < 0 or end > capacity):
             yield Violation(op, f"puts %{value.name} at bytes {start:,} to {end:,} of {tier}, which has {capacity:,}")
 
 
@@ -167,7 +169,7 @@ def live_tiles_apart(subject: Subject) -> Iterator[Violation]:
         first, second = subject.types[a.name], subject.types[b.name]
         if first.tier == second.tier and a.start <= b.end and b.start <= a.end:
             starts, ends = zip(_extent(first, subject.target), _extent(second, subject.target), strict=True)
-            if max(starts) < min(ends):
+            if max(starts) < min(ends) and all(map(math.isfinite, starts + ends)):
                 shared = f"bytes {max(starts):,} to {min(ends):,} of {first.tier}"
                 yield Violation(b.writer, f"writes %{b.name} over {shared}, where %{a.name} is still live")
 

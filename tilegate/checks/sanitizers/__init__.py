@@ -4,6 +4,6 @@ Each rule is declared beside the code that detects it, and `program` runs them a
 """
 
 from tilegate.checks.sanitizers.conflicts import NOT_FULLY_WRITTEN
-from tilegate.checks.sanitizers.program import sanitize
+from tilegate.checks.sanitizers.program import races_in, sanitize
 
-__all__ = ["NOT_FULLY_WRITTEN", "sanitize"]
+__all__ = ["NOT_FULLY_WRITTEN", "races_in", "sanitize"]

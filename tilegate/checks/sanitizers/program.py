@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tilegate.checks.registry import reported
 from tilegate.checks.sanitizers.arena import check_arena, check_barriers
+from tilegate.checks.sanitizers.conflicts import CORE_RACE
 from tilegate.checks.sanitizers.defects import Defects, Location
 from tilegate.checks.sanitizers.flags import report_spare_waits
 from tilegate.checks.sanitizers.inter_kernel import check_inter_kernel_races
@@ -46,6 +47,20 @@ def sanitize(module: Module, launches: Sequence[Launch], context: Context) -> li
         check_barriers(arena, defects)
         _check_spare_flags(calls, context, defects)
     return findings + defects.findings(module)
+
+
+def races_in(module: Module, launches: Sequence[Launch], context: Context) -> list[Finding]:
+    """Find the faults of a few calls with no barrier between them, whatever the rest of the program does.
+
+    Until the module is synchronized, only its cores can be held to anything.
+    """
+    calls = [call for phase in phases(module, launches, context) for call in phase if not call.unrolled.problem]
+    defects = Defects()
+    for call in calls:
+        defects.include(context.analyse(hazards, call.unrolled.kernel, call.unrolled, context).defects, call.op)
+        defects.include(context.analyse(memory_safety, call.unrolled.kernel, call.unrolled, context)[0], call.op)
+    check_inter_kernel_races([calls], Arena(module, []), defects)
+    return [each for each in defects.findings(module) if module.has("synchronized") or each.rule == CORE_RACE.name]
 
 
 def _distinct_calls(between_barriers: Sequence[Sequence[Call]]) -> list[Call]:

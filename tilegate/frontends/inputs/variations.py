@@ -17,7 +17,7 @@ from tilegate.frontends.inputs.uses import Use
 from tilegate.frontends.source import Arrays
 from tilegate.ir import Module
 from tilegate.ir.dtypes import Array, dtype_name, is_float, limits
-from tilegate.ir.sizes import evaluate, names_in
+from tilegate.ir.sizes import Bindings, evaluate, names_in
 from tilegate.ops.elementwise import cast
 from tilegate.simulator.binding import holds
 
@@ -129,6 +129,13 @@ class Variations:
         """Yield sets in which one dimension is long enough for many trips of any loop over tiles."""
         return self.each_size(FAR)
 
+    def at(self, sizes: Bindings) -> Iterator[Variation]:
+        """Yield a set at these sizes, if there can be one, with masks that hide nothing."""
+        self._sizes_tried.clear()
+        for description, inputs in self._at({name: sizes.get(name, usual) for name, usual in self.plan.sizes.items()}):
+            masks = (name for name in inputs.keys() - self.plan.fixed if values.is_mask(name) and np.ndim(inputs[name]))
+            yield Variation(description, inputs | {name: self._mask(name, inputs[name], "full") for name in masks})
+
     def past_guards(self, least: int) -> Iterator[Variation]:
         """Yield for each assumption of the import the nearest sizes that break it, none of them below `least`."""
         sizes = self.plan.sizes
@@ -174,7 +181,7 @@ class Variations:
             return old
         use, dtype = plan.uses.get(name, Use()), dtype_name(old.dtype)
         if values.is_mask(name):
-            return self._mask(name, old, recipe)
+            return self._mask(name, old, recipe.mask)
         if dtype == "bool" and old.size == 1 and self._count <= 2:
             return ~old if self._count == 1 else old  # a flag is tried both ways before it is left to chance
         if use.below is not None:
@@ -185,11 +192,11 @@ class Variations:
         numbers = np.abs(numbers) if use.positive and recipe.keeps_domain else numbers
         return cast(np.asarray(np.clip(numbers, *limits(dtype))), dtype)
 
-    def _mask(self, name: str, old: Array, recipe: Recipe) -> Array:
-        if recipe.mask == "full" and old.dtype.kind not in "OUS":
+    def _mask(self, name: str, old: Array, form: str) -> Array:
+        if form == "full" and old.dtype.kind not in "OUS":
             return np.ones_like(old)
         padded = values.draw(self.random, name, old, Use(), values.usual)
-        return np.flip(padded, -1).copy() if recipe.mask == "left" and padded.ndim else padded
+        return np.flip(padded, -1).copy() if form == "left" and padded.ndim else padded
 
     def _indices(self, name: str, old: Array, use: Use, recipe: Recipe) -> Array:
         drawn, dtype = values.draw(self.random, name, old, use, values.usual), dtype_name(old.dtype)

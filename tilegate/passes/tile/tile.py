@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from tilegate.ir import Function, Module
+from tilegate.ir import Function, Guard, Module
 from tilegate.ir.rewrite import map_kernels
+from tilegate.ops.domains import needs_of_every_run
 from tilegate.passes.tile.emitter import lower
 from tilegate.passes.tile.nests import nests_of, schedules_of
 from tilegate.passes.tile.planning import plan, sizes_named
@@ -23,4 +24,6 @@ class Tile(Pass):
             reserved = [*sizes_named(kernel), *(dim.name for dim in module.dims)]
             return lower(kernel, list(zip(nests_of(kernel), schedules, strict=True)), reserved)
 
-        return replace(map_kernels(module, tile), target=context.target.name)
+        # A copy checks nothing, so the program has to refuse the sizes at which a whole-tensor op would have stopped.
+        needs = (Guard(0, "<=", need, "for each op to have an answer") for need in needs_of_every_run(module))
+        return replace(map_kernels(module, tile), target=context.target.name, guards=(*module.guards, *needs))

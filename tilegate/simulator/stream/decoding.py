@@ -82,6 +82,10 @@ class Decoder:
             valid = clamped(op) if op and Shaped(op).has_shape else type_.shape
         return tuple(map(minimum, valid, type_.shape)) if name in self.unread else valid
 
+    def pipe(self, op: Op) -> str:
+        """Find the pipe that runs a copy or a computation."""
+        return named_pipe(op) or pipe_of(op, self.types, self.target) or self.target.vector.pipe
+
     def descriptor(self, op: Op) -> tuple[Shape, ...]:
         """Get the fields of the op's `Box`, before sizes are bound."""
         tile = op.operands[0] if has(op, Trait.STORES) else op.result.name
@@ -105,12 +109,11 @@ class Decoder:
                 flag = FlagId(*Flag(op).pipes, evaluate(Flag(op).id, sizes))
                 pipe = flag.source if kind == "set" else flag.destination
                 return Instruction(op, kind, self.pipes.index(pipe), flag=flag)
-        pipe = named_pipe(op) or pipe_of(op, self.types, self.target) or self.target.vector.pipe
         reads = (self._span(self.storage(name), self._part(op, k), sizes) for k, name in enumerate(op.operands))
         *operands, result = (evaluate(self.valid(name), sizes) for name in (*op.operands, op.result.name))
         cost = cost_of(op, self.types, operands, result, self.target)
         write = self._span(op.result.name, None, sizes)
-        return Instruction(op, "work", self.pipes.index(pipe), tuple(filter(None, reads)), write, cost)
+        return Instruction(op, "work", self.pipes.index(self.pipe(op)), tuple(filter(None, reads)), write, cost)
 
     def _part(self, op: Op, index: int) -> Op | None:
         """Find the op whose descriptor says which part of a tile this operand reads, if one does."""
