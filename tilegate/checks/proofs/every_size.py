@@ -11,9 +11,8 @@ from itertools import islice
 from tilegate.checks.numerics.validator import Validator
 from tilegate.checks.proofs.claims import from_sizes
 from tilegate.checks.proofs.guards import changes_of_guards
-from tilegate.checks.proofs.kernel_runs import KernelRun, counterpart, kernel_runs
+from tilegate.checks.proofs.kernel_runs import Change, kernel_runs
 from tilegate.checks.proofs.prover import Counterexample, Prover
-from tilegate.checks.proofs.sites import Site, sites_of
 from tilegate.checks.proofs.trials import TooLarge, Trials
 from tilegate.checks.recorder import Row
 from tilegate.ir import Module
@@ -87,54 +86,40 @@ class EverySize:
         self._reference = position
         rows = self.rows[0 if start is None else start + 1 : position + 1]
         budget = WORK if all(row.is_built_in for row in rows) else WORK_FOR_AN_EXTERNAL_PASS
-        for run in kernel_runs(prover, None if start is None else self.rows[start].left.module):
-            sizes, cases = run.sample.sizes, run.sample.cases
-            if self.recorder.has_failed or (sizes and not prover.fits_in_ddr(sizes)):
+        for change, sample in kernel_runs(prover, None if start is None else self.rows[start].left.module, rows):
+            if self.recorder.has_failed or (sample.sizes and not prover.fits_in_ddr(sample.sizes)):
                 continue
-            budget -= run.sample.work
+            budget -= sample.work
             is_judged = False
-            if sizes is not None and budget >= 0:
+            if sample.sizes is not None and budget >= 0:
                 with suppress(TooLarge):
-                    is_judged = self._judge(run, sizes, start, position)
+                    is_judged = self._judge(change, sample.sizes, position)
                     self.size_runs.runs += 1
-            self.size_runs.cases += cases
-            self.size_runs.not_run += 0 if is_judged else cases
+            self.size_runs.cases += sample.cases
+            self.size_runs.not_run += 0 if is_judged else sample.cases
 
-    def _judge(self, run: KernelRun, sizes: Bindings, start: int | None, position: int) -> bool:
+    def _judge(self, change: Change, sizes: Bindings, position: int) -> bool:
         """Make one run, and blame a pass for what it shows. Return whether it came to an answer."""
+        found = change.faults(self.trials, sizes)
+        if not found and change.before is None and change.rows[0] is not self.rows[0]:
+            return self._probe(position, sizes)  # the kernel is new, so only the whole graph says what it should give
+        if not found:
+            return found is not None
+        # Passes that are each within their noise may be further apart together.
+        step = next((each for each in change.steps(self.trials) if each.faults(self.trials, sizes)), None)
+        return step is None or self._pursue(step, sizes)
+
+    def _pursue(self, step: Change, sizes: Bindings) -> bool:
+        position = self.rows.index(step.rows[-1])
         domain = self._provers[position].domain
-
-        def faults(sizes: Bindings) -> list[Finding] | None:
-            return self._faults(run.before, run.site, start, position, sizes)
-
-        if not (found := faults(sizes)):
-            has_no_counterpart = run.before is None and start is not None
-            return self._probe(position, sizes) if has_no_counterpart else found is not None
-        # A kernel that differs at the sizes where the whole graph agreed may be right for all its real operands.
-        is_a_fault_of_size = not faults({**dict.fromkeys(sizes, 0), **domain.completed(self.validator.first_sizes)})
-        is_reached = run.before is not None or not run.site.path.depends_on_values
-        if not (is_a_fault_of_size and is_reached):
+        # A kernel that differs at sizes where the whole graph agreed may be right for all of its real operands.
+        differs_anyway = step.faults(self.trials, {**sizes, **domain.completed(self.validator.first_sizes)})
+        if differs_anyway or (step.before is None and step.after.path.depends_on_values):
             return self._probe(position, sizes)
-        sizes = domain.lowered(sizes, lambda smaller: bool(faults(smaller)))
+        sizes = domain.lowered(sizes, lambda smaller: bool(step.faults(self.trials, smaller)))
         if not self._is_shown_by_the_graph(position, sizes):
-            self._blame_the_first(run, sizes, start, position)
+            self._blame(position, step.faults(self.trials, sizes) or (), sizes)
         return True
-
-    def _faults(
-        self, before: Site | None, site: Site, start: int | None, position: int, sizes: Bindings
-    ) -> list[Finding] | None:
-        if before is None or start is None:
-            return self.trials.faults(site, sizes)
-        return self.trials.differences(before, site, self.rows[start + 1 : position + 1], sizes)
-
-    def _blame_the_first(self, run: KernelRun, sizes: Bindings, start: int | None, position: int) -> None:
-        """Find the first pass after which the kernel is wrong by itself."""
-        for each in (each for each in self._provers if (start is None or start < each) and each <= position):
-            sites = {site.key: site for site in sites_of(self._provers[each].module)}
-            site = counterpart(run.site, sites, self.trials)
-            if site is not None and (findings := self._faults(run.before, site, start, each, sizes)):
-                self._blame(each, findings, sizes)
-                return
 
     def _probe(self, position: int, sizes: Bindings) -> bool:
         """Judge by the whole graph, as long as there are probes to spare. Return whether it was."""

@@ -74,6 +74,12 @@ class Points(dict[str, Array]):
         return met
 
 
+def work_at(sizes: Bindings, work: Callable[..., Any]) -> float:
+    """Apply an estimate of work to one set of sizes, in floats, since they may be huge."""
+    point = Points({name: np.array([float(size)]) for name, size in sizes.items()}, {})
+    return float(np.max(work(point.value)))
+
+
 class Sampler:
     """Looks for sizes among a few thousand that the domain allows, and asks the solver only for what those miss."""
 
@@ -106,7 +112,7 @@ class Sampler:
     def _solved(self, case: Case, facts: Formula, work: Callable[..., Any]) -> list[Sample]:
         answers = [self.domain.smallest((*facts, *way)) for way in case]
         for sizes in (each for each in answers if not isinstance(each, Answer)):
-            return [Sample(sizes, 1, float(work(Points({name: np.array([n]) for name, n in sizes.items()}, {}).value)))]
+            return [Sample(sizes, 1, work_at(sizes, work))]
         return [Sample(None, 1, np.inf)] if Answer.UNKNOWN in answers else []
 
     @cached_property

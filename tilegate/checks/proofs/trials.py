@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from tilegate.checks.numerics.runner import StepRunner
 from tilegate.checks.numerics.transition import Anchor, Transitions
 from tilegate.checks.numerics.traps import trapped
 from tilegate.checks.proofs.effects import effects_of
-from tilegate.checks.proofs.sampling import Points, work_of
+from tilegate.checks.proofs.sampling import work_at, work_of
 from tilegate.checks.proofs.sites import Site
 from tilegate.checks.recorder import Row
 from tilegate.checks.registry import errors
@@ -134,12 +135,11 @@ class Trials:
         return Module(functions, main.name, derived=tuple(sizes.items()), properties=module.properties)
 
     def _require_affordable(self, kernel: Function, sizes: Bindings, of_values: bool) -> None:
-        point = Points({name: np.array([float(size)]) for name, size in sizes.items()}, {})
-        work = work_of(self.transitions.context.analyse(effects_of, kernel), point.value, of_values)
+        work = partial(work_of, self.transitions.context.analyse(effects_of, kernel), of_values=of_values)
         tensors = (*(param.name for param in kernel.body.params), *kernel.body.yields)
         shapes = (kernel.types[name].shape for name in tensors)
         elements = sum(evaluate(product(shape), sizes) for shape in shapes if not isinstance(product(shape), int))
-        if np.any(work > MAX_WORK) or elements > MAX_ELEMENTS:
+        if work_at(sizes, work) > MAX_WORK or elements > MAX_ELEMENTS:
             raise TooLarge
 
 
