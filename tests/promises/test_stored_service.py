@@ -124,7 +124,7 @@ def test_every_artifact_downloads_byte_for_byte(service):
     assert {"details.zip", "reduced/model.onnx"} <= names
 
 
-@pytest.mark.parametrize("role", ["failed", "trace"])
+@pytest.mark.parametrize("role", ["failed", "trace", "reduction"])
 def test_a_failed_job_gives_a_reproducer_that_fails_as_it_did(service, role, tmp_path):
     (tmp_path / "bug.zip").write_bytes(service.get(f"/v1/jobs/{service.backup.jobs[role]}/reproducer").content)
     again = json.loads(tilegate.check(tmp_path / "bug.zip").report.model_dump_json())

@@ -38,10 +38,11 @@ def test_an_injected_fault_is_reduced(tmp_path):
 def test_a_commands_fault_is_reduced_from_the_command_line(tmp_path):
     run = '["sed", \'s/"op": "exp"/"op": "abs"/\']'
     (tmp_path / "p.toml").write_text(f'insert = [{{pass = "mine", after = "cse"}}]\ncommands.mine.run = {run}')
-    done = processes.tilegate_here("reduce", ATTENTION, "--pipeline", "p.toml", "-o", "small.onnx", cwd=tmp_path)
+    flags = ["--pipeline", "p.toml", "--dim", "seq=5", "--reproducer", "small.zip"]
+    done = processes.tilegate_here("reduce", ATTENTION, *flags, "-o", "small.onnx", cwd=tmp_path)
     assert done.returncode == 0 and "from 9 nodes to 1" in done.stdout and "nodes left" in done.stderr
     report = tilegate.check(tmp_path / "small.onnx", pipeline=tmp_path / "small-pipeline.toml").report
-    assert blamed(report) == ("mine", "values-unchanged")
+    assert blamed(report) == blamed(tilegate.check(tmp_path / "small.zip").report) == ("mine", "values-unchanged")
 
 
 def test_a_module_stays_a_module(tmp_path):
@@ -55,6 +56,14 @@ def test_with_no_time_the_graph_that_is_left_still_fails(tmp_path):
     found = tilegate.reduce(ATTENTION, tmp_path / "small.onnx", seconds=0, plugins=[miscompiling()])
     assert (found.finished, found.nodes) == (False, 9) and "the time ran out" in found.summary
     assert again(found, plugins=[miscompiling()]).verdict == "failed"
+
+
+def test_files_that_do_not_fail_the_same_way_give_no_reproducer(tmp_path):
+    found = tilegate.reduce(ATTENTION, tmp_path / "small.onnx", seconds=0, plugins=[miscompiling()])
+    assert blamed(found.check_again().report) == blamed(found.report)
+    found.files["graph"].write_bytes(b"damaged")
+    with pytest.raises(Rejected, match="does not fail the same way"):
+        found.check_again()
 
 
 def test_a_graph_that_passes_is_not_reduced(tmp_path):

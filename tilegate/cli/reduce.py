@@ -14,7 +14,7 @@ from tilegate.cli.paths import OutputFile, writing
 @click.option("-o", "--output", type=OutputFile(), required=True, metavar="SMALL", help="Always the best so far.")
 @click.option("--seconds", type=click.FloatRange(0, 1e9), default=120, show_default=True, help="The time budget.")
 @flags.together(flags.inputs, flags.expected, flags.target, flags.device, flags.extending)
-@flags.together(flags.compiling, flags.checking, flags.reports)
+@flags.together(flags.compiling, flags.checking, flags.reports, flags.reproducer)
 def reduce(
     graph: Path,
     output: Path,
@@ -27,6 +27,7 @@ def reduce(
     pipeline: str | None,
     report_path: Path | None,
     junit_path: Path | None,
+    reproducer: Path | None,
     **given: Any,
 ) -> None:
     """Shrink GRAPH for as long as the same pass breaks the same rule.
@@ -39,7 +40,7 @@ def reduce(
     from rich.console import Console
 
     from tilegate import reduction
-    from tilegate.cli.results import write_reports
+    from tilegate.cli.results import write_reports, write_reproducer
     from tilegate.report.text import printable
 
     console = Console(stderr=True, markup=False, highlight=False)
@@ -54,5 +55,8 @@ def reduce(
 
         found = reduction.reduce(graph, output, inputs, expected, seconds=seconds, watch=watch, **options)
     write_reports([(str(output), found.report)], report_path, junit_path)
-    files = (f"{kind}: {path}" for kind, path in found.files.items())
+    files = [f"{kind}: {path}" for kind, path in found.files.items()]
+    if reproducer:
+        write_reproducer(found.check_again(), reproducer)
+        files.append(f"reproducer: {reproducer}")
     click.echo(printable("\n".join([found.summary, found.report.summary, *files])))

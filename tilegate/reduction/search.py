@@ -12,6 +12,8 @@ from typing import Any
 
 from tilegate.api import InputSets, check, listed
 from tilegate.driver.record import Record
+from tilegate.driver.reproducers.reduced import ENDINGS, ONE_INPUT_SET, name_beside
+from tilegate.driver.result import Result
 from tilegate.errors import Rejected
 from tilegate.frontends import read_graph
 from tilegate.frontends.inputs.writing import write_npz
@@ -38,12 +40,22 @@ class Reduction:
     finished: bool = False  # nothing smaller fails, as opposed to the time having run out
     passes: list[str] | None = None  # the fewest that the failure needs, once that is known
     files: dict[str, Path] = field(default_factory=dict)  # `graph`, and `inputs`, `expected` and `pipeline` if needed
+    options: dict[str, Any] = field(default_factory=dict, repr=False)  # with which `check` fails on those files
 
     @property
     def summary(self) -> str:
         ending = "" if self.finished else ", when the time ran out"
         passes = f" It needs only: {', '.join([IMPORT, *self.passes])}." if self.passes is not None else ""
         return f"Reduced from {self.nodes_before:,} nodes to {self.nodes:,} in {self.trials:,} trials{ending}.{passes}"
+
+    def check_again(self) -> Result:
+        """Check the small graph from its files, as a reproducer needs. Raises `Rejected` unless it fails as before."""
+        inputs, expected = ([self.files[kind]] if kind in self.files else None for kind in ("inputs", "expected"))
+        result = check(self.files["graph"], inputs, expected, **self.options)
+        if _failure(result.report) != _failure(self.report):
+            now = f"Its verdict is {result.report.verdict}: {result.report.summary}"
+            raise Rejected(f"{self.summary} But read from its files, the graph does not fail the same way. {now}")
+        return result
 
 
 class _OutOfTime(Exception):
@@ -88,20 +100,16 @@ class _Search:
         self.output, self.deadline, self.watch = output, deadline, watch
         self.config = config = first.request.config
         # Files are read once, and the input set that shows the failure is among the first check's.
-        settled = {
-            "target": config.target,
-            "plugins": config.registry.plugins,
-            "harsh": False,
-            "dims": None,
-            "probes": 0,
-        }
+        settled = {"target": config.target, "plugins": config.registry.plugins, **ONE_INPUT_SET}
         passes = {"pipeline": None, "passes": config.passes}
         self.options: dict[str, Any] = options | config.options.model_dump() | settled | passes
         self.failure = _failure(report)
         if report.blame and report.blame.device and not options.get("devices"):  # a reproducer named it
             self.options["devices"] = [report.blame.device]
         self.best = _test_case(first, report)
-        self.state = Reduction(report, len(self.best.nodes), len(self.best.nodes))
+        # Evidence is written from the pipeline's file, which alone knows the commands in it.
+        as_given = {} if options.get("passes") else {"pipeline": config.pipeline, "passes": None}
+        self.state = Reduction(report, len(self.best.nodes), len(self.best.nodes), options=self.options | as_given)
         output.parent.mkdir(parents=True, exist_ok=True)
         self._save()
 
@@ -194,7 +202,7 @@ class _Search:
             if suffice(fewer := [each for each in kept if each is not step]):
                 kept = fewer
         self.state.passes = [step.name for step in kept]
-        self.state.files["pipeline"] = path = _beside(self.output, "pipeline.toml")
+        self.state.files["pipeline"] = path = _beside(self.output, "pipeline")
         path.write_text(self.config.pipeline.listing(kept).as_toml(), encoding="utf-8")
 
     def _save(self, with_inputs: bool = True) -> None:
@@ -206,19 +214,19 @@ class _Search:
         with tempfile.TemporaryDirectory(dir=self.output.absolute().parent, prefix=".tilegate-") as draft:
             self.best.save(Path(draft, self.output.name))
             for kind in filter(arrays.get, arrays):
-                self.state.files[kind] = path = _beside(self.output, f"{kind}.npz")
+                self.state.files[kind] = path = _beside(self.output, kind)
                 write_npz(Path(draft, path.name), arrays[kind])
             for path in Path(draft).iterdir():
                 path.replace(self.output.with_name(path.name))
 
 
-def _beside(output: Path, ending: str) -> Path:
-    return output.with_name(f"{output.stem}-{ending}")
+def _beside(output: Path, kind: str) -> Path:
+    return output.with_name(name_beside(output.name, kind))
 
 
 def _require_spared(given: list[object], output: Path) -> None:
     """Refuse an output that would replace a given file. Those beside it are written without being named."""
-    written = [output, *(_beside(output, ending) for ending in ("inputs.npz", "expected.npz", "pipeline.toml"))]
+    written = [output, *(_beside(output, kind) for kind in ENDINGS)]
     for path in [Path(each) for each in given if isinstance(each, str | PathLike)]:
         if path.exists() and any(each.exists() and each.samefile(path) for each in written):
             raise Rejected(f"The reduction would replace {path}, which it was given. Give the output another name.")

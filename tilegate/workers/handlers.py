@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from tilegate import api, targets
@@ -9,6 +10,7 @@ from tilegate.adapters.folders import list_snapshots, require_applicable
 from tilegate.codegen import write_inputs, write_sources
 from tilegate.driver.capture.details import capture
 from tilegate.driver.registry import Registry
+from tilegate.driver.reproducers import reduced
 from tilegate.driver.reproducers.archive import EVIDENCE, is_reproducer
 from tilegate.driver.reproducers.packing import write_evidence
 from tilegate.driver.result import Result
@@ -41,9 +43,13 @@ def _trace(submission: Submission, progress: Progress) -> Report:
 
 
 def _reduce(submission: Submission, progress: Progress) -> Report:
-    output = submission.out / "reduced" / ("model.onnx" if onnx_file(submission.graph) else "graph.json")
+    """Shrink a graph, and answer with the check of the small one. The first note says how far it shrank."""
+    name = reduced.ONNX_GRAPH if onnx_file(submission.graph) else reduced.NATIVE_GRAPH
+    output = submission.out / reduced.FOLDER / name
     found = reduce(submission.graph, output, seconds=submission.seconds or DEFAULT_SECONDS, **_arguments(submission))
-    return found.report.model_copy(update={"notes": [found.summary, *found.report.notes]})
+    result = found.check_again()
+    _write_artifacts(result, submission.out)
+    return result.report.model_copy(update={"notes": [found.summary, *result.report.notes]})
 
 
 def _sources(submission: Submission, progress: Progress) -> Report:
@@ -81,12 +87,16 @@ def _arguments(submission: Submission) -> dict[str, Any]:
     return {"target": target, **pipeline, **sets, **submission.options.model_dump()}
 
 
-def _with_artifacts(submission: Submission, result: Result) -> Report:
-    report, record = result.report, result.record
-    if record is not None and report.verdict == "failed":
-        write_evidence(record, report, submission.out / EVIDENCE)
+def _write_artifacts(result: Result, out: Path) -> None:
+    if result.record is not None and result.report.verdict == "failed":
+        write_evidence(result.record, result.report, out / EVIDENCE)
     if details := capture(result):
-        (submission.out / records.FILE).write_bytes(details)
+        (out / records.FILE).write_bytes(details)
+
+
+def _with_artifacts(submission: Submission, result: Result) -> Report:
+    _write_artifacts(result, submission.out)
+    report = result.report
     if not submission.devices:
         return report
     reason, cause = "There is no sound program to run.", None
