@@ -1,7 +1,7 @@
 """Devices as a reader sees them. `projects` are the reader's, or None for all: nothing of any other is shown."""
 
 import json
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from tilegate.store import tables
 from tilegate.store.database import Clock, Database
+from tilegate.store.jobs.state_machine import LEASE_SECONDS
 from tilegate.store.tables import Job
 from tilegate.store.tokens import Projects
 
@@ -33,6 +34,7 @@ class Device(BaseModel):
     labels: list[str]
     identity: str
     state: DeviceState
+    last_seen: datetime = Field(description="When its agent last spoke to the service.")
     quarantine: str | None = Field(description="Why it gets no work.")
     job: str | None = Field(description="What it is running, if that is yours to see.")
     history: list[DeviceEvent] = Field(description="Its latest events, newest first.")
@@ -93,6 +95,7 @@ def _view(session: Session, device: tables.Device, online: bool, projects: Proje
         labels=sorted(labels),
         identity=device.identity,
         state=_state(device, online, busy=job is not None),
+        last_seen=datetime.fromtimestamp(device.online_until - LEASE_SECONDS, UTC),  # each word from it earns a lease
         quarantine=device.quarantine,
         job=job.id if job and (projects is None or job.project in projects) else None,
         history=_history(session, device.name, projects, RECENT_EVENTS, None),
