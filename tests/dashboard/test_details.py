@@ -1,5 +1,6 @@
 """What is recorded of a result, held to the report and to the compiler's own text."""
 
+import re
 from functools import cache
 from itertools import combinations
 
@@ -12,6 +13,7 @@ from tests.support.showcase import RACE
 from tilegate.driver.capture import buffers, lanes
 from tilegate.driver.capture import details as capture
 from tilegate.report.details.archive import Details
+from tilegate.report.html import single_file as saving
 from tilegate.report.html.job import JobPages
 from tilegate.report.html.links import ServiceLinks
 from tilegate.report.html.passes import Focus, Fold, PassPage, Shown
@@ -98,6 +100,14 @@ def test_a_part_that_cannot_be_recorded_costs_only_itself(monkeypatch):
     index, page = Details(content).index, single_file("m", checked().report, content).decode()
     assert len(index.stages) == 1 and index.timeline is not None
     assert "ZeroDivisionError" in page and "only the first 100 characters" in page
+
+
+def test_a_file_holds_the_costliest_kernels_map_though_another_is_fuller(monkeypatch):
+    monkeypatch.setattr(saving, "MAX_FIGURES", 1)
+    job = pages_of(checked())
+    fullest, costliest = job.footprints[job.maps[0]].function, job.timeline.kernels[0].name
+    page = single_file("m", checked().report, capture.capture(checked())).decode()
+    assert re.findall(r"On one core, in <code>@(\w+)", page) == [fullest, costliest]
 
 
 def test_a_page_with_no_room_still_shows_the_fault_and_leads_to_the_rest():

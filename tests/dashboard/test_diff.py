@@ -63,3 +63,11 @@ def test_a_heat_map_places_the_worst_element_in_its_cell():
     values = {"tensor": "y", "input_set": 0, "count": 1, "size": 600, "got": "1", "want": "0"}
     found = heat_map(Mismatch(**values, shape=[2, 3, 100], index=[1, 0, 49], heat=[[0, 0], [0.01, 0]]))
     assert found.worst == (0, 1) and [cell.words for cell in found.cells] == ["[3:6, 0:50] 1%"]
+
+
+def test_the_end_of_a_long_line_and_the_neighbours_that_do_not_fit_are_kept():
+    operands = ", ".join(f"%v{k}" for k in range(200))
+    makers = "".join(f"  %v{k} = neg(%x)  #{k}\n" for k in range(200))
+    lines = lines_of(f"func @main(%x) {{\n{makers}  %y = concat({operands}, <b>)  #200\n}}\n")
+    assert neighbours(lines, 200, None).left_out == [f"neg#{k}" for k in range(3, 200)]
+    assert highlighted(diff([], lines)[-2]).endswith("%v199, &lt;b&gt;)</details>")

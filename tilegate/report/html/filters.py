@@ -76,6 +76,10 @@ def ago(time: datetime) -> str:
     return "just now"
 
 
+def utc(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
 def short(name: str) -> str:
     """Shorten a hash to its first digits. Any other name is left whole."""
     return name[:8] if len(name) >= 20 and not name.strip("0123456789abcdef") else name
@@ -91,4 +95,4 @@ def cores(numbers: list[int]) -> str:
     return f"{'cores' if numbers[1:] else 'core'} {ranges}"
 
 
-FILTERS = (count, counted, compact, size, duration, error, percent, change, ago, short, clipped, cores)
+FILTERS = (count, counted, compact, size, duration, error, percent, change, ago, utc, short, clipped, cores)

@@ -7,10 +7,12 @@ from itertools import pairwise
 from markupsafe import Markup
 
 from tilegate.report.html.diff import Row
+from tilegate.report.html.filters import clipped, counted
 from tilegate.report.html.listing import QUOTED, VALUE
 
 MAX_CODE = 700
 MAX_ORIGIN = 160
+MAX_REST = 20_000  # characters behind a fold, since a graph's names have no limit of their own
 
 _WORD = re.compile(rf"({VALUE}|{QUOTED}|@?[\w.]+\(?)")
 _OP = re.compile(r"(?:^\s*| = )([\w.]+\(|(?:func|kernel|return|yield|module|dim|guard|size|pinned)\b)")
@@ -36,11 +38,24 @@ def highlighted(row: Row) -> Markup:
         position += len(piece)
     html = _MARK.sub(_closed, _BETWEEN_MARKS.sub(r"\1", "".join(parts))) if changed else "".join(parts)
     if len(code) > MAX_CODE:
-        html += f"<i> … {len(code) - MAX_CODE:,} more characters</i>"
+        html += _rest(code[MAX_CODE:])
     if origin and row.kind != "removed":
-        shown = origin if len(origin) <= MAX_ORIGIN else f"{origin[:MAX_ORIGIN]}…"
-        html += f"  <i>{escape(shown, quote=False)}</i>"
+        html += _origin(origin)
     return Markup(html)
+
+
+def _origin(origin: str) -> str:
+    """Show the first nodes that an op came from, cut between two names if that can be done."""
+    if len(origin) <= MAX_ORIGIN:
+        return f"  <i>{escape(origin, quote=False)}</i>"
+    cut = origin.rfind(", ", 0, MAX_ORIGIN) + 1 or MAX_ORIGIN
+    return f"  <i>{escape(origin[:cut], quote=False)}</i> {_rest(origin[cut:].lstrip())}"
+
+
+def _rest(text: str) -> str:
+    """Put the end of a long line behind words that open it."""
+    words = f"… {counted(len(text), 'more character')}"
+    return f'<details class="rest"><summary>{words}</summary>{escape(clipped(text, MAX_REST), quote=False)}</details>'
 
 
 def _changed(words: list[str], others: list[str]) -> set[int]:

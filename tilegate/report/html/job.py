@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tilegate.report import Finding, PassReport, Report
 from tilegate.report.details.archive import Details
-from tilegate.report.details.records import Footprint, RuleText, Timeline
+from tilegate.report.details.records import Footprint, Kernel, RuleText, Timeline
 from tilegate.report.html.links import Links
 
 
@@ -88,6 +88,33 @@ class JobPages:
             return []
         numbers = (self.timeline.race, self.timeline.whole, *(kernel.schedule for kernel in self.timeline.kernels))
         return [number for number in numbers if number is not None]
+
+    @cached_property
+    def map_numbers(self) -> dict[str, int]:
+        """The number of each kernel's memory map."""
+        return {self.footprints[number].function: number for number in self.maps}
+
+    @cached_property
+    def costs(self) -> dict[str, Kernel]:
+        """The kernels that ran, by name, the costliest first."""
+        return {kernel.name: kernel for kernel in self.timeline.kernels} if self.timeline else {}
+
+    @property
+    def has_every_map(self) -> bool:
+        return all(self.links.memory(number) for number in self.maps)
+
+    def kernels_in(self, schedule: int) -> list[str]:
+        """Name the kernel that a schedule is of, or those that race in it."""
+        if self.details and self.timeline and schedule == self.timeline.race:
+            return list(dict.fromkeys(task.function for task in self.details.schedule(schedule).tasks))
+        return [kernel.name for kernel in self.costs.values() if kernel.schedule == schedule]
+
+    def map_link(self, kernel: str) -> str | None:
+        return self.links.memory(self.map_numbers[kernel]) if kernel in self.map_numbers else None
+
+    def schedule_link(self, kernel: str) -> str | None:
+        number = self.costs[kernel].schedule if kernel in self.costs else None
+        return None if number is None else self.links.schedule(number)
 
     def gap(self, part: str) -> str | None:
         """Say why `ir`, `memory` or `timeline` is missing or incomplete, if that is known."""

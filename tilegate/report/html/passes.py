@@ -19,9 +19,8 @@ BUDGET = 400_000  # characters of HTML for lines of IR
 ROW_COST = 110  # the markup around a line
 CONTEXT = 3
 FAULT_CONTEXT = 8
-MAX_FINDINGS = 30
+MAX_FINDINGS = 30  # on their lines; the others are only listed
 MAX_FIGURES = 3
-MAX_LISTED = 300
 
 Texts = Mapping[str, Callable[[], str]]
 Change = Literal["added", "removed", "changed", "same"]
@@ -81,14 +80,13 @@ class PassPage:
     def __init__(self, job: JobPages, position: int, focus: Focus | None = None, budget: int = BUDGET) -> None:
         self.position, self.row, self.focus, self.budget = position, job.passes[position], focus, budget
         self.before, self.after, self.changes, self.source = _sides(job, position)
-        gravest = sorted(enumerate(self.row.findings), key=lambda each: _gravity(job, position, *each))[:MAX_FINDINGS]
-        self.notes = [Note(k, finding, rank < MAX_FIGURES) for rank, (k, finding) in enumerate(gravest)]
-        self.findings_left_out = len(self.row.findings) - len(self.notes)
+        gravest = sorted(enumerate(self.row.findings), key=lambda each: _gravity(job, position, *each))
+        notes = [Note(k, finding, rank < MAX_FIGURES) for rank, (k, finding) in enumerate(gravest)]
+        self.notes, self.lesser_notes = notes[:MAX_FINDINGS], notes[MAX_FINDINGS:]
         self.shown = list(self._diffs())
         rest = sorted(self.changes.keys() - {each.name for each in self.shown} - {HEADER})
         rest.sort(key=lambda name: self.changes[name] == "same")
-        self.others = [(name, self.changes[name]) for name in rest[:MAX_LISTED]]
-        self.unlisted = len(rest) - len(self.others)
+        self.others = [(name, self.changes[name]) for name in rest]
         self.changed_left_out = 0 if focus else sum(self.changes[name] != "same" for name in rest)
 
     @property

@@ -13,7 +13,7 @@ from tilegate.report.html import filters
 from tilegate.report.html.drawing.axes import Scale
 from tilegate.report.html.drawing.heat import heat_map
 from tilegate.report.html.drawing.lanes import lanes_of, outline
-from tilegate.report.html.drawing.memory import tier_maps
+from tilegate.report.html.drawing.memory import largest_first, tier_maps
 from tilegate.report.text import showing
 
 STATIC = Path(__file__).parent / "static"
@@ -47,7 +47,8 @@ def new_environment(*loaders: BaseLoader) -> Environment:
         auto_reload=False,
     )
     environment.filters |= {each.__name__: each for each in filters.FILTERS}
-    environment.globals |= {each.__name__: each for each in (address, Scale, heat_map, lanes_of, outline, tier_maps)}
+    helpers = (address, Scale, heat_map, lanes_of, outline, tier_maps, largest_first)
+    environment.globals |= {each.__name__: each for each in helpers}
     environment.globals |= {"styles": STYLES, "coverage": coverage, "showing": showing}
     return environment
 

@@ -13,7 +13,7 @@ from tilegate.report.html.links import FileLinks
 from tilegate.report.html.passes import BUDGET, PassPage
 from tilegate.report.html.rendering import STATIC, STYLES, new_environment, render
 
-MAX_FIGURES = 6  # memory maps, and as many schedules
+MAX_FIGURES = 6  # schedules, maps of the fullest kernels, and maps of the costliest
 ALL_PASSES = 1_200_000  # characters of IR, for those that did not fail
 
 _environment = cache(new_environment)
@@ -22,7 +22,7 @@ _environment = cache(new_environment)
 def single_file(name: str, report: Report, details: bytes | None, inject: str | None = None) -> bytes:
     links = FileLinks()
     job = JobPages(links, report.passes, report, Details(details) if details else None)
-    links.maps.extend(job.maps[:MAX_FIGURES])
+    links.maps.extend(_held_maps(job))
     links.schedules.extend(job.schedules[:MAX_FIGURES])
     links.rules.extend(job.rules)
     share = min(BUDGET, ALL_PASSES // max(1, sum(row.changed for row in report.passes)))
@@ -36,6 +36,14 @@ def single_file(name: str, report: Report, details: bytes | None, inject: str | 
     icon = base64.b64encode((STATIC / "icon.svg").read_bytes()).decode()
     assets = {"style": Markup(style), "script": Markup(script), "policy": policy, "icon": icon}
     return render(_environment(), "single_file.html", name=name, inject=inject, job=job, passes=passes, **assets)
+
+
+def _held_maps(job: JobPages) -> list[int]:
+    """Choose the maps of the fullest kernels, of the costliest, and of any other whose schedule the file holds."""
+    scheduled = [name for number in job.schedules[:MAX_FIGURES] for name in job.kernels_in(number)]
+    names = [*list(job.costs)[:MAX_FIGURES], *scheduled]
+    numbers = [job.map_numbers[name] for name in names if name in job.map_numbers]
+    return list(dict.fromkeys([*job.maps[:MAX_FIGURES], *numbers]))
 
 
 def _hash(text: str) -> str:

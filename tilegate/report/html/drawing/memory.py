@@ -32,3 +32,9 @@ def tier_maps(found: MemoryMap, peaks: dict[str, int], capacities: dict[str, int
         blocks = sorted(found.tiers[tier], key=lambda block: (block.blamed, block.born, block.start))
         maps.append(TierMap(tier, peak, capacity, Scale(0, found.ops), Scale(0, 1.1 * top), blocks, found.loops[:40]))
     return maps
+
+
+def largest_first(found: MemoryMap) -> list[tuple[str, Block]]:
+    """List the buffers of all tiers, each with its tier."""
+    listed = [(tier, block) for tier, blocks in found.tiers.items() for block in blocks]
+    return sorted(listed, key=lambda each: (each[1].start - each[1].end, each[1].born))

@@ -34,7 +34,7 @@ class Drawing(NamedTuple):
     height: float
     nodes: list[OpBox]
     edges: list[Edge]
-    left_out: int
+    left_out: list[str]  # the labels of neighbours that a full row had no room for
     box: tuple[int, int] = (WIDTH, HEIGHT)
 
 
@@ -70,7 +70,7 @@ def neighbours(lines: Sequence[Line], fault: int, partner: int | None) -> Drawin
     else:  # a flag or a barrier has no values, so its neighbours are those in the program's order
         at = graph.order.index(fault)
         chain = graph.order[max(0, at - DEPTH) : at + DEPTH + 1]
-        rows, left_out = [[number] for number in chain], 0
+        rows, left_out = [[number] for number in chain], []
         links = [(a, b, "order") for a, b in pairwise(chain)]
     if partner is not None and partner != fault and partner in graph.ops:
         if not any(partner in row for row in rows):
@@ -79,18 +79,23 @@ def neighbours(lines: Sequence[Line], fault: int, partner: int | None) -> Drawin
     return _laid_out(graph, rows, links, {partner: "partner", fault: "fault"}, left_out)
 
 
-def _by_flow(graph: _Graph, fault: int) -> tuple[list[list[int]], int]:
-    rows, seen, left_out = {0: [fault]}, {fault}, 0
+def _by_flow(graph: _Graph, fault: int) -> tuple[list[list[int]], list[int]]:
+    rows, seen = {0: [fault]}, {fault}
+    left_out: list[int] = []
     for step in (-1, 1):
         for depth in range(1, DEPTH + 1):
             found = [number for number in graph.next_to(rows[step * (depth - 1)], step) if number not in seen]
-            rows[step * depth], left_out = found[:PER_ROW], left_out + len(found[PER_ROW:])
+            rows[step * depth], left_out = found[:PER_ROW], left_out + found[PER_ROW:]
             seen.update(found)
     return [rows[level] for level in sorted(rows) if rows[level]], left_out
 
 
 def _laid_out(
-    graph: _Graph, rows: list[list[int]], links: list[tuple[int, int, str]], roles: dict[int | None, str], left_out: int
+    graph: _Graph,
+    rows: list[list[int]],
+    links: list[tuple[int, int, str]],
+    roles: dict[int | None, str],
+    left_out: list[int],
 ) -> Drawing:
     def gap(row: list[int]) -> int:
         return 3 * ACROSS if sum(number in roles for number in row) > 1 else ACROSS  # room for the line between them
@@ -103,7 +108,8 @@ def _laid_out(
             nodes[number] = OpBox(x, y, graph.label(number), graph.ops[number].type, roles.get(number, "plain"))
     pairs = ((nodes[a], nodes[b], role) for a, b, role in links if a in nodes and b in nodes)
     edges = [Edge(_path(a, b), role) for a, b, role in pairs if role == "clash" or b.y - a.y == HEIGHT + DOWN]
-    return Drawing(width, len(rows) * (HEIGHT + DOWN) - DOWN + 4, list(nodes.values()), edges, left_out)
+    undrawn = [graph.label(number) for number in left_out if number not in nodes]
+    return Drawing(width, len(rows) * (HEIGHT + DOWN) - DOWN + 4, list(nodes.values()), edges, undrawn)
 
 
 def _path(a: OpBox, b: OpBox) -> str:
