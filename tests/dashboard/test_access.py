@@ -56,6 +56,15 @@ def test_the_cookie_changes_nothing_without_the_pages_proof(shown):
     assert api.post(rerun, headers={"X-CSRF-Token": csrf_of(api)}).status_code == 202
 
 
+def test_a_tab_of_an_earlier_sign_in_asks_before_it_signs_out(sqlite_store):
+    api, _ = signed_in(sqlite_store)
+    stale = csrf_of(api)
+    api.post("/sign-in", data={"token": sqlite_store.tokens.create("bob", ["read"])[1]})
+    asking = api.post("/sign-out", data={"csrf": stale})
+    assert asking.status_code == 200 and "signed in as <strong>bob" in asking.text
+    assert api.post("/sign-out", data={"csrf": csrf_of(api)}).url.path == "/sign-in" and not api.cookies
+
+
 def test_a_revoked_token_ends_its_sign_in(sqlite_store):
     api, token = signed_in(sqlite_store)
     sqlite_store.tokens.revoke(token.id)
@@ -70,11 +79,12 @@ def test_a_cookie_left_by_another_service_does_not_lock_an_open_one(sqlite_store
 
 def test_a_reader_is_offered_no_action(shown):
     api, _ = signed_in(shown.store, ["read"])
-    assert "data-post" not in api.get(f"/jobs/{shown.race}").text and 'id="upload"' not in api.get("/jobs").text
+    assert "data-post" not in api.get(f"/jobs/{shown.race}").text and "upload-dialog" not in api.get("/jobs").text
+    assert api.get("/upload-dialog").status_code == 403
 
 
 def test_no_page_shows_another_projects_data(shown):
-    lists = ("/", "/builds", "/jobs", "/jobs?kind=all", "/trends", "/devices")
+    lists = ("/", "/builds", "/jobs", "/jobs?kind=all", "/trends", "/devices", "/upload-dialog")
     everything, _ = signed_in(shown.store, projects=None)
     assert all("secret-" in everything.get(path).text for path in lists)
     api, _ = signed_in(shown.store)
@@ -83,5 +93,13 @@ def test_no_page_shows_another_projects_data(shown):
     for tab in ("", "/passes/0", "/memory", "/timeline"):
         assert api.get(f"/jobs/{shown.secret}{tab}").status_code == 404
     assert api.get(f"/compare?job={shown.secret}&job={shown.passed}").status_code == 404
-    for path in ("/?", "/builds?", "/jobs?", "/trends?", "/trend?name=secret-model&", "/build?commit=secret-commit&"):
+    for path in (
+        "/?",
+        "/builds?",
+        "/jobs?",
+        "/trends?",
+        "/upload-dialog?",
+        "/trend?name=secret-model&",
+        "/build?commit=secret-commit&",
+    ):
         assert api.get(f"{path}project=secret-project").status_code == 403, path

@@ -7,8 +7,9 @@ import re
 import subprocess
 import sys
 import zipfile
+from datetime import UTC, datetime, timedelta
 
-import pytest
+from sqlalchemy import update
 
 from tests.support.api import client_of
 from tests.support.showcase import HOSTILE, submit
@@ -17,6 +18,7 @@ from tilegate.report.details.records import FILE
 from tilegate.report.model import Snapshot
 from tilegate.store.filters import JobFilter
 from tilegate.store.jobs.state_machine import ORDER
+from tilegate.store.tables import Device
 
 TABS = ("", "/memory", "/timeline")
 
@@ -94,10 +96,10 @@ def test_every_filter_of_history_has_a_field(shown):
     assert "cannot be used. since:" in text_of(api.get("/jobs?since=yesterday"), 422)
 
 
-def test_a_long_list_goes_on_with_its_filters(sqlite_store):
-    ids = {submit(sqlite_store, b"graph", branch="a&b") for _ in range(51)}
-    submit(sqlite_store, b"graph")
-    first = (api := client_of(sqlite_store)).get("/jobs", params={"branch": "a&b"}).text
+def test_a_long_list_goes_on_with_its_filters(store):
+    ids = {submit(store, b"graph", branch="a&b") for _ in range(51)}
+    submit(store, b"graph")
+    first = (api := client_of(store)).get("/jobs", params={"branch": "a&b"}).text
     second = api.get(html.unescape(re.search(r'href="([^"]+)" rel="next"', first)[1])).text
     assert sorted(re.findall(r'href="/jobs/(\w+)"', first + second)) == sorted(ids)
 
@@ -132,42 +134,66 @@ def test_jobs_with_no_details_still_have_their_pages(shown):
         assert reason in memory and reason in timeline
 
 
-def test_without_details_the_reports_snapshots_give_the_diff(sqlite_store):
+def test_without_details_the_reports_snapshots_give_the_diff(store):
     report = failure("r", function="main", op="abs#0")
     report.snapshots = [
         Snapshot(name=name, text=f"func @main(%x) {{\n  %y = {kind}(%x)  #0\n}}\n")
         for name, kind in (("BeforeTile", "neg"), ("AfterTile", "abs"))
     ]
-    page = text_of(client_of(sqlite_store).get(f"/jobs/{finished(sqlite_store, report)}/passes/0"))
+    page = text_of(client_of(store).get(f"/jobs/{finished(store, report)}/passes/0"))
     assert "#0 − %y = neg ( %x ) #0 + %y = abs ( %x ) Error r" in page
 
 
-@pytest.mark.parametrize(
-    ("path", "status"),
-    [
-        ("/nowhere", 404),
-        ("/jobs/%00", 404),
-        ("/jobs/JOB/passes/99", 404),
-        ("/jobs/JOB/passes/-1", 404),
-        ("/jobs/JOB/passes/x", 422),
-        ("/jobs/JOB/passes/0?function=<b>", 404),
-        ("/jobs/JOB/memory?map=99", 404),
-        ("/jobs/JOB/timeline?schedule=99", 404),
-        ("/jobs?cursor=x", 422),
-        ("/compare?job=JOB", 422),
-        ("/build?project=default&commit=none", 404),
-        ("/trend?project=default&name=%00", 422),
-    ],
-)
-def test_a_wrong_address_gets_a_page_that_says_so(shown, path, status):
-    reply = client_of(shown.store).get(path.replace("JOB", shown.passed), headers={"Accept": "text/html"})
-    assert f"Error {status}" in text_of(reply, status) and "<b>" not in reply.text
+WRONG_ADDRESSES = {
+    "/nowhere": 404,
+    "/jobs/%00": 404,
+    "/jobs/JOB/passes/99": 404,
+    "/jobs/JOB/passes/-1": 404,
+    "/jobs/JOB/passes/x": 422,
+    "/jobs/JOB/passes/0?function=<b>": 404,
+    "/jobs/JOB/memory?map=99": 404,
+    "/jobs/JOB/timeline?schedule=99": 404,
+    "/jobs?cursor=x": 422,
+    "/compare?job=JOB": 422,
+    "/build?project=default&commit=none": 404,
+    "/trend?project=default&name=%00": 422,
+}
 
 
-def test_an_enormous_name_does_not_make_an_enormous_page(sqlite_store):
+def test_a_wrong_address_gets_a_page_that_says_so(shown):
+    for path, status in WRONG_ADDRESSES.items():
+        reply = client_of(shown.store).get(path.replace("JOB", shown.passed), headers={"Accept": "text/html"})
+        assert f"Error {status}" in text_of(reply, status) and "<b>" not in reply.text, path
+
+
+def test_every_page_opens_and_is_the_same_with_a_parameter_that_it_does_not_know(shown):
+    api, model = client_of(shown.store), {"project": HOSTILE, "name": HOSTILE}
+    pages = {
+        path: {} for path in ("/", "/builds", "/trends", "/devices", *(f"/jobs/{shown.race}{tab}" for tab in TABS))
+    }
+    pages |= {"/trend": model, "/build": {"project": HOSTILE, "commit": f"3{HOSTILE}"}}
+    pages |= {"/compare": {"job": [shown.passed, shown.race]}}
+    for path, query in pages.items():
+        assert text_of(api.get(path, params=query | {"utm": "x"})) == text_of(api.get(path, params=query)), path
+    listing = api.get("/jobs?rule=pipe-race&limit=5&verdikt=passed")
+    assert "ignored: limit , verdikt" in text_of(listing) and "verdikt=" not in listing.text
+    assert re.findall(r'href="/jobs/(\w+)"', listing.text) == [shown.race]
+
+
+def test_an_offline_device_says_when_it_was_last_seen(store):
+    store.lab.check_in("board", [], "rev B", None, None)
+    api, then = client_of(store), datetime.now(UTC) - timedelta(hours=3)
+    with store.database.writing() as session:
+        session.execute(update(Device).values(online_until=Device.online_until - 3 * 3600))
+    assert re.search("Offline .* Last seen 3 h ago", text_of(api.get("/devices")))
+    seen = datetime.fromisoformat(api.get("/v1/devices/board").json()["last_seen"])
+    assert timedelta(0) <= then - seen < timedelta(seconds=10)
+
+
+def test_an_enormous_name_does_not_make_an_enormous_page(store):
     report = failure("r", origin=[HOSTILE * 20_000], log=HOSTILE * 20_000)
     report.summary = report.passes[0].findings[0].message = HOSTILE * 20_000
-    job_id, api = finished(sqlite_store, report), client_of(sqlite_store)
+    job_id, api = finished(store, report), client_of(store)
     for path in ("/", "/jobs", f"/jobs/{job_id}", f"/jobs/{job_id}/passes/0"):
         assert "<script>alert(1)" in text_of(reply := api.get(path)) and len(reply.text) < 50_000
 

@@ -37,3 +37,25 @@ def watched_page(browser, home, **settings):
     finally:
         context.close()
     assert complaints == []
+
+
+def sign_in(page, secret):
+    page.get_by_label("Token").fill(secret)
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+
+
+def drop(page, *paths):
+    """Drop files or folders from the disk, as a file manager does."""
+    session = page.context.new_cdp_session(page)
+    dragged = {"items": [], "files": [str(path) for path in paths], "dragOperationsMask": 1}
+    for step in ("dragEnter", "dragOver", "drop"):
+        session.send("Input.dispatchDragEvent", {"type": step, "x": 20, "y": 200, "data": dragged})
+    session.detach()
+
+
+def expectations():
+    """Give playwright's `expect`, or skip the module that asks for it."""
+    expect = pytest.importorskip("playwright.sync_api", reason="Install playwright: `pip install playwright`.").expect
+    expect.set_options(timeout=20_000)
+    return expect

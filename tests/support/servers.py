@@ -43,10 +43,14 @@ class Server:
 
 
 class Postgres(Server):
-    def __init__(self):
+    @staticmethod
+    def initdb():
+        """None if the server is not installed."""
         debians = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
-        initdb = debians[-1] if debians else shutil.which("initdb")
-        if not initdb:
+        return debians[-1] if debians else shutil.which("initdb")
+
+    def __init__(self):
+        if not (initdb := self.initdb()):
             pytest.skip("Install PostgreSQL's server, as with `apt install postgresql`.")
         self.programs, self.port = Path(initdb).resolve().parent, free_port()
         self.folder = Path(tempfile.mkdtemp(prefix="tilegate-postgres-"))

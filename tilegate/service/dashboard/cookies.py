@@ -16,8 +16,12 @@ def csrf_token(request: Request) -> str:
     return hmac.new(secret.encode(errors="replace"), b"csrf", "sha256").hexdigest() if secret else ""
 
 
+def is_proof(request: Request, proof: str) -> bool:
+    return hmac.compare_digest(proof.encode(errors="replace"), csrf_token(request).encode())
+
+
 def require_proof(request: Request, proof: str) -> None:
-    if not hmac.compare_digest(proof.encode(errors="replace"), csrf_token(request).encode()):
+    if not is_proof(request, proof):
         raise HTTPException(403, "The request lacks this sign-in's CSRF token. Reload the page, and try again.")
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import HTTPException, Query, Response
 
+from tilegate.driver.reproducers.archive import EVIDENCE
 from tilegate.report import Report
 from tilegate.report.details.archive import Details, Unreadable
 from tilegate.report.details.records import FILE
@@ -67,7 +68,9 @@ def _chosen(number: int | None, known: list[int], what: str) -> int | None:
 
 def _page(visit: Visit, job: tables.Job, pages: JobPages, tab: str, **values: Any) -> Response:
     inject = json.loads(job.request).get("options", {}).get("inject")
-    return visit.page("job", tab=tab, job=pages, about=visit.store.queries.describe(job), inject=inject, **values)
+    about = visit.store.queries.describe(job)
+    made = [name for name in about.artifacts if name != FILE and not name.startswith(f"{EVIDENCE}/")]
+    return visit.page("job", tab=tab, job=pages, about=about, project=job.project, made=made, inject=inject, **values)
 
 
 def _pages(store: Store, job: tables.Job) -> JobPages:

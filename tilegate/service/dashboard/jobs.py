@@ -5,7 +5,6 @@ from typing import Annotated
 from fastapi import HTTPException, Query, Response
 from pydantic import ValidationError
 
-from tilegate import targets
 from tilegate.report.html.rendering import address
 from tilegate.store.filters import JobFilter
 from tilegate.store.jobs.request import Label
@@ -19,6 +18,7 @@ from .page_helpers import Visitor, page_router, redirect
 router = page_router()
 
 PAGE_SIZE = 50
+FILTERS = frozenset(field.alias or name for name, field in JobFilter.model_fields.items())
 
 
 @router.get("/jobs")
@@ -28,6 +28,8 @@ def jobs_page(visit: Visitor) -> Response:
     if given != query:  # the form's empty fields would clutter an address that people share
         return redirect(address("/jobs", given))
     cursor, problem = given.pop("cursor", None), None
+    ignored = [field for field in given if field not in FILTERS]  # a mail or a chat may add its own to a link
+    given = {field: value for field, value in given.items() if field in FILTERS}
     try:
         wanted = JobFilter.model_validate(given)
         visit.who.require(wanted.project)
@@ -38,11 +40,11 @@ def jobs_page(visit: Visitor) -> Response:
         "jobs",
         status=422 if problem else 200,
         given=given,
+        ignored=ignored,
         cursor=cursor,
         problem=problem,
         found=found,
         projects=visit.queries.projects(visit.who.projects),
-        targets=targets.builtin_names(),
         injected=visit.queries.injected(job.id for job in found.items),
     )
 
@@ -56,4 +58,6 @@ def compare_page(visit: Visitor, service: Service, job: Annotated[list[Label] | 
         raise HTTPException(409, f"The job {unfinished[0].name!r} is not done, so it has no report to compare.")
     if made := [each for each in pair if each.kind not in ("check", "trace")]:
         raise HTTPException(409, f"The job {made[0].name!r} only made a file. Compare the job that it came from.")
-    return visit.page("compare", diff=visit.store.history.diff_jobs(*pair), injected=visit.queries.injected(job))
+    project = pair[0].project if pair[0].project == pair[1].project else None
+    diff = visit.store.history.diff_jobs(*pair)
+    return visit.page("compare", project=project, diff=diff, injected=visit.queries.injected(job))

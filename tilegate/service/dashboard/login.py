@@ -4,9 +4,11 @@ import re
 
 from fastapi import HTTPException, Request, Response
 
+from tilegate.report.html.rendering import address
+
 from ..access import principal_for
 from . import cookies
-from .page_helpers import page, page_router, redirect
+from .page_helpers import Visitor, page, page_router, redirect
 
 router = page_router()
 
@@ -35,10 +37,20 @@ async def sign_in(request: Request) -> Response:
     return response
 
 
+@router.get("/sign-out")
+def sign_out_page(visit: Visitor) -> Response:
+    return visit.page("sign_out")
+
+
 @router.post("/sign-out")
 async def sign_out(request: Request) -> Response:
-    cookies.require_proof(request, (await _fields(request)).get("csrf", ""))
-    response = redirect("/sign-in")
+    """Sign out. The page that asks may be older than what another tab has done since."""
+    response, proof = redirect(address("/sign-in")), (await _fields(request)).get("csrf", "")
+    if cookies.COOKIE not in request.cookies:
+        return response
+    if proof and not cookies.is_proof(request, proof):  # of an earlier sign-in, or forged: the user must confirm
+        return redirect(address("/sign-out"))
+    cookies.require_proof(request, proof)
     cookies.forget(response)
     return response
 

@@ -74,7 +74,7 @@ Visitor = Annotated[Visit, Depends(_visit)]
 def page(request: Request, template: str, who: Principal | None, status: int = 200, **values: Any) -> Response:
     signed_in = who is not None and who is not ANONYMOUS and COOKIE in request.cookies
     frame = {"who": who, "signed_in": signed_in, "csrf": csrf_token(request), "origin": str(request.base_url)[:-1]}
-    frame["upload_project"] = _upload_project(request, who)
+    frame["upload"] = _upload_dialog(who, values.get("project") or request.query_params.get("project"))
     return HTMLResponse(render(environment(), f"site/{template}.html", **frame, **values), status, HEADERS)
 
 
@@ -87,12 +87,11 @@ def redirect(to: str) -> Response:
     return RedirectResponse(to, 303, HEADERS)
 
 
-def _upload_project(request: Request, who: Principal | None) -> str | None:
-    """Choose the project that a dropped graph goes to. None if the visitor may not submit."""
+def _upload_dialog(who: Principal | None, project: str | None) -> str | None:
+    """Give the address of the dialog for a drop on this project's page. None if the visitor may not submit."""
     if who is None or "submit" not in who.scopes:
         return None
-    wanted = (request.query_params.get("project"), "default", *sorted(who.projects or ()))
-    return next((project for project in wanted if project and who.sees(project)), None)
+    return address("/upload-dialog", project=project if project and who.sees(project) else None)
 
 
 class PageRoute(APIRoute):
