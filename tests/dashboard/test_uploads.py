@@ -79,13 +79,15 @@ def test_each_file_is_shown_for_what_it_is_taken_and_that_can_be_changed(page, s
     dialog.get_by_label("Its name").fill(" vision ")
     dialog.get_by_text("Options").click()
     dialog.get_by_label("Branch").fill("main ")
-    dialog.get_by_label("Sizes").fill("seq")
+    dialog.get_by_label("Sizes", exact=True).fill("seq")
     dialog.get_by_role("button", name="Send").click()
     expect(dialog.get_by_role("alert")).to_have_text("Sizes: write each as in batch=1 seq=128.")
-    dialog.get_by_label("Sizes").fill("seq=7")
+    dialog.get_by_label("Sizes", exact=True).fill("seq=7")
+    dialog.get_by_label("Ranges").fill("seq=1..9, batch=2")
     send(page, "Send 1 job to vision")
     [request] = queued(shown.store).values()
     assert (request.options.project, request.options.branch, request.options.dims) == ("vision", "main", {"seq": 7})
+    assert request.options.ranges == {"seq": (1, 9), "batch": (2, 2)}
     assert (names(request.inputs), names(request.expected), request.weights) == (["inputs.npz"], ["outputs.npz"], [])
 
 

@@ -77,7 +77,7 @@
   function pairsOf(input) {
     const pairs = input.value.split(/[\s,]+/).filter(Boolean).map((pair) => pair.match(`^(.+)=(${input.dataset.pairs})$`));
     if (pairs.includes(null)) throw new Error(`${input.labels[0].textContent.trim()}: write each as in ${input.placeholder}.`);
-    return Object.fromEntries(pairs.map(([, name, value]) => [name, /^\d+$/.test(value) ? Number(value) : value]));
+    return Object.fromEntries(pairs.map(([, name, value]) => [name, value]));
   }
 
   function optionsOf() {
