@@ -51,6 +51,8 @@ def shown(filled, tmp_path):
         settings = replace(settings, database_url=filled.server.new_database(like=filled.name))
     with closing(Store(settings)) as store:
         yield SimpleNamespace(store=store, **filled.jobs)
+    if filled.server:
+        filled.server.drop_database(store.database.engine.url.database)
 
 
 @pytest.fixture(scope="module")  # playwright holds this thread's event loop for as long as it runs

@@ -79,6 +79,10 @@ class Postgres(Server):
         subprocess.run([*self._client("createdb", name), *copying], check=True)
         return f"postgresql://tilegate@127.0.0.1:{self.port}/{name}"
 
+    def drop_database(self, name):
+        """Files that are deleted before they reach the disk cost far less than they would when the server ends."""
+        subprocess.run([*self._client("dropdb", name), "--force"], check=True)
+
     def _answers(self):
         return subprocess.run(self._client("pg_isready", "-q")).returncode == 0
 
