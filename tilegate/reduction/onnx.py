@@ -33,6 +33,7 @@ class OnnxTestCase:
     inputs: Arrays
     expected: Arrays = field(default_factory=dict)
     known: Arrays | None = None  # the tensors' values, if they are those of a larger graph
+    stays_dynamic: bool = False  # its failure is of other sizes than the inputs', so a cut must not fix them
 
     @classmethod
     def read(cls, file: ModelFile, inputs: Arrays, expected: Arrays) -> Self:
@@ -114,8 +115,8 @@ class OnnxTestCase:
         graph = helper.make_graph(
             nodes,
             old.name or "reduced",
-            [*(each for each in old.input if each.name in reads), *(_info(name, fed[name]) for name in fed)],
-            [returned.get(name) or _info(name, values[name]) for name in outputs],
+            [*(each for each in old.input if each.name in reads), *(self._info(name, fed[name]) for name in fed)],
+            [returned.get(name) or self._info(name, values[name]) for name in outputs],
             [each for each in old.initializer if each.name in reads],
             sparse_initializer=[each for each in old.sparse_initializer if each.values.name in reads],
         )
@@ -123,6 +124,20 @@ class OnnxTestCase:
         inputs = {name: value for name, value in self.inputs.items() if name in reads and name in given} | fed
         expected = {name: value for name, value in self.expected.items() if name in outputs}
         return replace(self, model=self._around(graph), inputs=inputs, expected=expected, known=values)
+
+    def _info(self, name: str, value: object) -> onnx.ValueInfoProto:
+        """Declare a tensor. If need be, an axis is taken for the dynamic dimension that has its size."""
+        info = _info(name, value)
+        for axis in info.type.tensor_type.shape.dim if self.stays_dynamic else ():
+            if axis.dim_value > 1 and (label := self._labels.get(axis.dim_value)):
+                axis.dim_param = label
+        return info
+
+    @cached_property
+    def _labels(self) -> dict[int, str]:
+        given = (each for each in self.model.graph.input if isinstance(self.inputs.get(each.name), np.ndarray))
+        axes = (zip(self.inputs[each.name].shape, each.type.tensor_type.shape.dim, strict=False) for each in given)
+        return {size: axis.dim_param for pairs in axes for size, axis in pairs if axis.dim_param}
 
     def _around(self, graph: onnx.GraphProto) -> onnx.ModelProto:
         old = self.model

@@ -4,7 +4,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
@@ -46,6 +46,8 @@ class Reduction:
     def summary(self) -> str:
         ending = "" if self.finished else ", when the time ran out"
         passes = f" It needs only: {', '.join([IMPORT, *self.passes])}." if self.passes is not None else ""
+        if "inputs" in self.files and self.options.get("tune_for_inputs") is False:
+            passes += " Check it with --no-tune-for-inputs."
         return f"Reduced from {self.nodes_before:,} nodes to {self.nodes:,} in {self.trials:,} trials{ending}.{passes}"
 
     def check_again(self) -> Result:
@@ -103,7 +105,7 @@ class _Search:
         settled = {"target": config.target, "plugins": config.registry.plugins, **ONE_INPUT_SET}
         passes = {"pipeline": None, "passes": config.passes}
         self.options: dict[str, Any] = options | config.options.model_dump() | settled | passes
-        self.failure = _failure(report)
+        self.failure, self.had_dims = _failure(report), any(each.module.dims for each in first.programs)
         if report.blame and report.blame.device and not options.get("devices"):  # a reproducer named it
             self.options["devices"] = [report.blame.device]
         self.best = _test_case(first, report)
@@ -114,6 +116,7 @@ class _Search:
         self._save()
 
     def run(self) -> None:
+        self._tune_as_it_needs()
         self._stop_after_the_culprit()
         self._try_the_suspects()
         self._drop_nodes()
@@ -144,6 +147,13 @@ class _Search:
         self.best, self.state.report, self.state.nodes = case, report, len(case.nodes)
         self._save()
         return True
+
+    def _tune_as_it_needs(self) -> None:
+        """Trials are given inputs, and so are tuned for them. A failure may need the tiles that the range gets."""
+        untuned = {"tune_for_inputs": False}
+        if self.had_dims and not self._fails(self.best) and self._fails(self.best, **untuned):
+            self.options |= untuned
+            self.state.options |= untuned
 
     def _stop_after_the_culprit(self) -> None:
         """End each trial at the guilty pass. Most trials pass, and would go on through the whole pipeline."""
@@ -244,9 +254,13 @@ def _test_case(record: Record, report: Report) -> TestCase:
         raise Rejected(f"These are snapshots, and cannot be reduced, since their passes cannot be run again. {advice}")
     if on_a_device := [device.mismatch for device in report.devices if device.mismatch]:
         showing = record.input_sets[on_a_device[0].input_set]
+    is_of_other_sizes = record.cause is not None and bool(record.cause.sizes)
+    if is_of_other_sizes:  # each trial finds those again
+        showing = record.input_sets[record.programs[-1].first_input_set if record.programs else 0]
     inputs, expected = (showing.inputs, showing.expected) if showing else ({}, {})
     if (file := onnx_file(graph)) is not None:
-        return OnnxTestCase.read(file, inputs, expected)
+        stays_dynamic = is_of_other_sizes or bool(record.request.config.options.ranges)
+        return replace(OnnxTestCase.read(file, inputs, expected), stays_dynamic=stays_dynamic)
     module = read_graph(graph, run_on_host).to_module([]).module
     return ModuleTestCase(module, record.request.config.target, inputs, expected)
 
