@@ -60,17 +60,18 @@ def test_random_graphs_run_as_they_do_in_the_simulator(seed):
 
 
 def test_pipes_as_threads_race_only_when_a_wait_is_removed():
-    graph, how = processes.EXAMPLES / "attention.onnx", {"target": "tiny", "devices": [device("host-tsan")]}
+    graph, tuned = processes.EXAMPLES / "attention.onnx", {"target": "tiny", "dims": {"seq": 19}}
+    how = tuned | {"devices": [device("host-tsan")]}
     assert tilegate.check(graph, **how).report.verdict == "passed"
 
     def without_a_wait(seed, **how):
         return tilegate.check(graph, inject="wait-dropped@insert-sync", seed=seed, numerics="end-to-end", **how).report
 
     def races(report):
-        return "pipe-race" in {finding.rule for row in report.passes for finding in row.findings}
+        return "pipe-race" in {finding.rule for row in report.passes for finding in row.findings if not finding.sizes}
 
     # Some waits only hand a flag back, and to remove one of those makes no race.
-    seed = next(seed for seed in range(20) if races(without_a_wait(seed, target="tiny")))
+    seed = next(seed for seed in range(20) if races(without_a_wait(seed, **tuned)))
     report = without_a_wait(seed, **how)
     assert report.blame.pass_ == "insert-sync" and races(report)
     assert report.devices[0].status == "failed" and "ThreadSanitizer: data race" in report.devices[0].log

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from tilegate.checks.snapshot import Snapshot
 from tilegate.pipeline import Pass
 from tilegate.report import Blame, Finding, PassReport, Progress
+from tilegate.report.model import Proofs
 
 INPUT = "input"
 MAX_FINDINGS = 200  # in one row
@@ -136,4 +137,7 @@ def _merged(rows: Sequence[PassReport]) -> PassReport:
     totals = {key: sum(getattr(row, key) for row in rows) for key in ("seconds", "check_seconds")}
     findings = list({finding.message: finding for row in rows for finding in row.findings}.values())
     changed = any(row.changed for row in rows)
-    return worst.model_copy(update={**totals, "numerics": numerics, "findings": findings, "changed": changed})
+    topics = dict.fromkeys(topic for row in rows for topic in row.claims)
+    claims = {topic: Proofs.total(row.claims.get(topic, Proofs()) for row in rows) for topic in topics}
+    merged = {"numerics": numerics, "findings": findings, "changed": changed, "claims": claims}
+    return worst.model_copy(update=totals | merged)

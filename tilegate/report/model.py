@@ -111,6 +111,10 @@ class PassReport(Record):
     claims: dict[str, Proofs] = Field({}, description="What was settled for all sizes after the pass, by subject.")
     findings: list[Finding] = []
 
+    @property
+    def proofs(self) -> Proofs:
+        return Proofs.total(self.claims.values())
+
 
 class Blame(Record):
     pass_: str | None = Field(alias="pass")

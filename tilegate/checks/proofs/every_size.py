@@ -71,7 +71,7 @@ class EverySize:
             if self.recorder.has_failed:
                 break
         row.report.claims = {str(topic): proofs for topic, proofs in prover.claims.items()}
-        self.proofs = Proofs.total(prover.claims.values())
+        self.proofs = row.report.proofs
 
     def _convicts(self, counterexample: Counterexample, position: int) -> bool:
         if counterexample.is_certain:
