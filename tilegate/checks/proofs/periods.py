@@ -30,8 +30,8 @@ def cycle_of(name: str, sizes: Sequence[Size], trips: float) -> Cycle | None:
 
     A name that stays below `trips` need not repeat at all.
     """
-    atoms = [atom for size in sizes for atom in atoms_in(size)]
-    divisors = {atom.args[1] for atom in atoms if atom.kind in ("//", "%") and isinstance(atom.args[1], int)}
+    atoms = {atom for size in sizes for atom in atoms_in(size)}
+    divisors = [atom.args[1] for atom in atoms if atom.kind in ("//", "%") and isinstance(atom.args[1], int)]
     longest = abs(math.prod(divisors))
     limits = (abs(terms_of(arg).get((), 0)) for atom in atoms if atom.kind in ("min", "max") for arg in atom.args)
     for start in dict.fromkeys([0, max(limits, default=0) * longest]):
