@@ -133,3 +133,16 @@ def test_a_module_that_is_not_a_machine_program_is_refused_and_nothing_is_writte
     with pytest.raises(Rejected, match="insert-sync"):
         write_sources(api.compile_graph(layers(), until="tile"), targets.load("default"), tmp_path / "c")
     assert not (tmp_path / "c").exists()
+
+
+def test_a_program_refuses_sizes_outside_its_range(tmp_path):
+    device("host")
+    (tmp_path / "m.onnx").write_bytes(layers())
+    assert processes.tilegate_here("codegen", "m.onnx", "--range", "n=2..9", "-o", "c", cwd=tmp_path).returncode == 0
+
+    def run(n):
+        write_tensors(tmp_path / "c" / "inputs.bin", (np.ones((n, 12), "f4"), np.ones((12, 12), "f4")))
+        return subprocess.run(["make", "-s", "run", "CFLAGS=-O0"], cwd=tmp_path / "c", capture_output=True, text=True)
+
+    assert [run(n).returncode == 0 for n in (1, 2, 9, 10)] == [False, True, True, False]
+    assert "the sizes of the inputs break dim0 <= 9" in run(10).stderr

@@ -27,6 +27,15 @@ def test_a_plain_random_graph_passes_and_agrees_with_onnx_runtime(seed):
         np.testing.assert_allclose(result.outputs[0][name], want, rtol=1e-4, atol=1e-4 * rms, strict=True)
 
 
+@pytest.mark.parametrize("seed", range(128, 136))
+def test_a_random_graph_that_is_planned_for_all_its_sizes_raises_no_alarm(seed):
+    graph = RandomGraph(seed)
+
+    report = tilegate.check(graph.model, [graph.inputs], target=TARGETS[seed % 5], tune_for_inputs=False).report
+
+    assert (report.verdict, report.proofs.unknown) == ("passed", 0), report.summary
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_graph_is_valid_and_has_a_finite_answer(seed):
     graph = RandomGraph(seed)

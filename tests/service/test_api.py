@@ -182,3 +182,12 @@ def test_the_docs_need_no_other_host(api):
 def test_the_published_specification_is_current(api):
     published = json.loads((ROOT / "openapi/openapi.json").read_text())
     assert published == specification() == api.get("/openapi.json").json(), "run `make openapi`"
+
+
+def test_a_range_is_part_of_a_request_and_a_bad_one_is_refused_at_once(api):
+    key = {"Idempotency-Key": "k"}
+    first = post(api, headers=key, ranges={"n": "1..9"}).json()
+
+    assert post(api, headers=key, ranges={"n": [1, 9]}).json()["id"] == first["id"]
+    assert "different" in problem(post(api, headers=key, ranges={"n": "1..10"}), 422)
+    assert "ends before it begins" in problem(post(api, ranges={"n": "9..1"}), 422)
