@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 import tilegate  # noqa: F401  Switches ONNX Runtime's telemetry off before any test imports it.
-from tests.support.servers import S3, Postgres, Redis
+from tests.support.servers import S3, PooledPostgres, Postgres, Redis
 
 for variable in [name for name in os.environ if name.startswith("TILEGATE_")]:
     del os.environ[variable]  # or a developer's own service could be the one under test
@@ -15,6 +15,10 @@ for variable in [name for name in os.environ if name.startswith("TILEGATE_")]:
 for variable in [name for name in os.environ if name.startswith("AWS_")]:
     del os.environ[variable]
 os.environ |= S3.ACCOUNT
+
+
+def pytest_addoption(parser):
+    parser.addoption("--pgbouncer", action="store_true", help="Reach Postgres through PgBouncer, in transaction mode.")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -34,8 +38,8 @@ def _failed_if_skipped_in_ci(report):
 
 
 @pytest.fixture(scope="session")
-def postgres():
-    with Postgres() as server:
+def postgres(pytestconfig):
+    with (PooledPostgres if pytestconfig.getoption("pgbouncer") else Postgres)() as server:
         yield server
 
 
@@ -73,6 +77,8 @@ def store(request, stores, tmp_path):
     server = request.getfixturevalue("postgres") if request.param == "postgres" else None
     with closing(stores.fresh(tmp_path, server)) as store:
         yield store
+    if server:
+        server.drop_database(store.database.engine.url.database)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import tempfile
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -73,6 +73,28 @@ class Postgres(Server):
         self.process.send_signal(signal.SIGINT)  # SIGTERM would wait for the clients to leave
         self.process.wait(30)
 
+    @contextmanager
+    def frozen(self):
+        """Stop the server and its backends. The kernel goes on accepting connections for it."""
+        self.process.send_signal(signal.SIGSTOP)
+        backends = self.backends()
+        _signal_each(backends, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            _signal_each([*backends, self.process.pid], signal.SIGCONT)
+
+    def backends(self):
+        children = subprocess.check_output(["ps", "-o", "pid=", "--ppid", str(self.process.pid)])
+        return [int(pid) for pid in children.split()]
+
+    def sql(self, statement):
+        line = [*self._client("psql", "postgres"), "--no-psqlrc", "--command", statement]
+        subprocess.run(line, check=True, stdout=subprocess.DEVNULL)
+
+    def disconnect(self, name):
+        self.sql(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = '{name}'")
+
     def new_database(self, like="template1"):
         name = f"test_{uuid.uuid4().hex}"
         copying = ["--template", like.rpartition("/")[2]]
@@ -88,6 +110,56 @@ class Postgres(Server):
 
     def _client(self, program, argument):
         return [self.programs / program, "-h", "127.0.0.1", "-p", str(self.port), "-U", "tilegate", argument]
+
+
+def _signal_each(pids, number):
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+class PgBouncer(Server):
+    """In transaction mode. It hands out its connections in turn, so two transactions seldom get the same."""
+
+    def __init__(self, postgres):
+        self.program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+        if not self.program:
+            pytest.skip("Install PgBouncer, as with `apt install pgbouncer`.")
+        self.postgres, self.port = postgres, free_port()
+
+    def start(self):
+        users, settings = (self.postgres.folder / f"pgbouncer-{self.port}.{kind}" for kind in ("txt", "ini"))
+        users.write_text('"tilegate" ""\n')
+        settings.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            f"auth_type = trust\nauth_file = {users}\n"
+            "pool_mode = transaction\nserver_round_robin = 1\nserver_login_retry = 0\n"
+        )
+        self._spawn([self.program, settings], **self.postgres.account)
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def pooled(self, url):
+        return url.replace(f":{self.postgres.port}/", f":{self.port}/")
+
+
+class PooledPostgres(Postgres):
+    """Its databases are reached through PgBouncer."""
+
+    def __enter__(self):
+        self.pooler = PgBouncer(self).__enter__()
+        return super().__enter__()
+
+    def __exit__(self, *_):
+        self.pooler.stop()
+        super().__exit__()
+
+    def new_database(self, like="template1"):
+        self.disconnect(like.rpartition("/")[2])  # the pooler keeps its connections, and a template may have none
+        return self.pooler.pooled(super().new_database(like))
 
 
 class Redis(Server):

@@ -55,7 +55,7 @@ def work(store, after_pass=lambda name: None):
     lease, job = store.jobs.claim("test-worker")
     request = JobRequest.model_validate_json(job.request)
     with tempfile.TemporaryDirectory() as folder:
-        submission = lay_out(request, store.blobs, Path(folder))
+        submission = lay_out(request, store.ownership, Path(folder))
         report = handlers.HANDLERS[request.kind](submission, _Rows(store, lease, after_pass))
         store.jobs.finish(lease, report, artifacts=keep_artifacts(submission.out, store.ownership, job.project))
     return job.id

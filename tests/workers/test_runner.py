@@ -1,6 +1,6 @@
 """One attempt at a time, with real children but no Celery."""
 
-import shutil
+import hashlib
 import sys
 import threading
 from contextlib import closing, contextmanager
@@ -10,6 +10,7 @@ import pytest
 from tests.support import scripted
 from tests.support.processes import eventually, is_alive
 from tests.support.stores import PASSED, enqueue, open_store, report_of, upload
+from tilegate.store.blobs.storage import place_of
 from tilegate.store.jobs.request import JobOptions
 from tilegate.store.jobs.state_machine import MAX_LOSSES, Lease
 from tilegate.workers.child import Caps
@@ -112,12 +113,39 @@ def test_reports_name_the_users_files_and_not_the_servers(store):
         assert report.passes[0].findings[0].message == "cannot parse model.onnx or set.npz"
 
 
-def test_a_missing_blob_is_an_error_that_names_no_path(store):
+def graph_file(store, script):
+    return store.blobs.root / place_of(hashlib.sha256(script.encode()).hexdigest())
+
+
+def test_a_missing_blob_is_an_error_that_names_the_file_and_no_path(store):
     job_id = enqueue(store, "pass import")
-    shutil.rmtree(store.blobs.root)
+    graph_file(store, "pass import").unlink()
     store.jobs.lease_seconds = 1
     runner(store).run_queued()
-    assert report_of(store, job_id).summary.endswith("its worker could not run it (No such file or directory).")
+    report = report_of(store, job_id)
+    assert report.verdict == "error"
+    assert report.summary.endswith("(model.onnx is missing from the blob store: send it again).")
+
+
+@pytest.mark.parametrize("content", [b"", b"pass imp", b"pass inport", b"pass import;"])
+def test_a_damaged_blob_is_an_error_and_sending_it_again_repairs_it(store, content):
+    job_id, file = enqueue(store, "pass import"), graph_file(store, "pass import")
+    file.write_bytes(content)
+    runner(store).run_queued()
+    report = report_of(store, job_id)
+    assert (report.verdict, report.summary) == ("error", "model.onnx is damaged in the blob store: send it again.")
+    assert store.ownership.missing("default", [file.name]) == [file.name]
+    assert run(store, "pass import").verdict == "passed"
+
+
+def test_a_job_loses_no_attempt_while_the_blob_store_is_away(store):
+    job_id, root = enqueue(store, "pass import"), store.blobs.root
+    away = root.rename(root.with_name("away"))
+    with in_background(runner(store)):
+        eventually(lambda: (job := store.queries.job(job_id)).attempt == 1 and job.state == "queued")
+        away.rename(root)
+        assert eventually(lambda: report_of(store, job_id)).verdict == "passed"
+    assert store.queries.job(job_id).losses == 0
 
 
 def test_a_targets_name_is_never_taken_for_a_path(store, tmp_path):

@@ -16,7 +16,7 @@ from sqlalchemy.exc import DBAPIError
 
 from tilegate import migrations
 from tilegate.cli.paths import writing
-from tilegate.store.database import Database
+from tilegate.store.database import NOT_MIGRATED, Database, NotMigrated
 from tilegate.store.logs import log_as_json
 from tilegate.store.settings import BadSetting, Settings
 from tilegate.store.store import Store, open_database
@@ -33,6 +33,8 @@ def explained() -> Iterator[None]:
         yield
     except BadSetting as problem:
         raise click.ClickException(str(problem)) from None
+    except NotMigrated:
+        raise click.ClickException(NOT_MIGRATED) from None
     except DBAPIError as problem:
         raise click.ClickException(f"Cannot use the database: {problem.orig}") from None
     except CommandError as problem:
@@ -94,7 +96,7 @@ def database(database_url: str | None, data: Path, create: bool = False) -> Iter
         if not database_url:
             migrations.upgrade(opened)
         elif not migrations.is_current(opened):
-            raise BadSetting("The database's schema is not this version's. Run `tilegate migrate`.")
+            raise BadSetting(NOT_MIGRATED)
         yield opened
 
 

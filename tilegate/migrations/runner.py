@@ -10,6 +10,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, func, select
 
 from tilegate.store.database import Database
+from tilegate.store.postgres import replies_within
 
 FOLDER = Path(__file__).parent
 LOCK_KEY = int.from_bytes(b"tilegate")
@@ -17,8 +18,8 @@ LOCK_KEY = int.from_bytes(b"tilegate")
 
 def upgrade(database: Database) -> None:
     """Bring the schema up to date in one transaction. Of two that run at once, the second waits and does nothing."""
-    with database.writer.begin() as connection:  # on SQLite, a writer's BEGIN is already the lock
-        if connection.dialect.name == "postgresql":
+    with replies_within(None), database.writer.begin() as connection:
+        if connection.dialect.name == "postgresql":  # on SQLite, a writer's BEGIN is already the lock
             connection.execute(select(func.pg_advisory_xact_lock(LOCK_KEY)))
         command.upgrade(configured(connection), "head")
 

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from fastapi import Depends, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPBearer
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import SQLAlchemyError
 
 from tilegate.store.tokens import UNREAD, Keyring, Token, TokenScope
 
@@ -115,7 +115,7 @@ async def _keyring(request: Request) -> Keyring:
         return tokens.keyring
     try:
         return await run_in_threadpool(tokens.reload)
-    except OperationalError:
+    except SQLAlchemyError:
         if tokens.keyring is UNREAD or request.url.path != "/metrics":
             raise
         return tokens.keyring  # an outage is when the metrics are wanted most

@@ -1,12 +1,15 @@
 """What the routes need from the running service."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from threading import Event
 from typing import Annotated
 
 from fastapi import Depends, Request
 
 from tilegate.store.store import Store
+
+from .watcher import Watcher
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,10 @@ class Context:
     may_be_anonymous: bool = True  # while the service has never had a token
     allowed_hosts: tuple[str, ...] = ()  # its names, beyond its address
     closing: Event = field(default_factory=Event)  # set when the server is told to stop
+
+    @cached_property
+    def watcher(self) -> Watcher:
+        return Watcher(self.store.activity, self.closing)
 
 
 def context_of(request: Request) -> Context:

@@ -1,17 +1,14 @@
 """Parameters that several routes take."""
 
-import asyncio
-import time
-from collections.abc import AsyncIterator
 from typing import Annotated
 
-from fastapi import Depends, Header, HTTPException, Query, Request
+from fastapi import Depends, Header, HTTPException, Query
 from pydantic import BaseModel, Field
 
 from tilegate.store import tables
 
 from .access import Principal, Reader
-from .context import Context, Service, context_of
+from .context import Context, Service
 from .problems import documented
 
 NO_JOB = documented({404: "There is no such job."})
@@ -40,12 +37,3 @@ def _stored_job(id: str, who: Reader, service: Service) -> tables.Job:
 
 
 StoredJob = Annotated[tables.Job, Depends(_stored_job)]
-
-
-async def polls(request: Request, seconds: float = float("inf")) -> AsyncIterator[bool]:
-    """Yield the moments to look again, until the time is up, the client leaves or the server stops."""
-    start, closing = time.monotonic(), context_of(request).closing
-    while (waited := time.monotonic() - start) < seconds and not (closing.is_set() or await request.is_disconnected()):
-        # A short job is noticed quickly, and a long one costs two queries a second. No thread is held in between.
-        await asyncio.sleep(min(0.02 + waited / 40, 0.5, seconds - waited))
-        yield True

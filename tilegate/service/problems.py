@@ -14,11 +14,13 @@ from starlette.requests import ClientDisconnect
 
 from tilegate.errors import Rejected
 from tilegate.report.encoding import as_json
-from tilegate.store.blobs.ownership import StorageFailed
+from tilegate.store.blobs.ownership import BlobLost, StorageFailed
+from tilegate.store.database import NOT_MIGRATED, NotMigrated, ReadOnly
 from tilegate.store.filters import BadCursor
 from tilegate.store.history.models import Unknown
 from tilegate.store.jobs.admission import QueueFull
 from tilegate.store.jobs.state_machine import KeyReused
+from tilegate.util.disks import NO_ROOM
 from tilegate.util.validation import Invalid, describe
 
 MEDIA_TYPE = "application/problem+json"
@@ -38,6 +40,9 @@ def documented(reasons: Mapping[int | str, str]) -> dict[int | str, dict[str, An
     """Make a route's `responses`. Naming a `model` there would make FastAPI publish it as plain JSON."""
     content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
     return {status: {"description": reason, "content": content} for status, reason in reasons.items()}
+
+
+LOST = documented({410: "A file that this needs is lost from the blob store, or damaged."})
 
 
 def explain(error: Invalid, within: str = "") -> str:
@@ -66,16 +71,44 @@ def install(app: FastAPI) -> None:
         return _reply(400, "The upload was cut off.")
 
     @app.exception_handler(exc.OperationalError)
-    @app.exception_handler(exc.TimeoutError)  # every connection is in use
-    @app.exception_handler(StorageFailed)
-    async def unavailable(_: Request, error: Exception) -> Response:
-        part = "blob store" if isinstance(error, StorageFailed) else "database"
-        log.error("the %s failed: %s", part, error.__cause__ or error)
-        return _reply(503, f"The {part} is unavailable. Try again shortly.", {"Retry-After": "2"})
+    @app.exception_handler(exc.TimeoutError)
+    @app.exception_handler(OSError)
+    async def failed(_: Request, error: Exception) -> Response:
+        if (failure := storage_failure(error)) is None:
+            raise error
+        status, detail = failure
+        return _reply(status, detail, {"Retry-After": "2"} if status == 503 else None)
 
     @app.exception_handler(Exception)
     async def broken(_: Request, __: Exception) -> Response:
         return _reply(500, "The service broke while answering. Its log has the cause.")
+
+
+def storage_failure(error: Exception) -> tuple[int, str] | None:
+    """Log a failure of the database or of a disk, and give its status and its words. None for any other."""
+    if isinstance(error, BlobLost):
+        log.error("%s", error.strerror)
+        return 410, f"It cannot be sent: {error.strerror}. Send the job's files again, and rerun it."
+    if isinstance(error, exc.OperationalError | exc.TimeoutError):  # the second, when every connection is in use
+        part = "database"
+    elif isinstance(error, StorageFailed):
+        part = "blob store"
+    elif isinstance(error, OSError) and error.errno in NO_ROOM:  # uploads are spooled there
+        part = "temporary folder"
+    else:
+        return None
+    log.error("the %s failed: %s", part, error.__cause__ or error)
+    return 503, NOT_MIGRATED if isinstance(error, NotMigrated) else f"{outage(part, error)} Try again shortly."
+
+
+def outage(part: str, error: Exception) -> str:
+    """Say how a part of the service has failed, without naming a host or a path."""
+    if isinstance(error, NotMigrated):
+        return NOT_MIGRATED
+    if isinstance(error, ReadOnly):
+        return f"The {part} is read-only."
+    is_full = isinstance(error, OSError) and error.errno in NO_ROOM
+    return f"The {part} is {'full' if is_full else 'unavailable'}."
 
 
 def _reply(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:

@@ -1,5 +1,6 @@
 """From a submission's body to a request. All of it is judged before any of it is kept."""
 
+import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,10 +15,11 @@ from starlette.datastructures import FormData, UploadFile
 from tilegate import targets
 from tilegate.errors import Rejected
 from tilegate.store.blobs.ownership import BlobOwnership
-from tilegate.store.jobs.request import JobOptions, JobRequest, JobSpec, Upload, confined, require_distinct
+from tilegate.store.jobs.request import MAX_BATCH, JobOptions, JobRequest, JobSpec, Upload, confined, require_distinct
 from tilegate.util.identity import PLUGIN_GROUP
 
 from .access import Principal
+from .limits import MAX_VALUES, count_values
 from .problems import explain
 
 MAX_TEXT_BYTES = 2**20  # for the parts that the API itself parses
@@ -76,6 +78,7 @@ class Form:
     def from_json(self, body: bytes, who: Principal) -> JobRequest:
         with _as_422():
             spec = JobSpec.model_validate_json(body)
+            _require_small("options", spec.options.model_dump_json(exclude_unset=True).encode())
             if not getattr(spec, self.subject):
                 raise ValueError(f"{self.subject}: this route requires it")
         require_allowed([spec], who)
@@ -105,6 +108,32 @@ def require_allowed(specs: Iterable[JobSpec], who: Principal) -> None:
         who.require(spec.options.project)
         if not spec.target:
             _require_installed(spec.options.target)
+
+
+def require_small_jobs(batch: Any) -> Any:
+    """Hold each job of a batch, before it is validated, to the limits of one that is sent alone."""
+    if not isinstance(batch, dict):
+        return batch
+    if len(batch) > MAX_VALUES:
+        raise ValueError(f"has more than {MAX_VALUES:,} fields")
+    jobs = batch.get("jobs")
+    for number, job in enumerate(jobs[:MAX_BATCH] if isinstance(jobs, list) else ()):
+        if count_values(_as_json(job)) > MAX_VALUES:
+            raise ValueError(f"jobs.{number}: has more than {MAX_VALUES:,} values")
+        if isinstance(job, dict):
+            _require_small(f"jobs.{number}.options", _as_json(job.get("options")))
+    return batch
+
+
+def _as_json(value: object) -> bytes:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+
+def _require_small(part: str, text: bytes) -> None:
+    if len(text) > MAX_TEXT_BYTES:
+        raise ValueError(f"{part}: is larger than {MAX_TEXT_BYTES:,} bytes")
+    if count_values(text) > MAX_VALUES:
+        raise ValueError(f"{part}: has more than {MAX_VALUES:,} values")
 
 
 @cache  # a name that is refused is not cached
@@ -140,11 +169,8 @@ def _require_target(form: FormData, options: JobOptions) -> None:
 
 def _text(form: FormData, part: str) -> bytes:
     value = form.get(part, "")
-    if isinstance(value, str):
-        return value.encode()
-    content = value.file.read(MAX_TEXT_BYTES + 1)
-    if len(content) > MAX_TEXT_BYTES:
-        raise ValueError(f"{part}: is larger than {MAX_TEXT_BYTES:,} bytes")
+    content = value.encode() if isinstance(value, str) else value.file.read(MAX_TEXT_BYTES + 1)
+    _require_small(part, content)
     return content
 
 

@@ -4,20 +4,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import Connection, Double, create_engine, event, make_url
+from sqlalchemy import Connection, Double, create_engine, event, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.exc import OperationalError
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import Session
 from sqlalchemy.sql.functions import FunctionElement
 
-# Defaults that a URL's own parameters override. Without them, each end waits for hours on a peer that has vanished.
-POSTGRES_PATIENCE = {
-    "connect_timeout": "5",
-    "keepalives_idle": "5",
-    "keepalives_interval": "2",
-    "tcp_user_timeout": "15000",
-    "options": "-c idle_in_transaction_session_timeout=60s",  # frees the rows that a lost worker had locked
-}
+from tilegate.store.postgres import postgres_engine
+from tilegate.store.tables import Job
+
+# Postgres's codes for what is an outage to us, though drivers class it as a fault of the statement.
+READ_ONLY, IDLED_TOO_LONG = "25006", "25P03"
+NO_TABLE, NO_COLUMN = "42P01", "42703"
+NOT_MIGRATED = "The database's schema is not this version's. Run `tilegate migrate`."
+
+
+class NotMigrated(OperationalError):
+    """The database lacks a table or a column."""
+
+
+class ReadOnly(OperationalError):
+    """The database takes no writes, as a standby or a demoted primary does not."""
 
 
 class Clock(FunctionElement[float]):
@@ -42,14 +51,13 @@ class Database:
 
     def __init__(self, url: str) -> None:
         address = make_url(url)
-        if address.drivername in ("postgres", "postgresql"):
-            address = address.set(drivername="postgresql+psycopg")
         if address.get_backend_name() == "sqlite":
             self.engine = create_engine(address, connect_args={"timeout": 30})
             event.listen(self.engine, "connect", _configure_sqlite)
             event.listen(self.engine, "begin", _begin_sqlite)
         else:
-            self.engine = create_engine(address.set(query={**POSTGRES_PATIENCE, **address.query}), pool_pre_ping=True)
+            self.engine = postgres_engine(address)
+        event.listen(self.engine, "handle_error", _as_outage)
         self.writer = self.engine.execution_options(writes=True)
 
     @contextmanager
@@ -63,8 +71,26 @@ class Database:
         with Session(self.writer, expire_on_commit=False) as session, session.begin():
             yield session
 
+    def ping(self) -> None:
+        """Raise `OperationalError` unless the database answers, and takes writes."""
+        with self.reading() as session:
+            # This lock is refused in a read-only transaction. SQLite leaves it out, and so waits for no writer.
+            session.execute(select(Job.id).limit(0).with_for_update())
+
     def close(self) -> None:
         self.engine.dispose()
+
+
+def _as_outage(context: ExceptionContext) -> OperationalError | None:
+    """Turn each failure that an operator has to mend into an `OperationalError`, which is all that callers look for."""
+    problem = context.original_exception
+    code = getattr(problem, "sqlstate", None)
+    if code in (NO_TABLE, NO_COLUMN) or str(problem).startswith(("no such table", "no such column")):  # SQLite's words
+        return NotMigrated(context.statement, None, problem)
+    if code in (READ_ONLY, IDLED_TOO_LONG):
+        context.is_disconnect = True  # after a failover, a new connection may reach the new primary
+        return (ReadOnly if code == READ_ONLY else OperationalError)(context.statement, None, problem)
+    return None
 
 
 def _configure_sqlite(connection: Any, _: Any) -> None:

@@ -12,6 +12,7 @@ from tilegate.store.blobs.storage import Blobs
 from tilegate.store.database import Clock, Database
 from tilegate.store.jobs.request import Contents
 from tilegate.store.jobs.state_machine import OPEN
+from tilegate.store.postgres import replies_within
 from tilegate.store.tables import Artifact, BatchRow, Blob, CauseRow, Delivery, Job, JobUpload, ResultRow
 
 CHUNK = 200  # jobs to a transaction, so that no worker waits long for a lock
@@ -33,7 +34,8 @@ class Retention:
 
         Without `days`, every job stays, and only blobs go.
         """
-        return Pruned(jobs=0 if days is None else self._prune_jobs(_ago(days)), blobs=self._prune_blobs())
+        with replies_within(None):
+            return Pruned(jobs=0 if days is None else self._prune_jobs(_ago(days)), blobs=self._prune_blobs())
 
     def count_prunable(self, days: float) -> int:
         with self.database.reading() as session:

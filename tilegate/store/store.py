@@ -11,6 +11,7 @@ from tilegate.store.database import Database
 from tilegate.store.devices.runs import Lab
 from tilegate.store.history.questions import History
 from tilegate.store.history.waivers import WaiverBook
+from tilegate.store.jobs.activity import Activity
 from tilegate.store.jobs.admission import Admission
 from tilegate.store.jobs.batches import Batches
 from tilegate.store.jobs.queries import Queries
@@ -39,6 +40,7 @@ class Store:
         self.workers = WorkerRegistry(self.database)
         self.lab = Lab(self.database)
         self.queries = Queries(self.database)
+        self.activity = Activity(self.database)
         self.batches = Batches(self.database)
         self.history = History(self.database)
         self.waivers = WaiverBook(self.database)

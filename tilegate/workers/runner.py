@@ -12,11 +12,14 @@ from pathlib import Path
 
 from sqlalchemy.exc import OperationalError
 
+from tilegate.report import Report
+from tilegate.store.blobs.ownership import BlobDamaged, BlobLost
 from tilegate.store.jobs.request import JobRequest
 from tilegate.store.jobs.state_machine import ORDER, Lease, LeaseLost
 from tilegate.store.logs import about_job
 from tilegate.store.store import Store
 from tilegate.util.children import NoAnswer
+from tilegate.util.disks import require_room
 from tilegate.util.identity import compiler_identity
 
 from . import compiler
@@ -26,6 +29,7 @@ from .sandbox import Abandoned, Sandbox
 from .workspace import keep_artifacts, lay_out, without_paths
 
 BUDGET_SHARE = 0.8  # of the time limit, that a reduction may have: it needs the rest to write its result
+STORAGE_POLL_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -82,13 +86,34 @@ class Runner:
             return "released"
         except (LeaseLost, OperationalError):
             raise
+        except BlobDamaged as problem:
+            heartbeat.with_retries(jobs.finish, lease, Report(verdict="error", summary=f"{problem.strerror}."))
+            return f"ended: {problem.strerror}"
         except Exception as problem:
-            if not isinstance(problem, NoAnswer):
+            if isinstance(problem, OSError) and (fault := self._storage_fault()):
+                heartbeat.with_retries(jobs.release, lease)
+                log.error("taking no job until there is storage again: %s", fault)
+                self._await_storage()
+                return "released, since storage had failed"
+            if not isinstance(problem, NoAnswer | BlobLost):
                 log.exception("the worker broke")
             if isinstance(problem, OSError):  # storage that is restarting would use up every attempt at once
                 self.stopping.wait(jobs.lease_seconds / 2)
             heartbeat.with_retries(jobs.lose, lease, _reason(problem))
             return f"lost: {_reason(problem)}"
+
+    def _storage_fault(self) -> OSError | None:
+        """Find what would stop any job, and so is no fault of the one in hand."""
+        try:
+            self.store.blobs.ping()
+            require_room(self.scratch)
+        except OSError as fault:
+            return fault
+        return None
+
+    def _await_storage(self) -> None:
+        while not self.draining.is_set() and self._storage_fault() and not self.stopping.wait(STORAGE_POLL_SECONDS):
+            pass
 
     def _answer(self, lease: Lease, request: JobRequest, heartbeat: Heartbeat) -> str:
         jobs, options, with_retries = self.store.jobs, request.options, heartbeat.with_retries
@@ -97,7 +122,7 @@ class Runner:
             return "ended with the report of an equal job"
         with tempfile.TemporaryDirectory(prefix="tilegate-job-", dir=self.scratch) as folder:
             workspace = Path(folder).resolve()
-            submission = self._within_caps(lay_out(request, self.store.blobs, workspace))
+            submission = self._within_caps(lay_out(request, self.store.ownership, workspace))
             progress = StoredProgress(heartbeat, workspace)
             try:
                 report = self.sandbox.run(partial(self.check, submission), progress, self._abandoned(heartbeat))

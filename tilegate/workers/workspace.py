@@ -8,6 +8,7 @@ tmp/          the compiler's temporary files, so that they go with the job howev
 out/          what the compiler leaves here becomes the job's artifacts
 """
 
+import errno
 import json
 import re
 import shutil
@@ -17,8 +18,8 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from tilegate.report.encoding import as_json
-from tilegate.store.blobs.ownership import BlobOwnership
-from tilegate.store.blobs.storage import CHUNK_BYTES, Blobs
+from tilegate.store.blobs.ownership import BlobDamaged, BlobLost, BlobOwnership
+from tilegate.store.blobs.storage import CHUNK_BYTES
 from tilegate.store.database import storable
 from tilegate.store.jobs.request import JobRequest, Upload
 
@@ -27,12 +28,20 @@ from .compiler import Submission
 RecordT = TypeVar("RecordT", bound=BaseModel)
 
 
-def lay_out(request: JobRequest, blobs: Blobs, root: Path) -> Submission:
+def lay_out(request: JobRequest, ownership: BlobOwnership, root: Path) -> Submission:
+    """Copy a job's files, each held to its digest. Raises `BlobLost`."""
+
     def copy(upload: Upload, folder: str) -> Path:  # not a link: ONNX's readers refuse both kinds
         path = root / folder / upload.name
         path.parent.mkdir(parents=True, exist_ok=True)
-        with blobs.open(upload.digest) as source, path.open("xb") as destination:
-            shutil.copyfileobj(source, destination, CHUNK_BYTES)
+        try:
+            with ownership.open(upload.digest) as source, path.open("xb") as destination:
+                shutil.copyfileobj(source, destination, CHUNK_BYTES)
+        except BlobDamaged:
+            ownership.discard_if_damaged(upload.digest)
+            raise BlobDamaged(errno.EBADMSG, f"{upload.name} is damaged in the blob store: send it again") from None
+        except BlobLost:
+            raise BlobLost(errno.ENOENT, f"{upload.name} is missing from the blob store: send it again") from None
         return path
 
     for upload in request.folder:

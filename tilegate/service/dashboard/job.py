@@ -13,7 +13,7 @@ from tilegate.report.html.job import JobPages
 from tilegate.report.html.links import ServiceLinks
 from tilegate.report.html.passes import Focus, PassPage
 from tilegate.store import tables
-from tilegate.store.blobs.ownership import StorageFailed
+from tilegate.store.blobs.ownership import BlobLost, StorageFailed
 from tilegate.store.filters import JobFilter
 from tilegate.store.jobs.request import HISTORY_KINDS
 from tilegate.store.store import Store
@@ -91,7 +91,9 @@ def _details(store: Store, job: tables.Job) -> Details:
     try:
         with store.ownership.open(digest) as blob:
             return Details(blob.read())
-    except (StorageFailed, OSError):
+    except BlobLost as problem:
+        raise Unreadable(f"This job's details are lost: {problem.strerror}. A rerun makes them again.") from None
+    except StorageFailed:
         raise Unreadable("The blob store did not give this job's details. Try again shortly.") from None
 
 

@@ -11,11 +11,9 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from pydantic import BeforeValidator
-from sqlalchemy import exc
 from starlette.exceptions import HTTPException
 
 from tilegate.report.html.rendering import address, render
-from tilegate.store.blobs.ownership import StorageFailed
 from tilegate.store.dashboard_queries import DashboardQueries
 from tilegate.store.jobs.request import Label
 from tilegate.store.store import Store
@@ -23,7 +21,7 @@ from tilegate.store.tokens import Projects
 
 from ..access import ANONYMOUS, Principal, Reader
 from ..context import context_of
-from ..problems import STATUSES, explain
+from ..problems import STATUSES, explain, storage_failure
 from .cookies import COOKIE, csrf_token
 from .rendering import environment
 
@@ -121,9 +119,9 @@ def _explained(problem: Exception) -> tuple[int, str]:
     for kind, status in STATUSES.items():
         if isinstance(problem, kind):
             return status, str(problem)
+    if failure := storage_failure(problem):
+        return failure
     log.error("a page failed", exc_info=problem)
-    if isinstance(problem, exc.OperationalError | exc.TimeoutError | StorageFailed):
-        return 503, "The service cannot reach its storage. Try again shortly."
     return 500, "The service broke while making this page. Its log has the cause."
 
 

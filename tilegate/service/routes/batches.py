@@ -5,6 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from pydantic import BeforeValidator
 
 from tilegate.store.filters import Filter
 from tilegate.store.jobs.request import BatchSpec
@@ -12,15 +13,17 @@ from tilegate.store.views import Batch, Page
 
 from ..access import Principal, Reader, Submitter
 from ..context import Context, Service
-from ..parameters import IdempotencyKey, Paging, Wait, polls
+from ..parameters import IdempotencyKey, Paging, Wait
 from ..problems import documented
-from ..submission import require_allowed
+from ..submission import require_allowed, require_small_jobs
 from .submissions import ACCEPTED
 
 router = APIRouter(prefix="/v1/batches", tags=["batches"])
 log = logging.getLogger(__name__)
 
 NO_BATCH = documented({404: "There is no such batch."})
+
+SmallBatch = Annotated[BatchSpec, BeforeValidator(require_small_jobs)]
 
 
 class BatchListing(Paging, Filter):
@@ -29,7 +32,7 @@ class BatchListing(Paging, Filter):
 
 @router.post("", status_code=202, responses=ACCEPTED)
 def submit_batch(
-    who: Submitter, spec: BatchSpec, response: Response, service: Service, idempotency_key: IdempotencyKey = None
+    who: Submitter, spec: SmallBatch, response: Response, service: Service, idempotency_key: IdempotencyKey = None
 ) -> Batch:
     """Queue all of these jobs, or none. `GET /v1/jobs?batch=ID` lists them."""
     require_allowed(spec.jobs, who)
@@ -50,11 +53,11 @@ def list_batches(who: Reader, wanted: Annotated[BatchListing, Query()], service:
 @router.get("/{id}", responses=NO_BATCH)
 async def get_batch(who: Reader, id: str, request: Request, service: Service, wait: Wait = 0) -> Batch:
     """How far a batch has come, and at the end its verdict."""
-    moments = polls(request, wait)
-    while True:
-        batch = await run_in_threadpool(_find, id, who, service)
-        if batch.finished or not await anext(moments, False):
-            return batch
+    batch = await run_in_threadpool(_find, id, who, service)
+    if batch.finished or not wait:
+        return batch
+    await service.watcher.until_ended(batch.id, request, wait)
+    return await run_in_threadpool(_find, id, who, service)
 
 
 @router.post("/{id}/cancel", responses=NO_BATCH)

@@ -1,7 +1,7 @@
 """One job: reading it, following it, and changing it."""
 
-from collections.abc import AsyncIterator, Iterator
-from typing import IO, Annotated, Any
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
 from urllib.parse import quote
 
 from fastapi import APIRouter, Header, HTTPException, Request, Response
@@ -12,14 +12,15 @@ from pydantic import BaseModel, ConfigDict
 
 from tilegate.report import Report
 from tilegate.report.encoding import as_json
-from tilegate.store.blobs.storage import CHUNK_BYTES
+from tilegate.store.jobs.activity import Mark
 from tilegate.store.jobs.request import Priority
 from tilegate.store.views import Job
 
 from ..access import Reader, Submitter
 from ..context import Service
-from ..parameters import NO_JOB, StoredJob, Wait, find_job, polls
-from ..problems import documented
+from ..downloads import chunks_of
+from ..parameters import NO_JOB, StoredJob, Wait, find_job
+from ..problems import LOST, documented
 from ..replies import Passes
 
 router = APIRouter(prefix="/v1/jobs/{id}", tags=["jobs"], responses=NO_JOB)
@@ -37,8 +38,8 @@ class JobChange(BaseModel):
 @router.get("")
 async def get_job(job: StoredJob, request: Request, who: Reader, service: Service, wait: Wait = 0) -> Job:
     """A job's labels, state and verdict. Even with `wait` it may not have ended, so look at `state`."""
-    moments = polls(request, wait)
-    while job.finished is None and await anext(moments, False):
+    if job.finished is None and wait:
+        await service.watcher.until_ended(job.id, request, wait)
         job = await run_in_threadpool(find_job, job.id, who, service)
     return await run_in_threadpool(service.store.queries.describe, job)
 
@@ -88,7 +89,7 @@ async def follow_job(
 
     A pass's id is `ATTEMPT.COUNT`. The passes start again with each attempt.
     """
-    queries, moments, told = service.store.queries, polls(request), None
+    queries, told = service.store.queries, None
     attempt, count = map(int, last_event_id.split("."))
     while True:
         if job.attempt != attempt:
@@ -101,12 +102,12 @@ async def follow_job(
             told = standing
             view = await run_in_threadpool(queries.describe, job)
             yield ServerSentEvent(event="end" if job.finished else "job", raw_data=as_json(view))
-        if job.finished or not await anext(moments, False):
+        if job.finished or not await service.watcher.until_changed(job.id, Mark.of(job), request):
             return
         job = await run_in_threadpool(find_job, job.id, who, service)
 
 
-@router.get("/artifacts/{name:path}", response_class=StreamingResponse, responses=FILE)
+@router.get("/artifacts/{name:path}", response_class=StreamingResponse, responses=FILE | LOST)
 def get_artifact(job: StoredJob, name: str, service: Service) -> Response:
     """A file that the job produced."""
     digest = service.store.queries.artifact(job, name)
@@ -117,10 +118,4 @@ def get_artifact(job: StoredJob, name: str, service: Service) -> Response:
         "ETag": f'"{digest}"',
         "X-Content-Type-Options": "nosniff",
     }
-    return StreamingResponse(_chunks(service.store.ownership.open(digest)), 200, headers, "application/octet-stream")
-
-
-def _chunks(blob: IO[bytes]) -> Iterator[bytes]:
-    with blob:
-        while chunk := blob.read(CHUNK_BYTES):
-            yield chunk
+    return StreamingResponse(chunks_of(service.store.ownership, digest), 200, headers, "application/octet-stream")

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
-from typing import IO, Annotated
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Path, Query, Response
 from fastapi.responses import StreamingResponse
@@ -11,13 +10,13 @@ from pydantic import BaseModel, Field
 
 from tilegate.agent.protocol import NAME, Assignment, CheckIn, Claim
 from tilegate.report.model import DeviceReport
-from tilegate.store.blobs.storage import CHUNK_BYTES
 from tilegate.store.devices.queries import Device, DeviceEvent, LabQueries, Standing
 from tilegate.store.devices.runs import RunLease
 from tilegate.store.jobs.state_machine import LeaseLost
 
 from ..access import Agent, Principal, Reader
 from ..context import Service
+from ..downloads import chunks_of
 from ..parameters import find_job
 from ..problems import documented
 
@@ -120,7 +119,7 @@ def get_work_order(lease: Lease, service: Service) -> Response:
     """For an agent: the program, its inputs, and what the model made of them."""
     with _held():
         digest = service.store.lab.order(lease)
-    return StreamingResponse(_chunks(service.store.ownership.open(digest)), media_type="application/zip")
+    return StreamingResponse(chunks_of(service.store.ownership, digest), media_type="application/zip")
 
 
 @router.post(f"{RUN}/renew", status_code=204, responses=NOT_HELD)
@@ -154,8 +153,3 @@ def _held() -> Iterator[None]:
         raise HTTPException(
             409, "The run is no longer this device's: it was cancelled, or its lease ran out."
         ) from None
-
-
-def _chunks(blob: IO[bytes]) -> Iterator[bytes]:
-    with blob:
-        yield from iter(partial(blob.read, CHUNK_BYTES), b"")

@@ -12,7 +12,7 @@ from tilegate.store.jobs.request import JobRequest, Upload
 
 from ..context import Service
 from ..parameters import NO_JOB, StoredJob
-from ..problems import documented
+from ..problems import LOST, documented
 
 router = APIRouter(prefix="/v1/jobs/{id}", tags=["jobs"], responses=NO_JOB)
 
@@ -20,7 +20,7 @@ router = APIRouter(prefix="/v1/jobs/{id}", tags=["jobs"], responses=NO_JOB)
 @router.get(
     "/reproducer",
     response_class=StreamingResponse,
-    responses={200: {"content": {"application/zip": {}}}, **documented({409: "The job has not failed."})},
+    responses={200: {"content": {"application/zip": {}}}, **documented({409: "The job has not failed."}), **LOST},
 )
 def get_reproducer(job: StoredJob, service: Service) -> Response:
     """An archive on which `tilegate check` fails as this job did, with no service. A reduction's is of its result."""
@@ -46,6 +46,8 @@ def get_reproducer(job: StoredJob, service: Service) -> Response:
     graph = {f"{GRAPH}/{upload.name}": upload.digest for upload in request.folder}
     evidence = {name: digest for name, digest in artifacts.items() if name.startswith(f"{EVIDENCE}/")}
     digests = graph | inputs | expected | target | evidence
+    for digest in set(digests.values()):  # once the reply has begun, a lost file could only break it off
+        service.store.ownership.open(digest).close()
     members = {name: partial(service.store.ownership.open, digest) for name, digest in digests.items()}
     headers = {"Content-Disposition": f'attachment; filename="reproducer-{job.id}.zip"'}
     return StreamingResponse(packed(manifest, report, members), 200, headers, "application/zip")

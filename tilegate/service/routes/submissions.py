@@ -14,6 +14,7 @@ from tilegate.store.views import Job
 
 from ..access import Principal, Submitter
 from ..context import Context, Service, context_of
+from ..forms import whole_form
 from ..limits import streaming
 from ..parameters import NO_JOB, IdempotencyKey, StoredJob
 from ..problems import documented
@@ -91,8 +92,7 @@ async def _submit(form: Form, request: Request, response: Response, who: Princip
         case "application/json":
             return await run_in_threadpool(enqueue, partial(form.from_json, await request.body(), who))
         case "multipart/form-data":
-            # Large files are spooled to disk, and deleted when the block ends.
-            async with streaming(request).form(max_files=MAX_FILES, max_fields=len(form.parts)) as parts:
+            async with whole_form(streaming(request), MAX_FILES, max_fields=len(form.parts)) as parts:
                 return await run_in_threadpool(enqueue, partial(form.from_parts, parts, who, service.store.ownership))
     raise HTTPException(415, f"Send multipart/form-data with the file part `{form.subject}`, or JSON that names blobs.")
 

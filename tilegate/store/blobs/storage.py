@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 import shutil
-import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import IO, Protocol
 from urllib.parse import unquote, urlsplit
 
 from tilegate.store.settings import BadSetting
+from tilegate.util.disks import require_room
 
 CHUNK_BYTES = 2**20
 
@@ -32,7 +32,8 @@ class Blobs(Protocol):
     def tidy(self, seconds: float) -> None:
         """Remove what writers that died at least this long ago left half done."""
 
-    def ping(self) -> None: ...
+    def ping(self) -> None:
+        """Raise `OSError` if it is away, or full."""
 
 
 class FolderBlobs:
@@ -74,7 +75,7 @@ class FolderBlobs:
                     draft.unlink()
 
     def ping(self) -> None:
-        tempfile.TemporaryFile(dir=self.incoming).close()
+        require_room(self.incoming)
 
     def _path(self, digest: str) -> Path:
         return self.root / place_of(digest)

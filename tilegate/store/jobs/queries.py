@@ -28,10 +28,6 @@ class Queries:
     def __init__(self, database: Database) -> None:
         self.database = database
 
-    def ping(self) -> None:
-        with self.database.reading() as session:
-            session.execute(select(1))
-
     def job(self, job_id: str) -> Job | None:
         with self.database.reading() as session:
             return session.get(Job, storable(job_id))

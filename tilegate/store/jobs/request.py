@@ -144,7 +144,7 @@ class BatchSpec(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     name: Label | None = None
-    jobs: list[JobSpec] = Field(min_length=1, max_length=MAX_BATCH)
+    jobs: list[JobSpec] = Field(min_length=1, max_length=MAX_BATCH, fail_fast=True)
 
     @model_validator(mode="after")
     def _is_one_build(self) -> Self:
