@@ -1,8 +1,10 @@
 """Serving the application with uvicorn."""
 
 import ipaddress
+import resource
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from types import FrameType
 
 import uvicorn
@@ -37,12 +39,20 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+def allow_many_connections() -> None:
+    """Raise the limit on open files as far as it may go. Each waiter takes one, and the usual limit is 1,024."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # a system may refuse its own "unlimited"
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
 class Server(uvicorn.Server):
     """A uvicorn server that lets held replies go as soon as it is told to stop."""
 
     def __init__(self, app: FastAPI) -> None:
         config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5)
         super().__init__(config)
+        allow_many_connections()
         self.closing = app.state.context.closing
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
