@@ -11,6 +11,7 @@ from tilegate.ir import parse_text
 from tilegate.ir.dtypes import DTYPES, is_float, limits, numpy_dtype
 from tilegate.ops import Trait, kinds
 from tilegate.ops.elementwise import BITS, FLOATS, INTEGERS, NUMBERS, ORDERED, cast
+from tilegate.ops.fixed_point import ROUNDINGS
 from tilegate.simulator import Interpreter, bind
 
 EXACT = {
@@ -88,11 +89,35 @@ def on_all_pairs(ops):
 
 
 def test_no_elementwise_op_is_left_out_of_these_tests():
-    assert kinds(Trait.ELEMENTWISE) == {*EXACT, *ROUNDED, "cast", "bitcast", "select", "identity"}
+    assert kinds(Trait.ELEMENTWISE) == {
+        *EXACT,
+        *ROUNDED,
+        "cast",
+        "bitcast",
+        "select",
+        "identity",
+        "requantize",
+        "lookup",
+    }
 
 
 def test_arithmetic_is_exact_on_every_type():
     on_all_pairs(EXACT).require_exact()
+
+
+def test_fixed_point_is_exact_at_every_shift_and_tie():
+    program = Program()
+    multipliers = program.input(np.array([1, -3, 2**30, 2**31 - 1, -(2**31)], np.int32)[:, None, None])
+    shifts = program.input(np.array([-1, 0, 1, 2, 30, 31, 32, 33, 40, 62, 63], np.int32)[:, None])
+    for dtype in ("int8", "uint8", "int32", "int64"):
+        x = program.input(awkward(dtype))
+        for rounding in ROUNDINGS:
+            program.output("requantize", x, multipliers, shifts, dtype="int64", rounding=rounding)
+        program.output("requantize", x, multipliers, shifts, dtype="int8", rounding="even", zero=-5, low=-9, high=99)
+        program.output("lookup", x, dtype="int32", start=-2, table=tuple(range(-70_000, 0, 1000)))
+    wide, narrow = (program.input(np.resize(awkward(dtype), (40, 40))) for dtype in ("int16", "int8"))
+    program.output("matmul", wide, narrow, batch=0, contract=1)
+    program.require_exact()
 
 
 def test_transcendentals_are_within_a_step():

@@ -41,6 +41,8 @@ WELL_TYPED = [
     ("select(%mask, %column, %column)", "float32[n, 4]"),
     ('cast(%nibbles) [dtype="float16"]', "float16[n, 4]"),
     ('bitcast(%x) [dtype="uint32"]', "uint32[n, 4]"),
+    ('requantize(%ints, %ints, %ints) [dtype="int8", rounding="even", zero=-3]', "int8[n, 4]"),
+    ('lookup(%ints) [dtype="uint8", start=-1, table=(0, 255)]', "uint8[n, 4]"),
     ('reduce(%half) [axes=(0,), combine="max"]', "float16[1, 4]"),
     ('scan(%x) [axis=0, combine="add"]', "float32[n, 4]"),
     ("matmul(%x, %w) [batch=0, contract=1]", "float32[n, 6]"),
@@ -81,6 +83,11 @@ WELL_TYPED = [
 ]
 
 ILL_TYPED = [
+    ('requantize(%x, %ints, %ints) [dtype="int8", rounding="even"]', "not defined from float32"),
+    ('requantize(%ints, %indices, %ints) [dtype="int8", rounding="even"]', "must be int32"),
+    ('requantize(%ints, %ints, %ints) [dtype="int8", rounding="even", zero=128]', "128 is no int8"),
+    ('lookup(%ints) [dtype="int8", start=0, table=()]', "has 0 entries"),
+    ('lookup(%ints) [dtype="int8", start=0, table=(0, 128)]', "128 is no int8"),
     *((f"{kind}(%ints)", "not defined on int32") for kind in ON_FLOATS),
     *((f"{kind}(%nibbles, %nibbles)", "not defined on int4") for kind in ARITHMETIC + COMPARISONS),
     *((f"{kind}(%x, %x)", "not defined on float32") for kind in ON_BITS),

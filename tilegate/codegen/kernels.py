@@ -1,5 +1,6 @@
 """A kernel as a C function: its loops, and one intrinsic for each instruction."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 
 from tilegate.codegen.lines import Lines
@@ -8,7 +9,21 @@ from tilegate.errors import Rejected
 from tilegate.ir import Function, Op, Region, Size, Type, Value
 from tilegate.ir.sizes import names_in, product
 from tilegate.ops import Trait, has
-from tilegate.ops.attributes import Copy, Fill, Flag, Indexed, Iota, Loop, Matmul, Reduce, Scan, loops_in, named_pipe
+from tilegate.ops.attributes import (
+    Copy,
+    Fill,
+    Flag,
+    Indexed,
+    Iota,
+    Lookup,
+    Loop,
+    Matmul,
+    Reduce,
+    Requantize,
+    Scan,
+    loops_in,
+    named_pipe,
+)
 from tilegate.ops.tiles import clamped, unread_temporaries
 from tilegate.ops.units import pipe_of
 from tilegate.targets import Target
@@ -148,6 +163,12 @@ class KernelWriter:
                 return ["tg_fill", result, ids.scalar(Fill(op).value, of)]
             case "iota":
                 return ["tg_iota", result, integer(Iota(op).axis), ids.size(Iota(op).start)]
+            case "requantize":
+                numbers = map(integer, (Requantize(op).zero, *Requantize(op).ends))
+                return ["tg_requantize", result, *operands, f"TG_TIES_{Requantize(op).rounding.upper()}", *numbers]
+            case "lookup":
+                start, table = Lookup(op).start, Lookup(op).table
+                return ["tg_lookup", result, *operands, integer(start), integer(len(table)), self._table(table)]
             case "cast" | "select":
                 return [f"tg_{op.kind}", result, *operands]
             case "identity" | "bitcast":
@@ -155,6 +176,13 @@ class KernelWriter:
             case kind if has(op, Trait.ELEMENTWISE):
                 return ["tg_unary" if len(operands) == 1 else "tg_binary", f"TG_{kind.upper()}", result, *operands]
         raise Rejected(f"{self.kernel.name} has a `{op.kind}`, which is no instruction of the machine.")
+
+    def _table(self, entries: Sequence[int]) -> str:
+        name = self.ids.fresh("table")
+        with self.out.block(f"static const int64_t {name}[] =", end=";"):
+            for line in textwrap.wrap(self.ids.listed(entries), 96):
+                self.out.add(line)
+        return name
 
     def _tile(self, value: Value, valid: tuple[Size, ...] | None = None) -> str:
         type_, ids = value.type, self.ids

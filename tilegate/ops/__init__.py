@@ -1,7 +1,7 @@
 """Each primitive, defined once: its attributes, type rule, numpy semantics and traits."""
 
 from tilegate.ir import Op
-from tilegate.ops import control, elementwise, movement, reductions, tiles  # noqa: F401  (they fill PRIMITIVES)
+from tilegate.ops import control, elementwise, fixed_point, movement, reductions, tiles  # noqa: F401  (they register)
 from tilegate.ops.primitive import PRIMITIVES, IllTyped, Primitive, Trait, Trap
 
 __all__ = ["PRIMITIVES", "IllTyped", "Primitive", "Trait", "Trap", "has", "kinds"]

@@ -7,6 +7,7 @@ required one that is missing raises `KeyError`: the rules say whether an op has 
 from typing import Generic, TypeVar
 
 from tilegate.ir import Constant, Expr, Function, Op, Region, Shape, Size
+from tilegate.ir.dtypes import limits
 
 T = TypeVar("T")
 Ints = tuple[int, ...]
@@ -178,6 +179,27 @@ class Cast(View):
     """A `cast` or a `bitcast`."""
 
     dtype = Required[str]()
+
+
+class Requantize(View):
+    """A `requantize`."""
+
+    dtype = Required[str]()
+    rounding = Required[str]()
+    zero = Defaulted(0)
+
+    @property
+    def ends(self) -> tuple[int, int]:
+        """The least and the greatest result."""
+        least, most = limits(self.dtype)
+        return self.op.attrs.get("low", least), self.op.attrs.get("high", most)
+
+
+class Lookup(View):
+    """A `lookup`."""
+
+    start = Required[int]()
+    table = Required[Ints]()
 
 
 class Const(View):

@@ -77,6 +77,15 @@ define(
 )
 
 
+# The unequal types that a matmul takes, and the type that it gathers their products in.
+MIXED = {frozenset(("int8", "uint8")): "int32", frozenset(("int16", "int8")): "int64"}
+
+
+def product_type(a: str, b: str) -> str:
+    """Get the type of a matmul's result."""
+    return MIXED.get(frozenset((a, b))) or accumulator(a)
+
+
 def matmul_groups(attrs: Attrs, a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[tuple[Any, ...], ...]:
     """Find the batch, row, contracted and column axes of two operands.
 
@@ -91,30 +100,32 @@ def _infer_matmul(op: Op, a: Type, b: Type, *addend: Type) -> Type:
     batch, contract = op.attrs["batch"], op.attrs["contract"]
     require(min(batch, contract) >= 0 and batch + contract <= min(a.rank, b.rank), "its operands have too few axes")
     require(a.dtype in NUMBERS, f"it is not defined on {a.dtype}")
-    require(a.dtype == b.dtype or {a.dtype, b.dtype} == {"int8", "uint8"}, f"it multiplies {a.dtype} by {b.dtype}")
+    require(a.dtype == b.dtype or frozenset((a.dtype, b.dtype)) in MIXED, f"it multiplies {a.dtype} by {b.dtype}")
     batches, rows, depth, columns = matmul_groups(op.attrs, a.shape, b.shape)
     other = b.shape[batch : batch + contract]
     require(depth == other, f"it contracts {list(depth)} with {list(other)}")
-    result = Type(accumulator(a.dtype), batches + rows + columns)
+    result = Type(product_type(a.dtype, b.dtype), batches + rows + columns)
     for given in addend:
         require(Type(given.dtype, given.shape) == result, f"it adds {given} to {result}")
     return result
 
 
 @lru_cache(maxsize=1 << 12)
-def _as_matrices(batch: int, contract: int, a: Ints, b: Ints, dtype: np.dtype[Any]) -> tuple[Any, ...]:
+def _as_matrices(batch: int, contract: int, a: Ints, b: Ints, *dtypes: np.dtype[Any]) -> tuple[Any, ...]:
     """Find the shapes of both operands as matrices and of the result, the type to multiply in, and the result's."""
     batches, rows, depth, columns = matmul_groups({"batch": batch, "contract": contract}, a, b)
     m, k, n = math.prod(rows), math.prod(depth), math.prod(columns)
-    working = result = numpy_dtype(accumulator(dtype_name(dtype)))
-    if dtype.itemsize == 1:
+    working = result = numpy_dtype(product_type(*map(dtype_name, dtypes)))
+    if min(dtype.itemsize for dtype in dtypes) == 1:
         # BLAS is far faster than numpy's integer loops, and exact while the sums fit its mantissa.
-        working = np.dtype(np.float32 if k * 255 * 255 < 2**24 else np.float64)
+        largest = math.prod(256**dtype.itemsize - 1 for dtype in dtypes)
+        working = np.dtype(np.float32 if k * largest < 2**24 else np.float64)
     return (*a[:batch], m, k), (*b[:batch], k, n), batches + rows + columns, working, result
 
 
 def _matmul(attrs: Attrs, a: Array, b: Array, *addend: Array) -> Any:
-    left, right, shape, working, result = _as_matrices(attrs["batch"], attrs["contract"], a.shape, b.shape, a.dtype)
+    form = attrs["batch"], attrs["contract"], a.shape, b.shape, a.dtype, b.dtype
+    left, right, shape, working, result = _as_matrices(*form)
     product = (np.asarray(a, working, "C").reshape(left) @ np.asarray(b, working, "C").reshape(right)).reshape(shape)
     if working is not result:
         product = product.astype(np.int64).astype(result)

@@ -33,6 +33,9 @@ typedef enum {
     TG_AND, TG_OR, TG_XOR, TG_SHL, TG_SHR, TG_EQ, TG_LT, TG_LE
 } tg_op;
 
+/* TG_TIES_TWICE rounds the first 31 bits of a shift up, and the rest away from zero. */
+typedef enum { TG_TIES_EVEN, TG_TIES_UP, TG_TIES_AWAY, TG_TIES_TWICE } tg_rounding;
+
 typedef struct {
     int rank;
     const tg_size *sizes;
@@ -111,6 +114,13 @@ void tg_select(tg_core *core, tg_pipe pipe, const tg_tile *out, const tg_tile *c
                const tg_tile *b);
 /* To a float, the nearest. To an integer, truncated and then wrapped. */
 void tg_cast(tg_core *core, tg_pipe pipe, const tg_tile *out, const tg_tile *x);
+/* x * multiplier / 2^shift to the nearest integer, plus `zero`, held between `low` and `high`. The product has 64 bits,
+ * and the shift is held between 0 and 62. */
+void tg_requantize(tg_core *core, tg_pipe pipe, const tg_tile *out, const tg_tile *x, const tg_tile *multiplier,
+                   const tg_tile *shift, tg_rounding rounding, int64_t zero, int64_t low, int64_t high);
+/* table[index - start]. An index past either end gets that end's entry. */
+void tg_lookup(tg_core *core, tg_pipe pipe, const tg_tile *out, const tg_tile *index, tg_size start, tg_size count,
+               const int64_t *table);
 /* Over the axes on which `out` has size 1. */
 void tg_reduce(tg_core *core, tg_pipe pipe, tg_op combine, const tg_tile *out, const tg_tile *x);
 /* Inclusive. */

@@ -114,3 +114,56 @@ void tg_iota(tg_core *core, tg_pipe pipe, const tg_tile *out, int axis, tg_size 
         tg_fill(core, pipe, TENSORS(slice(*out, axis, index)), INTEGER(start + index));
     }
 }
+
+/* ---- Fixed point. Sums and products are unsigned, so that they wrap. ---- */
+
+static int64_t clamped(int64_t x, int64_t low, int64_t high) {
+    x = x < low ? low : x;
+    return x > high ? high : x;
+}
+
+/* C leaves the right shift of a negative number to the compiler. */
+static int64_t floor_shifted(int64_t x, int shift) { return x < 0 ? ~(~x >> shift) : x >> shift; }
+
+static int64_t shifted(int64_t x, int shift, tg_rounding rounding) {
+    if (shift == 0) return x;
+    if (rounding == TG_TIES_TWICE) {
+        const int first = shift < 31 ? shift : 31;
+        return shifted(shifted(x, first, TG_TIES_UP), shift - first, TG_TIES_AWAY);
+    }
+    const bool is_even = ((uint64_t)x >> shift & 1) == 0;
+    const bool tie_goes_down = rounding == TG_TIES_AWAY ? x < 0 : rounding == TG_TIES_EVEN && is_even;
+    return floor_shifted((int64_t)((uint64_t)x + ((uint64_t)1 << (shift - 1)) - tie_goes_down), shift);
+}
+
+void tg_requantize(tg_core *core, tg_pipe pipe, const tg_tile *out, const tg_tile *x, const tg_tile *multiplier,
+                   const tg_tile *shift, tg_rounding rounding, int64_t zero, int64_t low, int64_t high) {
+    if (!tg_plays(core, pipe)) return;
+    tg_lane lanes[LANES], multipliers[LANES], shifts[LANES];
+    tg_walk walk;
+    EACH_RUN(walk, out, x, multiplier, shift) {
+        tg_read(walk.runs[1], walk.count, lanes);
+        tg_read(walk.runs[2], walk.count, multipliers);
+        tg_read(walk.runs[3], walk.count, shifts);
+        for (tg_size k = 0; k < walk.count; k++) {
+            const int bits = (int)clamped((int64_t)shifts[k].u, 0, 62);
+            const int64_t steps = shifted((int64_t)(lanes[k].u * multipliers[k].u), bits, rounding);
+            lanes[k].u = (uint64_t)clamped((int64_t)((uint64_t)steps + (uint64_t)zero), low, high);
+        }
+        tg_write(walk.runs[0], walk.count, lanes);
+    }
+}
+
+void tg_lookup(tg_core *core, tg_pipe pipe, const tg_tile *out, const tg_tile *index, tg_size start, tg_size count,
+               const int64_t *table) {
+    if (!tg_plays(core, pipe)) return;
+    tg_lane lanes[LANES];
+    tg_walk walk;
+    EACH_RUN(walk, out, index) {
+        tg_read(walk.runs[1], walk.count, lanes);
+        for (tg_size k = 0; k < walk.count; k++) {
+            lanes[k].u = (uint64_t)table[clamped((int64_t)lanes[k].u, start, start + count - 1) - start];
+        }
+        tg_write(walk.runs[0], walk.count, lanes);
+    }
+}
