@@ -48,6 +48,8 @@ def play(script, progress, submission=None):
                 (submission.out / name).write_text(content)
             case ["fail", rule]:
                 return Report(verdict="failed", summary="It failed.", blame=Blame(pass_="tile", rule=rule))
+            case ["not-fit"]:
+                return Report(verdict="rejected", summary="It is too large.", out_of_memory=True)
             case ["die"]:
                 os.kill(os.getpid(), signal.SIGKILL)
             case _:

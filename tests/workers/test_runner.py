@@ -69,7 +69,20 @@ def test_a_cap_that_the_check_itself_reports_is_retried_and_never_reused(store):
         assert store.queries.describe(job).artifacts == ["evidence/facts.json"]
 
 
+def test_a_graph_that_did_not_fit_is_told_the_cap_and_its_report_is_never_reused(store):
+    ids = [enqueue(store, "not-fit") for _ in range(2)]
+    runner(store).run_queued()
+    for job in map(store.queries.job, ids):
+        assert (job.verdict, job.reused_from) == ("rejected", None)
+        assert "512 MiB" in job.summary and "--job-memory-mib" in job.summary
+
+
 if sys.platform == "linux":  # elsewhere there is no memory cap
+
+    def test_a_graph_that_runs_out_of_memory_as_it_is_imported_blames_no_pass(store):
+        report = run(store, "start import; allocate 600")
+        assert (report.verdict, report.blame) == ("rejected", None)
+        assert "512 MiB" in report.summary
 
     def test_a_pass_that_runs_out_of_memory_is_blamed(store):
         report = run(store, "allocate 100; pass import; start tile; allocate 600")

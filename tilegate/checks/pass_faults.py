@@ -14,9 +14,9 @@ PASS_RAISED = reported(
 PASS_MEMORY = reported(
     "pass-memory-limit",
     "PASS_MEMORY_LIMIT",
-    """A pass, or the checks around it, ran out of memory.
+    """A pass ran out of memory, or the checks did on what an external pass left.
 
-    Use smaller inputs, or raise the worker's memory cap.""",
+    Use smaller inputs, or raise the worker's memory cap. A graph that is itself too large is `rejected` instead.""",
 )
 PASS_TIME = reported(
     "pass-time-limit",

@@ -33,6 +33,7 @@ class Snapshot(ABC):
 
     module: Module | None = None  # if the snapshot is our IR itself, and so meets our rules
     validity: Rule = SNAPSHOT_VALID  # what is broken when its runtime refuses it
+    has_loops: bool = False  # of a kind that its runtimes may never finish
 
     @property
     @abstractmethod
@@ -154,7 +155,7 @@ class ImportedSnapshot(ModuleSnapshot):
     def __init__(self, imported: Imported, witnesses: Sequence[Runtime], submitted: Signature | None = None) -> None:
         super().__init__(imported.module)
         self._imported, self._witnesses, self._submitted = imported, witnesses, submitted
-        self.nodes = imported.nodes
+        self.nodes, self.has_loops = imported.nodes, imported.has_loops
 
     @property
     def submitted_signature(self) -> Signature:

@@ -10,7 +10,7 @@ from tilegate.ir import Constant, Expr, Function, Module, Op, Region, Size, Valu
 from tilegate.ir.sizes import maximum, minimum, names_in, product
 from tilegate.ops.attributes import Const, GraphLoop, Loop, cores_of, graph_loops_in
 from tilegate.ops.layout import tensor_bytes
-from tilegate.simulator.functional.control_flow import MAX_LOOP_TRIPS
+from tilegate.simulator.limits import MAX_LOOP_TRIPS
 
 
 def size_names(module: Module) -> dict[str, str]:

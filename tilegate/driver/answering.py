@@ -12,14 +12,14 @@ from threadpoolctl import threadpool_limits
 from tilegate.checks.numerics.input_sets import InputSets
 from tilegate.driver.checking import carry_out
 from tilegate.driver.record import Record, record_of, require_room_in_ddr
-from tilegate.driver.reporting import report_of
+from tilegate.driver.reporting import Ending, report_of
 from tilegate.driver.request import Request
 from tilegate.driver.result import Result
 from tilegate.driver.session import Session
 from tilegate.errors import Rejected
 from tilegate.pipeline import Instrument
 from tilegate.plugins.guards import PluginBroke
-from tilegate.report import Progress, Report, Verdict
+from tilegate.report import Progress, Report
 from tilegate.report.devices import with_devices
 from tilegate.report.model import DeviceReport
 
@@ -27,8 +27,6 @@ if TYPE_CHECKING:
     from tilegate.devices import Driver
 
 log = logging.getLogger(__name__)
-
-Ending = tuple[Verdict, str]
 
 
 def answer(make_request: Callable[[], Request], instruments: Sequence[Instrument], progress: Progress | None) -> Result:
@@ -42,8 +40,7 @@ def answer(make_request: Callable[[], Request], instruments: Sequence[Instrument
             record, ending = _carried_out(session, request)
         result = Result(report_of(session, record, ending), record)
     except Exception as problem:
-        verdict, summary = _ending(problem)
-        return Result(Report(verdict=verdict, summary=summary))
+        return Result(Report(**_ending(problem)._asdict()))
     return replace(result, report=with_devices(result.report, [_on_device(result, each) for each in drivers]))
 
 
@@ -63,13 +60,15 @@ def _carried_out(session: Session, request: Request) -> tuple[Record, Ending | N
 
 def _ending(problem: Exception) -> Ending:
     if isinstance(problem, Rejected):
-        return "rejected", str(problem)
+        return Ending("rejected", str(problem))
     if isinstance(problem, PluginBroke):
-        return "error", str(problem)
+        return Ending("error", str(problem))
     if isinstance(problem, MemoryError):
-        return "error", "There was not enough memory to read the graph."
+        summary = "The graph is too large to check in the memory that there is. Use smaller inputs, or allow it more."
+        return Ending("rejected", summary, out_of_memory=True)
     log.debug("The check broke", exc_info=problem)
-    return "error", f"tilegate itself broke, which says nothing of the graph: {type(problem).__name__}: {problem}"
+    cause = f"{type(problem).__name__}: {problem}"
+    return Ending("error", f"tilegate itself broke, which says nothing of the graph: {cause}")
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Writes the report of a finished session."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tilegate.checks.numerics.assessment import Assessment
 from tilegate.checks.placement import placement
@@ -14,8 +15,15 @@ from tilegate.report.model import Coverage, Proofs, SizeRuns, Snapshot, TargetSu
 MAX_SNAPSHOT = 400_000  # characters
 
 
-def report_of(session: Session, record: Record, ending: tuple[Verdict, str] | None) -> Report:
-    """Write the report. `ending` is the verdict and the summary of a request that was rejected, or that broke."""
+class Ending(NamedTuple):
+    """What the report says of a request that was rejected, or that broke."""
+
+    verdict: Verdict
+    summary: str
+    out_of_memory: bool = False
+
+
+def report_of(session: Session, record: Record, ending: Ending | None) -> Report:
     config, recorder, assessments = session.config, session.recorder, session.assessments
     programs = [each for each in assessments if each.is_program]
     runs = {index: each.run for program in record.programs for index, each in program.served.items() if each.run}
@@ -40,7 +48,7 @@ def report_of(session: Session, record: Record, ending: tuple[Verdict, str] | No
         imports = [program.imported for program in record.programs]
         report.placement = placement([each.module for each in imports], _nodes(record), hosts)
     if ending is not None:
-        report.verdict, report.summary = ending
+        report.verdict, report.summary, report.out_of_memory = ending
     elif recorder.blame is not None and recorder.cause is not None:
         report.verdict, report.blame = "failed", recorder.blame
         report.summary = accusation(recorder.blame, recorder.cause)

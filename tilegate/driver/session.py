@@ -27,6 +27,10 @@ from tilegate.report.model import Proofs, SizeRuns
 NOTHING_YET = Module({})
 
 
+class _PassOutOfMemory(MemoryError):
+    """The latest pass is to blame for running out of memory."""
+
+
 class Session:
     """Applies the rules, compares values and runs the sanitizers after each pass, and records the blame.
 
@@ -80,9 +84,7 @@ class Session:
         try:
             yield
             self._conclude()
-        except MemoryError:
-            if not self.recorder.rows:
-                raise
+        except _PassOutOfMemory:
             message = "The pass, or the checks around it, ran out of memory."
             self.recorder.add(self.recorder.rows[-1], [PASS_MEMORY.finding(message, phase="during")])
         finally:
@@ -102,7 +104,7 @@ class Session:
         if self.has_ended or not self.context.admits(step, self.module):
             return
         produce = snapshot if callable(snapshot) else lambda: snapshot
-        with self.recorder.row(step, self._latest, is_built_in) as row:
+        with self.recorder.row(step, self._latest, is_built_in) as row, _blaming_memory(row):
             row.is_as_submitted = is_input or self._awaits_repair
             self._verify_before(row)
             if not self.recorder.has_failed:
@@ -280,6 +282,21 @@ class Session:
             if row.left.module is None or not (findings := self.verifier.unchecked_type_errors(row.left.module)):
                 raise
             self.recorder.add(row, findings, blames_input=row.is_as_submitted)
+
+
+@contextmanager
+def _blaming_memory(row: Row) -> Iterator[None]:
+    """Lay a lack of memory to a pass that asked for too much, or to an external one whose result is too large.
+
+    While a graph is first read and run, and in the checks of our own passes, it is the graph that does not fit.
+    """
+    is_first = row.given is None
+    try:
+        yield
+    except MemoryError as error:
+        if is_first or (row.is_built_in and row.snapshot is not None):
+            raise
+        raise _PassOutOfMemory from error
 
 
 def _is_the_passes_own(error: Exception, step: Pass) -> bool:

@@ -28,6 +28,7 @@ class Imported:
     unordered: Mapping[str, int] = field(default_factory=dict)
     spectra: Collection[str] = ()  # Fourier transforms, which an FFT gets right only beside their largest elements
     has_branches: bool = False  # the module may lack them, where the import has chosen one and added a guard
+    has_loops: bool = False  # of the kind that a witness may never finish
 
 
 class Source(Protocol):

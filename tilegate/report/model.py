@@ -239,6 +239,7 @@ class Report(Record):
     verdict: Verdict
     summary: str
     blame: Blame | None = None
+    out_of_memory: bool = Field(False, description="It was rejected for want of memory, so with more it may pass.")
     passes: list[PassReport] = []
     placement: Placement = Field(default_factory=Placement)
     programs: int = 0

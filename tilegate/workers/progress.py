@@ -6,6 +6,7 @@ from pathlib import Path
 from tilegate.report import Blame, Finding, PassReport, Report
 from tilegate.util.children import NoAnswer, OutOfTime
 
+from .child import Caps
 from .heartbeat import Heartbeat
 from .sandbox import OutOfMemory
 from .workspace import without_paths
@@ -17,6 +18,16 @@ CAP_RULES: dict[type[NoAnswer], tuple[str, str, str]] = {
     OutOfTime: ("pass-time-limit", "PASS_TIME_LIMIT", "--job-seconds"),
     OutOfMemory: ("pass-memory-limit", "PASS_MEMORY_LIMIT", "--job-memory-mib"),
 }
+_READING_PASSES = ("input", "import")
+
+
+def naming_the_cap(report: Report, caps: Caps) -> Report:
+    """Tell the sender of a graph that did not fit what the limit is, which the check itself cannot know."""
+    summary = (
+        f"The graph is too large to check within a job's memory limit of {caps.memory_bytes // 2**20:,} MiB. "
+        "Use smaller inputs, or raise the worker's --job-memory-mib."
+    )
+    return report.model_copy(update={"summary": summary}) if report.out_of_memory else report
 
 
 def blames_a_cap(report: Report) -> bool:
@@ -56,10 +67,12 @@ class StoredProgress:
             self._stored, self._stored_at = state, time.monotonic()
 
     def blame(self, cause: NoAnswer) -> Report | None:
-        """Make the report that blames the running pass, if it hit a cap.
+        """Make the report that blames the running pass, if it hit a cap, or that rejects a graph which does not fit.
 
         Any other death says nothing about the pass.
         """
+        if isinstance(cause, OutOfMemory) and self.current in _READING_PASSES:
+            return Report(verdict="rejected", summary="", out_of_memory=True, passes=self.rows)
         if self.current is None or type(cause) not in CAP_RULES:
             return None
         rule, code, flag = CAP_RULES[type(cause)]

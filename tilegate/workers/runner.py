@@ -24,7 +24,7 @@ from tilegate.util.identity import compiler_identity
 
 from . import compiler
 from .heartbeat import Heartbeat
-from .progress import StoredProgress, blames_a_cap
+from .progress import StoredProgress, blames_a_cap, naming_the_cap
 from .sandbox import Abandoned, Sandbox
 from .workspace import keep_artifacts, lay_out, without_paths
 
@@ -130,9 +130,9 @@ class Runner:
                 if (blame := progress.blame(cause)) is None:
                     progress.store()
                     raise
-                with_retries(jobs.overrun, lease, blame)
+                with_retries(jobs.overrun, lease, naming_the_cap(blame, self.sandbox.caps))
                 return f"overran: {cause}"
-            report = without_paths(report, workspace)
+            report = naming_the_cap(without_paths(report, workspace), self.sandbox.caps)
             artifacts = with_retries(keep_artifacts, submission.out, self.store.ownership, options.project)
             if blames_a_cap(report) and request.kind != "reduce":
                 with_retries(jobs.overrun, lease, report, artifacts)
@@ -140,7 +140,8 @@ class Runner:
             if ORDER in artifacts and options.devices:
                 with_retries(jobs.park, lease, report, artifacts, options.devices, options.device_seconds)
                 return "parked, to wait for devices"
-            with_retries(jobs.finish, lease, report, artifacts, fingerprint)
+            # A worker with more memory would answer otherwise, so such a report is not for reuse.
+            with_retries(jobs.finish, lease, report, artifacts, None if report.out_of_memory else fingerprint)
             return f"ended: {report.verdict}"
 
     def _abandoned(self, heartbeat: Heartbeat) -> Callable[[], bool]:

@@ -20,6 +20,7 @@ from tilegate.frontends.onnx.files import ExternalData, ModelFile, external_file
 from tilegate.frontends.onnx.signature import signature_of
 from tilegate.frontends.onnx.source import OnnxSource
 from tilegate.frontends.onnx.structure import TopologyError, arrange, misplaced_nodes, nodes_in, subgraphs
+from tilegate.frontends.onnx.support import has_loops
 from tilegate.frontends.onnx.tensors import dtype_of
 from tilegate.frontends.source import Arrays, Imported
 from tilegate.ir import UNTYPED, Function, Op, symbol
@@ -61,6 +62,7 @@ class OnnxSnapshot(Snapshot):
                 tensor.doc_string = hashlib.sha256(tensor.raw_data).hexdigest()[:8]
                 tensor.ClearField("raw_data")
         self.model = onnx.ModelProto.FromString(model.SerializeToString())
+        self.has_loops = has_loops(self.model)
         self.misplaced = misplaced_nodes(self.model)
         self.topology_error = _arranged(self.model)
         self._source: OnnxSource | None = None

@@ -18,19 +18,19 @@ from tilegate.checks.numerics.transition import Anchor, Transitions
 from tilegate.checks.numerics.traps import trapped
 from tilegate.checks.registry import errors
 from tilegate.checks.snapshot import Snapshot
-from tilegate.errors import Rejected
+from tilegate.errors import PastLimit, Rejected
 from tilegate.frontends.inputs.variations import Variation, Variations
 from tilegate.frontends.source import Arrays
 from tilegate.runtimes import NoAnswer
 from tilegate.simulator import ExecutionError
 from tilegate.simulator.binding import require_room
+from tilegate.simulator.limits import TOO_MANY_TRIPS, require_few_ops
 
 MAX_ELEMENTS_OF_A_SUSPECT = 10 * MAX_ELEMENTS
 # Traps that the inputs' values cause, when no witness can run the graph on them either.
 _BAD_VALUES = (
     "index-out-of-range",
     "host-op-failed",
-    "too-many-trips",
     "result-has-its-type",
     "out-of-bounds",
     "op-cannot-run",
@@ -59,8 +59,9 @@ class Baseline:
     def run(self, input_sets: Sequence[InputSet]) -> None:
         """Run the sets that are no probes, and stop at the first that fails."""
         unexpected = [each for each in input_sets if len(each.expected) < len(self.snapshot.signature.outputs)]
-        for runtime in self.oracle.runtimes[:1]:  # now, so that it and the kept values are never in memory together
-            self.oracle.consult(runtime, unexpected)
+        # Now, so that it and the kept values are never in memory together. But only our own run can stop a loop.
+        if self.oracle.runtimes and not self.snapshot.has_loops:
+            self.oracle.consult(self.oracle.runtimes[0], unexpected)
         for input_set in input_sets:
             self.runs.append(run := self._first_run(input_set))
             if run.outcome.failed:
@@ -120,6 +121,7 @@ class Baseline:
         """Run the snapshot in our IR. Raises `Rejected` and `ExecutionError`."""
         if (imported := self.snapshot.imported(inputs)) is None:
             return Anchor(0, self.snapshot)
+        require_few_ops(imported.module)
         require_room(imported.module, inputs, self.transitions.context.target)
         return Anchor(0, self.snapshot, imported, self.transitions.evaluate(imported.module, inputs))
 
@@ -139,7 +141,7 @@ class Baseline:
         except ExecutionError as error:
             return self._after_a_trap(input_set, error)
         except Rejected as reason:
-            if self.snapshot.module is not None:
+            if self.snapshot.module is not None or isinstance(reason, PastLimit):
                 raise
             return self._by_runtime(input_set, f"Our IR cannot stand for the graph. {reason}")
         if anchor.flow is None or anchor.imported is None:
@@ -169,8 +171,10 @@ class Baseline:
 
     def _after_a_trap(self, input_set: InputSet, error: ExecutionError) -> FirstRun:
         finding = trapped(self.snapshot, error)
+        nodes = ", ".join(finding.origin) or finding.op
+        if self.oracle.runtimes and error.rule == TOO_MANY_TRIPS:
+            raise PastLimit(f"On input set {input_set.index}, the loop at {nodes} {error}.")
         if self.oracle.runtimes and error.rule in _BAD_VALUES and not self.oracle.has_an_answer(input_set):
-            nodes = ", ".join(finding.origin) or finding.op
             raise Rejected(f"Input set {input_set.index} does not suit the graph: at {nodes}, {error}.")
         if self.snapshot.module is None:
             return self._by_runtime(input_set, f"Our IR cannot stand for the graph: {finding.message}.")

@@ -129,6 +129,9 @@ class Evaluation(ControlFlow):
         self.flow.calls.append((op, sizes, terms))
         return terms
 
+    def array(self, value: Any) -> Any:
+        return value.value if isinstance(value, Term) else value
+
     def truth(self, function: Function, op: Op, condition: Any) -> bool:
         return bool(condition.value.item())
 

@@ -19,14 +19,16 @@ from tilegate.checks.numerics.runner import StepRunner
 from tilegate.checks.numerics.traps import trapped
 from tilegate.checks.numerics.write_coverage import unwritten
 from tilegate.checks.recorder import Row
+from tilegate.checks.registry import RULES
 from tilegate.checks.sanitizers import sanitize
 from tilegate.checks.snapshot import Snapshot
-from tilegate.errors import Rejected
+from tilegate.errors import PastLimit, Rejected
 from tilegate.frontends.source import Arrays, Imported
 from tilegate.ir import Module
 from tilegate.pipeline import Context
 from tilegate.report import Finding
 from tilegate.simulator import ExecutionError
+from tilegate.simulator.limits import TOO_MANY_TRIPS
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,9 @@ class Transitions:
             return Outcome("the probe gives an input that has gone", compared=False), None
         try:
             imported = snapshot.imported(inputs)
+        except PastLimit as reason:  # its runtimes might never end
+            past = RULES[TOO_MANY_TRIPS].finding(f"It is past a limit that the graph was within. {reason}")
+            return Outcome("it cannot be run", compared=False, other_findings=[] if input_set.probe else [past]), None
         except Rejected as reason:
             if snapshot.module is not None:
                 narrowed = INTERFACE_KEPT.finding(f"It no longer takes inputs that it took. {reason}")
@@ -73,7 +78,8 @@ class Transitions:
             return self._by_runtime(anchor, snapshot, input_set, tolerance).outcome(), None
         outcome, flow = self._sweep(anchor, imported, rows, input_set, tolerance, first_calls)
         reached = Anchor(anchor.position + len(rows), snapshot, imported, flow)
-        if snapshot.runtimes() and (outcome.failed or not input_set.probe):
+        may_never_end = any(finding.rule == TOO_MANY_TRIPS for finding in outcome.findings)
+        if snapshot.runtimes() and not may_never_end and (outcome.failed or not input_set.probe):
             return self._confirmed(outcome, anchor, reached, input_set, tolerance)
         return outcome, reached if flow else None
 

@@ -4,6 +4,7 @@ from tilegate.checks.registry import RULES, node_names, reported
 from tilegate.checks.snapshot import Snapshot
 from tilegate.report import Finding
 from tilegate.simulator import ExecutionError
+from tilegate.simulator.limits import TOO_MANY_TRIPS
 
 OUT_OF_BOUNDS = reported(
     "out-of-bounds",
@@ -48,9 +49,9 @@ reported(
     Two sizes were taken to be equal and are not: add a guard, or mend the shape.""",
 )
 reported(
-    "too-many-trips",
+    TOO_MANY_TRIPS,
     "LOOP_LIMIT",
-    """A loop has more trips than the simulator will take, or does not end.
+    """A loop has more trips, or computes more over them, than the simulator will take, or does not end.
 
     Check its trip count or its condition.""",
 )

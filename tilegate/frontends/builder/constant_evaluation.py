@@ -3,15 +3,24 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from tilegate.errors import PastLimit
 from tilegate.frontends.builder.assumptions import Assumptions, NotStatic
 from tilegate.frontends.builder.folding import fold, is_shape_like, is_small, sizes_array
 from tilegate.frontends.builder.ratios import fold_ratios
 from tilegate.frontends.builder.tensor import Depends, Tensor
 from tilegate.ir import Function, Module, Op, Region, Value, symbol
 from tilegate.ir.dtypes import Array
-from tilegate.ir.sizes import names_in
+from tilegate.ir.sizes import evaluate, names_in, product
 from tilegate.ops import IllTyped
+from tilegate.ops.layout import tensor_bytes
 from tilegate.simulator import ExecutionError, Host, Interpreter
+from tilegate.simulator.limits import TOO_MANY_TRIPS
+
+MAX_EVALUATED_BYTES = 2**31
+
+
+class TooCostly(PastLimit):
+    """A value that the import needs is past a limit."""
 
 
 class ConstantEvaluator:
@@ -64,14 +73,31 @@ class ConstantEvaluator:
         for name in sorted(sizes_used(tensor.op)):
             self.assumptions.static(symbol(name))
         op = tensor.op
+        self._require_room(tensor)
         reads = dict(zip(op.reads if op.regions else op.operands, tensor.reads, strict=True))
         function = Function("", Region(tuple(Value(name, read.type) for name, read in reads.items()), (op,)))
         values = {name: self.values[read] for name, read in reads.items()}
         try:
             results = self.interpreter.run_op(function, op, values, self.assumptions.lead.sizes)
         except ExecutionError as error:
+            if error.rule == TOO_MANY_TRIPS:
+                raise TooCostly(f"The loop at {error.origin[-1]} {error}.") from error
             raise IllTyped(str(error)) from error
         return results[[value.name for value in op.results].index(str(tensor.name))]
+
+    def _require_room(self, tensor: Tensor) -> None:
+        """Refuse a huge tensor that is made from smaller ones. A weight may be of any size, and so may its cast."""
+        sizes = self.assumptions.lead.sizes
+        if not all(names_in(each.shape) <= sizes.keys() for each in (tensor, *tensor.reads)):
+            return
+        if (needed := evaluate(tensor_bytes(tensor.type), sizes)) <= MAX_EVALUATED_BYTES:
+            return
+        elements, *operands = (evaluate(product(each.shape), sizes) for each in (tensor, *tensor.reads))
+        if elements > sum(operands):
+            raise TooCostly(
+                f"To import {self.assumptions.node}, a tensor of {tensor.type} has to be computed. Its {needed:,} "
+                f"bytes are past the limit of {MAX_EVALUATED_BYTES:,} for a value that the import needs."
+            )
 
 
 def _ancestry(tensor: Tensor, settled: Callable[[Tensor], bool]) -> Iterator[Tensor]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tilegate.errors import Rejected
+from tilegate.errors import PastLimit, Rejected
 from tilegate.frontends.builder.assumptions import Unequal
 from tilegate.frontends.inputs import values
 from tilegate.frontends.inputs.signature import Port, Signature
@@ -101,6 +101,8 @@ class InputGenerator:
                 tried.append(sizes)
                 try:
                     return self.plan_for(sizes)
+                except PastLimit:
+                    raise
                 except Rejected as problem:
                     problems.append(str(problem))
         shapes_may_be_at_fault = len(tried) > 1 or any(port.dtype == "int64" for port in self.signature.required)

@@ -4,21 +4,12 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import islice
 from typing import TypeAlias
 
 import onnx
 from onnx import helper
 
-from tilegate.frontends.onnx.structure import (
-    MAX_CALL_DEPTH,
-    MAX_NODES,
-    Body,
-    live_nodes,
-    nodes_in,
-    subgraphs,
-    with_attributes,
-)
+from tilegate.frontends.onnx.structure import Body, live_nodes, nodes_in, subgraphs, with_attributes
 from tilegate.frontends.onnx.tensors import Weights
 
 GENERATORS = ("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike")
@@ -70,7 +61,7 @@ class Draws:
         seeds: dict[Place, int] = {}
         taken: set[int] = set()
         counts = Counter[str]()
-        for place, node in islice(self._drawing_nodes(self.graph, (), {}, 0), MAX_NODES):
+        for place, node in self._drawing_nodes(self.graph, (), {}):
             if node.op_type in SEEDED_OPS:
                 counts[likeness := _likeness(node)] += 1
                 seed = zlib.crc32(f"{likeness} {counts[likeness]}".encode()) % _SEEDS
@@ -81,17 +72,16 @@ class Draws:
         return seeds
 
     def _drawing_nodes(
-        self, body: Body, outer: Place, attributes: Mapping[str, onnx.AttributeProto], depth: int
+        self, body: Body, outer: Place, attributes: Mapping[str, onnx.AttributeProto]
     ) -> Iterator[tuple[Place, onnx.NodeProto]]:
         for written in filter(self.draws, live_nodes(body)):
             node, place = with_attributes(written, attributes), (*outer, *written.output)
             yield place, node
             for name, graph in sorted(subgraphs(node), key=lambda each: each[0]):
-                yield from self._drawing_nodes(graph, (*place, name), attributes, depth)
-            function = self.functions.get((node.domain, node.op_type, node.overload))
-            if function and depth < MAX_CALL_DEPTH:
+                yield from self._drawing_nodes(graph, (*place, name), attributes)
+            if function := self.functions.get((node.domain, node.op_type, node.overload)):
                 given = {each.name: each for each in (*function.attribute_proto, *node.attribute)}
-                yield from self._drawing_nodes(function, place, given, depth + 1)
+                yield from self._drawing_nodes(function, place, given)
 
     def _may_be_on(self, switch: str) -> bool:
         return switch not in self.constants or bool(self.weights.array(self.constants[switch]).any())

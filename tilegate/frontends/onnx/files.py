@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError, Message
 
 from tilegate.errors import Rejected
 from tilegate.frontends.formats import as_text, graph_bytes, opened
+from tilegate.frontends.onnx.limits import require_within_limits
 
 _FIRST_BYTE = b"\x08"  # the tag of `ir_version`, which every writer puts first
 
@@ -97,6 +98,7 @@ class ModelFile:
         model = self._from_binary(content) if text is None else self._from_text(text)
         if not model.HasField("graph"):
             raise Rejected(f"{self.name} holds no graph: it is truncated, or not an ONNX model.")
+        require_within_limits(model)  # here, since ONNX's checker and the runtimes would expand its functions too
         return model
 
     def _from_binary(self, content: bytes) -> onnx.ModelProto:

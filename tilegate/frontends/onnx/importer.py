@@ -1,6 +1,6 @@
 """Walks a model's nodes and writes their IR. Subgraphs and functions are imported where they are used."""
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -11,13 +11,14 @@ import numpy as np
 import onnx
 from onnx import defs, helper
 
-from tilegate.errors import Rejected
+from tilegate.errors import PastLimit
 from tilegate.frontends.builder import Builder, Tensor
 from tilegate.frontends.onnx.draws import Draws, Place
 from tilegate.frontends.onnx.host import HostCall, on_host
+from tilegate.frontends.onnx.limits import MAX_SUBGRAPH_IMPORTS, require_few_nodes
 from tilegate.frontends.onnx.node import Item, Node, Subgraph
 from tilegate.frontends.onnx.registry import OPS, Entry, schema_of, standard
-from tilegate.frontends.onnx.structure import MAX_CALL_DEPTH, MAX_NODES, outer_reads, with_attributes
+from tilegate.frontends.onnx.structure import outer_reads, with_attributes
 from tilegate.frontends.onnx.support import Opsets, lack_of, opsets_of, require_conforming
 from tilegate.frontends.onnx.tensors import Weights, type_proto
 from tilegate.ir.dtypes import OBJECT, STRING
@@ -48,7 +49,9 @@ class Importer:
             info.name: info.type for info in model.graph.input if info.type.HasField("map_type")
         }
         self.functions = {(each.domain, each.name, each.overload): each for each in model.functions}
-        self.count = 0
+        self.count = 0  # of the nodes imported, and of the pieces that they cut a tensor into
+        self.subgraph_imports = Counter[Place]()
+        self.loop_results: list[Tensor] = []  # of each `Loop` that is in no branch or loop of ours
 
     def run(self) -> Mapping[str, Item]:
         """Import the main graph, and return its values by name."""
@@ -68,10 +71,7 @@ class Importer:
     def _nodes(self, nodes: Iterable[onnx.NodeProto], scope: Scope) -> None:
         for proto in nodes:
             self.count += 1
-            if self.count > MAX_NODES:
-                raise Rejected(
-                    f"With its functions and loops expanded, the graph is past the limit of {MAX_NODES:,} nodes."
-                )
+            require_few_nodes(self.count)
             inputs = [scope.values[name] if name else None for name in proto.input]
             with self.builder.node(*scope.callers, proto.name) if scope.submitted else nullcontext():
                 try:
@@ -82,10 +82,16 @@ class Importer:
                         raise
                     raise BadNode(_blame(proto, inputs, problem)) from problem
             scope.values.update((name, result) for name, result in zip(proto.output, results, strict=False) if name)
+            self._take_note(proto, results)
+
+    def _take_note(self, proto: onnx.NodeProto, results: Sequence[Item]) -> None:
+        if proto.op_type == "SplitToSequence" and isinstance(results[0], list):
+            self.count += len(results[0])
+        if proto.op_type == "Loop" and len(self.builder.scopes) == 1:
+            self.loop_results += [each for each in results if isinstance(each, Tensor)]
 
     def _node(self, proto: onnx.NodeProto, inputs: list[Item], scope: Scope) -> Sequence[Item]:
         if scope.submitted and (function := self.functions.get((proto.domain, proto.op_type, proto.overload))):
-            require(len(scope.callers) < MAX_CALL_DEPTH, f"functions recurse, or nest more than {MAX_CALL_DEPTH} deep")
             inner = Scope(ChainMap(), scope.opsets, callers=(*scope.callers, proto.name), place=_place(proto, scope))
             with self.builder.function(function.name):
                 return self._call(function, proto, function.attribute_proto, inputs, inner)
@@ -164,6 +170,7 @@ class Importer:
 
     def _subgraph(self, graph: onnx.GraphProto, scope: Scope) -> Subgraph:
         def run(arguments: Sequence[Item]) -> list[Item]:
+            self._count_import(graph, scope.place)
             named = {info.name: argument for info, argument in zip(graph.input, arguments, strict=True)}
             return self._graph(graph, named, replace(scope, values=scope.values.new_child()))
 
@@ -171,6 +178,14 @@ class Importer:
             return self.weights.restored(graph), {name: scope.values[name] for name in outer_reads(graph)}
 
         return Subgraph(graph, run, detached)
+
+    def _count_import(self, graph: onnx.GraphProto, place: Place) -> None:
+        self.subgraph_imports[place] += 1
+        if self.subgraph_imports[place] > MAX_SUBGRAPH_IMPORTS:
+            raise PastLimit(
+                f"The subgraph {graph.name!r} is past the limit of {MAX_SUBGRAPH_IMPORTS:,} copies. Each loop or "
+                "branch around it whose shapes vary multiplies them."
+            )
 
 
 def _place(proto: onnx.NodeProto, scope: Scope) -> Place:

@@ -8,9 +8,11 @@ import numpy as np
 import onnx
 
 from tilegate.frontends.builder import Builder, Tensor
+from tilegate.frontends.onnx.limits import MAX_PIECES
 from tilegate.frontends.onnx.registry import standard
 from tilegate.ir import Size
 from tilegate.ir.dtypes import is_integer
+from tilegate.ir.sizes import at_most, product
 from tilegate.ops.primitive import require
 
 # A sequence made inside the graph is a list, and an optional is what it holds, or None.
@@ -61,6 +63,7 @@ def sizes(given: Ints | int) -> list[Size]:
     if not isinstance(given, Tensor):
         return [given] if isinstance(given, int) else list(given)
     require(is_integer(given.dtype), f"it needs integers where it is given {given.type}")
+    _require_short(given)
     return list(given.builder.constants.sizes(given).ravel().tolist())
 
 
@@ -82,8 +85,15 @@ def integer(given: Tensor | int) -> int:
 
 
 def floats(given: Tensor | Sequence[float]) -> list[float]:
+    if isinstance(given, Tensor):
+        _require_short(given)
     values = given.builder.constants.value(given) if isinstance(given, Tensor) else given
     return list(np.asarray(values, np.float64).ravel().tolist())
+
+
+def _require_short(operand: Tensor) -> None:
+    is_long = at_most(MAX_PIECES + 1, product(operand.shape))
+    require(not is_long, f"it reads {operand.type} as a shape or a list, past the limit of {MAX_PIECES:,} numbers")
 
 
 def constant_scalar(tensor: Tensor) -> Any:

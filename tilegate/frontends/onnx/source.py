@@ -1,11 +1,12 @@
 """An ONNX model as a `Source`."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import onnx
 
 from tilegate.errors import Rejected
-from tilegate.frontends.builder import Builder, Example, Tensor
+from tilegate.frontends.builder import Builder, Example, NotStatic, Tensor
 from tilegate.frontends.inputs import Port
 from tilegate.frontends.onnx.draws import Draws
 from tilegate.frontends.onnx.files import ExternalData, ModelFile
@@ -14,7 +15,7 @@ from tilegate.frontends.onnx.importer import BadNode, Importer
 from tilegate.frontends.onnx.node import Item
 from tilegate.frontends.onnx.signature import signature_of
 from tilegate.frontends.onnx.structure import arrange, nodes_in
-from tilegate.frontends.onnx.support import all_nodes, require_known_ops, require_known_opset
+from tilegate.frontends.onnx.support import all_nodes, has_loops, require_known_ops, require_known_opset
 from tilegate.frontends.onnx.tensors import Weights
 from tilegate.frontends.source import Arrays, Imported
 from tilegate.ir import UNTYPED, Module
@@ -55,18 +56,21 @@ class OnnxSource:
         entry = self.signature.entry(input_sets[0])
         alike = [each for each in input_sets if self.signature.entry(each) == entry]
         builder = Builder(*entry, [Example(each, self.signature.sizes(each)) for each in alike], self.host)
+        importer = Importer(self.model, self.weights, self.draws, builder, self.lenient)
         try:
-            values = Importer(self.model, self.weights, self.draws, builder, self.lenient).run()
+            values = importer.run()
         except BadNode as problem:
             raise Rejected(str(problem)) from problem
         except IllTyped as problem:
             raise Rejected(f"A weight cannot be read: {problem}.") from problem
         module = builder.finish([(port.name, self._output(builder, port, values)) for port in self.signature.outputs])
+        _try_dropped_loops(builder, module, importer.loop_results)
         tensors, notes = self._inner(module, values), builder.assumptions.notes
         unordered = _unordered_tensors(self.model.graph)
         has_branches = any(node.op_type == "If" for node in nodes_in(self.model.graph))
         spectra = [node.output[0] for node in self.model.graph.node if node.op_type in ("DFT", "STFT")]
-        return Imported(module, self.nodes, tensors, notes, self.draws.tensors, unordered, spectra, has_branches)
+        random, loops = self.draws.tensors, has_loops(self.model)
+        return Imported(module, self.nodes, tensors, notes, random, unordered, spectra, has_branches, loops)
 
     def _output(self, builder: Builder, port: Port, values: Mapping[str, Item]) -> Tensor:
         value = values[port.name]
@@ -82,6 +86,16 @@ class OnnxSource:
         held = {value.name for op in module.main.body.ops for value in op.results}
         made = ((name, values[name]) for node in self.model.graph.node for name in node.output if name)
         return {name: str(value.name) for name, value in made if isinstance(value, Tensor) and value.name in held}
+
+
+def _try_dropped_loops(builder: Builder, module: Module, results: Sequence[Tensor]) -> None:
+    """Run the loops that no output needs, to hold them to the limits. A witness runs them, and cannot be stopped."""
+    kept = {op.origin[:1] for op in module.main.ops if op.kind in ("loop", "call")}
+    loops = {each.op: each for each in results if each.op is not None and each.op.kind == "loop"}
+    for op, result in loops.items():
+        if op.origin[:1] not in kept:
+            with builder.aside(), suppress(IllTyped, NotStatic):
+                builder.constants.value(result)
 
 
 def _unordered_tensors(graph: onnx.GraphProto) -> dict[str, int]:

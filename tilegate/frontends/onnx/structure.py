@@ -9,8 +9,6 @@ import onnx
 from tilegate.errors import Rejected
 
 Body: TypeAlias = onnx.GraphProto | onnx.FunctionProto
-MAX_NODES = 1_000_000  # once functions are expanded and loops unrolled
-MAX_CALL_DEPTH = 40
 _SHOWN = 6
 
 

@@ -34,6 +34,11 @@ def all_nodes(model: onnx.ModelProto) -> Iterator[tuple[onnx.NodeProto, Opsets]]
                 waiting.append((function, opsets | opsets_of(function.opset_import)))
 
 
+def has_loops(model: onnx.ModelProto) -> bool:
+    """Tell whether a model has a `Loop`, the one op that need not end."""
+    return any(node.op_type == "Loop" for node, _ in all_nodes(model))
+
+
 def require_known_opset(model: onnx.ModelProto) -> None:
     opsets = opsets_of(model.opset_import)
     if not opsets:

@@ -12,6 +12,7 @@ from tilegate.frontends.formats import MAX_GRAPH_BYTES
 from tilegate.ir.dtypes import Array
 
 LARGE = 1 << 16
+_MAX_FIELDS = 100_000  # in the graph; protobuf reads more of them far faster than this does
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9  # field numbers, in ModelProto, GraphProto and TensorProto
 _VARINT, _DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}  # wire types
 
@@ -26,7 +27,7 @@ class _Field(NamedTuple):
 def split_weights(path: Path) -> tuple[bytes, dict[int, Array]] | None:
     """Split a file into the model without its large weights, and their bytes by initializer.
 
-    Returns None if the file is small, or not plainly a model.
+    Returns None if the file is small, has very many nodes, or is not plainly a model.
     """
     try:
         if not path.is_file() or not 16 * LARGE <= path.stat().st_size <= MAX_GRAPH_BYTES:
@@ -37,10 +38,13 @@ def split_weights(path: Path) -> tuple[bytes, dict[int, Array]] | None:
         return None  # the usual reader says what is wrong
 
 
-def _split(data: mmap.mmap, file: BufferedReader) -> tuple[bytes, dict[int, Array]]:
+def _split(data: mmap.mmap, file: BufferedReader) -> tuple[bytes, dict[int, Array]] | None:
     [graph] = (field for field in _fields(data, 0, len(data)) if field.number == _GRAPH)
-    parts, weights, index = [], {}, -1
+    parts: list[bytes] = []
+    weights, index = {}, -1
     for field in _fields(data, graph.payload, graph.end):
+        if len(parts) == _MAX_FIELDS:
+            return None
         index += field.number == _INITIALIZER
         inner = _fields(data, field.payload, field.end) if field.number == _INITIALIZER else ()
         match [each for each in inner if each.number == _RAW_DATA]:

@@ -9,8 +9,10 @@ from tilegate.ir import Function, Module, Op, Region, Value
 from tilegate.ir.sizes import Bindings, evaluate
 from tilegate.ops import Trap
 from tilegate.simulator.errors import ExecutionError
+from tilegate.simulator.functional.rehearsal import lasts
+from tilegate.simulator.limits import MAX_LOOP_TRIPS, LoopBudget, unending
 
-MAX_LOOP_TRIPS = 100_000
+REHEARSED_AFTER = 2000  # trips; a loop that has taken so many may never end
 
 Values = dict[str, Any]
 
@@ -18,6 +20,7 @@ Values = dict[str, Any]
 class ControlFlow(ABC):
     def __init__(self, module: Module) -> None:
         self.module = module
+        self._loop_budget: LoopBudget | None = None  # of the outermost loop that is running
 
     @abstractmethod
     def region(self, function: Function, region: Region, values: Values, sizes: Bindings) -> list[Any]:
@@ -38,6 +41,10 @@ class ControlFlow(ABC):
     @abstractmethod
     def stack(self, function: Function, op: Op, result: Value, rows: Sequence[Any], sizes: Bindings) -> Any:
         """Join what a loop's trips yielded for one of its results."""
+
+    def array(self, value: Any) -> Any:
+        """Return the array that a value stands for."""
+        return value
 
     def dispatch(self, function: Function, op: Op, operands: list[Any], values: Values, sizes: Bindings) -> list[Any]:
         """Return any op's results. `values` holds what its regions capture."""
@@ -69,6 +76,19 @@ class ControlFlow(ABC):
         return self.region(function, taken, {name: values[name] for name in taken.captures}, sizes)
 
     def _loop(self, function: Function, op: Op, carried: list[Any], values: Values, sizes: Bindings) -> list[Any]:
+        outer = self._loop_budget
+        self._loop_budget = budget = outer or LoopBudget()
+        try:
+            return self._trips(function, op, carried, values, sizes, budget)
+        except Trap as trap:
+            raise ExecutionError(trap, function, op) from None
+        finally:
+            self._loop_budget = outer
+
+    def _trips(
+        self, function: Function, op: Op, carried: list[Any], values: Values, sizes: Bindings, budget: LoopBudget
+    ) -> list[Any]:
+        cost = budget.enter(op, sizes)
         body, limit = op.regions[0], evaluate(op.attrs.get("trips"), sizes)
         captured = {name: values[name] for name in body.captures}
         stacked = op.results[len(carried) :]
@@ -76,10 +96,12 @@ class ControlFlow(ABC):
         for trip in count() if limit is None else range(limit):
             if op.attrs.get("conditional") and not self.truth(function, op, carried[0]):
                 break
-            if trip == MAX_LOOP_TRIPS:
-                trap = Trap("too-many-trips", f"has not ended within the limit of {MAX_LOOP_TRIPS:,} trips")
-                raise ExecutionError(trap, function, op)
+            budget.begin_trip(op, trip, cost, limit)
             scope = captured | dict(zip((param.name for param in body.params), carried, strict=True))
+            if trip == REHEARSED_AFTER and op.attrs.get("conditional") and budget.may_reach_the_limit(cost, limit):
+                arrays = {name: self.array(value) for name, value in scope.items()}
+                if lasts(function, op, arrays, sizes, range(trip, MAX_LOOP_TRIPS)):
+                    raise unending()
             yields = self.region(function, body, scope, {**sizes, op.attrs["var"]: trip})
             carried = yields[: len(carried)]
             for rows, row in zip(stacks, yields[len(carried) :], strict=True):

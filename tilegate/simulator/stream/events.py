@@ -8,7 +8,7 @@ from tilegate.ir import Module, Op, Region
 from tilegate.ir.sizes import Bindings, evaluate
 from tilegate.ops import Trait, has
 from tilegate.ops.attributes import GraphLoop
-from tilegate.simulator.functional.control_flow import MAX_LOOP_TRIPS
+from tilegate.simulator.limits import MAX_LOOP_TRIPS
 from tilegate.simulator.stream.unrolling import Launch
 
 

@@ -7,6 +7,7 @@ from itertools import count
 from typing import TypeVar
 
 from tilegate.frontends.builder import Builder, Depends, NotStatic, Tensor
+from tilegate.frontends.builder.constant_evaluation import TooCostly
 from tilegate.frontends.onnx.host import on_host
 from tilegate.frontends.onnx.node import Item, Node, Subgraph, constant_scalar, integer, size
 from tilegate.frontends.onnx.registry import op
@@ -48,7 +49,10 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> t
         return (then_branch if _truth(condition) else else_branch)()
 
     def chosen_at_run_time() -> Sequence[Item]:
-        return condition.builder.branch(condition, lambda: _tensors(then_branch()), lambda: _tensors(else_branch()))
+        try:
+            return condition.builder.branch(condition, lambda: _tensors(then_branch()), lambda: _tensors(else_branch()))
+        except TooCostly as cost:  # it may lie in the branch that these inputs do not take
+            raise NotStatic(str(cost)) from cost
 
     ways = [chosen_at_run_time, chosen_now]
     if condition.depends < Depends.DATA:  # then what a branch gives may be a shape, which must be known

@@ -4,7 +4,7 @@ from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.host import unpack
 from tilegate.frontends.onnx.node import Item, Node, Subgraph, integer
 from tilegate.frontends.onnx.ops.creation import checked_shape
-from tilegate.frontends.onnx.ops.shapes import pieces
+from tilegate.frontends.onnx.ops.shapes import pieces, require_few_pieces
 from tilegate.frontends.onnx.registry import op
 from tilegate.ir.sizes import ceil_div
 from tilegate.ops.primitive import IllTyped, require
@@ -67,6 +67,7 @@ def split_to_sequence(x: Tensor, split: Tensor | None = None, *, axis: int = 0, 
     [each] = [1] if split is None else checked_shape(x, split)
     require(assumptions.at_most(1, each), "its pieces would be empty")
     number = assumptions.static(ceil_div(total, each))
+    require_few_pieces(number)
     parts = pieces(x, axis, [each] * (number - 1) + [total - each * (number - 1)]) if number else []
     return parts if keepdims or split is not None else [part.squeeze(axis) for part in parts]
 

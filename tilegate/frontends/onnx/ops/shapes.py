@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from tilegate.frontends.builder import Tensor
+from tilegate.frontends.onnx.limits import MAX_PIECES
 from tilegate.frontends.onnx.node import Ints, Item, Node, ints, sizes
 from tilegate.frontends.onnx.ops.creation import checked_shape
 from tilegate.frontends.onnx.ops.maths import clamp, modulo, pad_with, require_one_of, take
@@ -94,13 +95,19 @@ def split(
     total, count = x.shape[x.axis(axis)], num_outputs or node.outputs
     if split is not None and (lengths := checked_shape(x, split)):
         return tuple(pieces(x, axis, lengths))
+    require_few_pieces(count)
     if not num_outputs:
         return tuple(pieces(x, axis, [total // count] * count))
     ends = [x.builder.assumptions.minimum(ceil_div(total, count) * k, total) for k in range(count)] + [total]
     return tuple(pieces(x, axis, [ends[k + 1] - ends[k] for k in range(count)]))
 
 
+def require_few_pieces(count: int) -> None:
+    require(count <= MAX_PIECES, f"it cuts its input into {count:,} pieces, past the limit of {MAX_PIECES:,}")
+
+
 def pieces(x: Tensor, axis: int, lengths: Sequence[Size]) -> list[Tensor]:
+    require_few_pieces(len(lengths))
     starts: list[Size] = [0, *accumulate(lengths)]
     x.builder.assumptions.same(starts[-1], x.shape[x.axis(axis)])
     return [x.slice(axis, start, length) for start, length in zip(starts, lengths, strict=False)]
