@@ -163,16 +163,20 @@ class PooledPostgres(Postgres):
 
 
 class Redis(Server):
-    """It saves nothing, so a restart also empties it."""
+    """It saves nothing, so a restart also empties it. Given a certificate, it speaks only TLS."""
 
-    def __init__(self):
+    def __init__(self, certificate=None):
         if not shutil.which("redis-server"):
             pytest.skip("Install Redis, as with `apt install redis-server`.")
-        self.port = free_port()
-        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.port, self.certificate = free_port(), certificate
+        self.url = f"{'rediss' if certificate else 'redis'}://127.0.0.1:{self.port}/0"
 
     def start(self):
-        self._spawn(["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""])
+        ports = ["--port", str(self.port)]
+        if self.certificate:
+            ports = ["--port", "0", "--tls-port", str(self.port), "--tls-auth-clients", "no"]
+            ports += ["--tls-cert-file", self.certificate.path, "--tls-key-file", self.certificate.key]
+        self._spawn(["redis-server", "--bind", "127.0.0.1", *ports, "--save", ""])
 
     def stop(self):
         self.process.kill()

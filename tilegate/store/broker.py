@@ -3,22 +3,13 @@
 import logging
 import threading
 import time
-from typing import Any
 
-from celery import Celery
-from kombu.transport import sqlalchemy as sql_transport
-from sqlalchemy import column, delete, table
-
+from tilegate.store.celery_app import Publisher
 from tilegate.store.settings import BadSetting
 
-QUEUE = "tilegate"
-WAKE_TASK = "tilegate.run_queued_jobs"
 WAKE_SECONDS = 0.1  # the least time between two messages of `wake_soon`
 
 log = logging.getLogger(__name__)
-
-# The default is a second, and this transport takes it neither as an option nor from a subclass.
-sql_transport.Transport.polling_interval = 0.05
 
 
 class Broker:
@@ -28,29 +19,15 @@ class Broker:
         if not url.startswith(("redis://", "rediss://", "sqla+sqlite://")):
             raise BadSetting("The broker URL must start with redis://, rediss:// or sqla+sqlite://.")
         self.url = url
-        self.embedded = url.startswith("sqla+")
-        # Left to its defaults, a publisher waits without end for a Redis that has gone silent.
-        timeouts = {} if self.embedded else {"socket_timeout": 1, "socket_connect_timeout": 1}
-        self._publisher = self._app(broker_transport_options={"max_retries": 0, **timeouts})
+        self._publisher = Publisher(url)
         self._wanted = threading.Event()
         self._closed = False
         self._waker: threading.Thread | None = None
 
-    def consumer(self) -> Celery:
-        """Make a Celery app to run a worker with."""
-        return self._app(
-            broker_connection_retry_on_startup=True,
-            broker_connection_max_retries=None,
-            worker_enable_remote_control=False,
-            # A busy worker must leave messages to idle ones. The embedded worker has no peers, and takes them all.
-            worker_disable_prefetch=not self.embedded,
-            worker_prefetch_multiplier=0 if self.embedded else 1,
-        )
-
     def wake(self) -> None:
         """Tell one worker to look for jobs. Never raises: the reconciler makes up for a message that is not sent."""
         try:
-            self._publisher.send_task(WAKE_TASK, retry=False)
+            self._publisher.send()
         except Exception as problem:
             log.warning("cannot wake a worker: %s", problem)
 
@@ -66,16 +43,11 @@ class Broker:
 
     def ping(self) -> None:
         """Raise unless the broker answers. Also creates the queue, which two first users would race to do."""
-        with self._publisher.connection_for_write() as connection:
-            connection.default_channel.queue_declare(QUEUE)
+        self._publisher.declare_queue()
 
     def sweep(self) -> None:
         """Delete delivered messages, which the embedded broker would keep for ever."""
-        if self.embedded:
-            messages = table("kombu_message", column("visible"))
-            with self._publisher.connection_for_write() as connection, connection.default_channel.session as session:
-                session.execute(delete(messages).where(messages.c.visible.is_(False)))
-                session.commit()
+        self._publisher.delete_delivered()
 
     def close(self) -> None:
         self._closed = True
@@ -87,9 +59,3 @@ class Broker:
             self._wanted.clear()
             self.wake()
             time.sleep(WAKE_SECONDS)
-
-    def _app(self, **settings: Any) -> Celery:
-        app = Celery("tilegate", broker=self.url, set_as_current=False)
-        # Late acknowledgement stays off. Leases recover jobs, and unlike redelivery they count the attempts.
-        app.conf.update(task_default_queue=QUEUE, task_ignore_result=True, **settings)
-        return app

@@ -10,10 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Self
 
-from celery import Celery
-from celery.worker import state
-
-from tilegate.store.broker import WAKE_TASK
+from tilegate.store.celery_app import Consumer
 
 from .reconciler import reconcile
 from .runner import Runner
@@ -27,16 +24,6 @@ PRUNE_SECONDS = 3600.0
 log = logging.getLogger(__name__)
 
 
-def _celery_app(runner: Runner) -> Celery:
-    def run_queued_jobs() -> None:
-        runner.run_queued()
-
-    app = runner.store.broker.consumer()
-    app.task(run_queued_jobs, name=WAKE_TASK, shared=False, lazy=False)
-    app.set_default()  # where the threads of the pool look the task up
-    return app
-
-
 class Worker:
     """A worker, which works for as long as its `with` block lasts.
 
@@ -46,13 +33,13 @@ class Worker:
     def __init__(self, runner: Runner, concurrency: int, drain_seconds: float, retention_days: float | None) -> None:
         self.runner, self.concurrency = runner, concurrency
         self.drain_seconds, self.retention_days = drain_seconds, retention_days
-        self.app = _celery_app(runner)
-        self._consumer = threading.Thread(target=self._consume, name="celery", daemon=True)
+        self._consumer = Consumer(runner.store.broker.url, runner.run_queued)
+        self._consuming = threading.Thread(target=self._consume, name="celery", daemon=True)
         self._crashed = False
 
     def __enter__(self) -> Self:
         self.runner.sandbox.warm_up()
-        self._consumer.start()
+        self._consuming.start()
         self._every(RECONCILE_SECONDS, "reconcile", self._reconcile)
         self._every(ANNOUNCE_SECONDS, "announce this worker", self._announce)
         self._every(DELIVER_SECONDS, "deliver webhooks", partial(deliver_due, self.runner.store.webhooks))
@@ -62,11 +49,11 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self._drain()
         self.runner.stopping.set()
-        state.should_stop = 0  # as Celery's own signal handler does; the value is an exit status
+        self._consumer.stop()
         # These tell peers of the released jobs. The embedded consumer waits twice more, and they cut both waits short.
         for _wait in range(2):
             self.runner.store.broker.wake()
-        self._consumer.join(8)
+        self._consuming.join(8)
         if self._crashed:
             raise RuntimeError("the Celery worker stopped by itself; the log says why")
 
@@ -80,19 +67,8 @@ class Worker:
                 time.sleep(0.05)
 
     def _consume(self) -> None:
-        # Threads, because a slot only waits for its sandbox, and a prefork child may not have children.
-        # The bare controller, because Celery's `Worker` takes over the process's signals, logging and output.
         try:
-            controller = self.app.WorkController(
-                pool_cls="threads",
-                concurrency=self.concurrency,
-                without_gossip=True,
-                without_heartbeat=True,
-                without_mingle=True,
-            )
-            # Celery's loop sleeps until its next timer, a second or more, before it sees a freed slot.
-            controller.timer.call_repeatedly(0.05, lambda: None)
-            controller.start()
+            self._consumer.run(self.concurrency)
         finally:
             if not self.runner.stopping.is_set():  # a process that takes no jobs must not look alive
                 self._crashed = True
