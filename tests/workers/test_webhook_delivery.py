@@ -2,13 +2,23 @@ import base64
 import hashlib
 import hmac
 import json
+import socket
+import threading
+from contextlib import suppress
 
 from tests.support.canned import canned
+from tests.support.processes import eventually
 from tests.support.stores import batch_of, failed, finish_next
 from tilegate.store import webhooks
-from tilegate.workers.webhook_delivery import deliver_due
+from tilegate.workers import webhook_delivery
+from tilegate.workers.webhook_delivery import WebhookDelivery
 
 OK = (200, {}, {})
+
+
+def deliver_due(hooks):
+    for sender in WebhookDelivery(hooks, threading.Event()).start_due():
+        sender.join()
 
 
 def finish_a_batch(store, **options):
@@ -52,3 +62,39 @@ def test_a_retry_waits_its_turn_and_the_last_one_gives_up(store, monkeypatch):
             deliver_due(store.webhooks)
     [hook] = store.webhooks.all()
     assert (len(requests), hook.owed, hook.given_up, hook.last_fault) == (2, 1, 1, "it answered 503")
+
+
+def test_a_silent_receiver_delays_only_its_own_messages(store, monkeypatch):
+    monkeypatch.setattr(webhook_delivery, "TIMEOUT_SECONDS", 600)
+    delivery = WebhookDelivery(store.webhooks, threading.Event())
+    with socket.create_server(("127.0.0.1", 0)) as silent, canned(OK) as (url, requests):
+        store.webhooks.add(f"http://127.0.0.1:{silent.getsockname()[1]}", "vision")
+        store.webhooks.add(url, "speech")
+        for _ in range(3):
+            finish_a_batch(store, project="vision")
+        [stuck] = delivery.start_due()
+        finish_a_batch(store, project="speech")
+        [other] = delivery.start_due()
+        eventually(lambda: not other.is_alive())
+        assert len(requests) == 1 and stuck.is_alive()
+    stuck.join()
+    assert [hook.owed for hook in store.webhooks.all()] == [3, 0]
+
+
+def test_a_receiver_that_is_for_ever_processing_is_cut_off(sqlite_store, monkeypatch):
+    def process(listener):
+        with listener.accept()[0] as connection, suppress(OSError):
+            while not done.wait(0.01):
+                connection.sendall(b"HTTP/1.1 102 Processing\r\n\r\n")
+
+    done = threading.Event()
+    monkeypatch.setattr(webhook_delivery, "TIMEOUT_SECONDS", 0.5)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=process, args=(listener,), daemon=True).start()
+        sqlite_store.webhooks.add(f"http://127.0.0.1:{listener.getsockname()[1]}")
+        finish_a_batch(sqlite_store)
+        [sender] = WebhookDelivery(sqlite_store.webhooks, threading.Event()).start_due()
+        eventually(lambda: not sender.is_alive())
+        done.set()
+    [hook] = sqlite_store.webhooks.all()
+    assert (hook.owed, hook.last_fault) == (1, "it gave no final answer within 0.5 s")

@@ -72,11 +72,15 @@ class Webhooks:
         with self.database.reading() as session:
             return [Webhook.model_validate(row) for row in session.execute(query.order_by(WebhookRow.created))]
 
-    def claim(self) -> Message | None:
-        due = select(Delivery.id).where(Delivery.due <= Clock()).order_by(Delivery.due).limit(1)
+    def with_messages_due(self) -> list[str]:
+        """List the ids of the webhooks that a message should be sent to now."""
         with self.database.reading() as session:
-            if session.scalar(due) is None:  # the usual case, which should not take SQLite's write lock
-                return None
+            return list(session.scalars(select(Delivery.webhook_id).where(Delivery.due <= Clock()).distinct()))
+
+    def claim(self, webhook_id: str) -> Message | None:
+        """Take the message that has been due to a webhook for longest."""
+        due = select(Delivery.id).where(Delivery.webhook_id == webhook_id, Delivery.due <= Clock())
+        due = due.order_by(Delivery.due).limit(1)
         take = update(Delivery).where(Delivery.id == due.with_for_update(skip_locked=True).scalar_subquery())
         take = take.values(due=Clock() + CLAIM_SECONDS, attempts=Delivery.attempts + 1)
         with self.database.writing() as session:

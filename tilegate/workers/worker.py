@@ -7,14 +7,13 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Self
 
 from tilegate.store.celery_app import Consumer
 
 from .reconciler import reconcile
 from .runner import Runner
-from .webhook_delivery import deliver_due
+from .webhook_delivery import WebhookDelivery
 
 RECONCILE_SECONDS = 2.0
 ANNOUNCE_SECONDS = 4.0
@@ -42,7 +41,8 @@ class Worker:
         self._consuming.start()
         self._every(RECONCILE_SECONDS, "reconcile", self._reconcile)
         self._every(ANNOUNCE_SECONDS, "announce this worker", self._announce)
-        self._every(DELIVER_SECONDS, "deliver webhooks", partial(deliver_due, self.runner.store.webhooks))
+        delivery = WebhookDelivery(self.runner.store.webhooks, self.runner.stopping)
+        self._every(DELIVER_SECONDS, "deliver webhooks", delivery.start_due)
         self._every(PRUNE_SECONDS, "prune", self._prune)
         return self
 
@@ -74,10 +74,10 @@ class Worker:
                 self._crashed = True
                 os.kill(os.getpid(), signal.SIGTERM)
 
-    def _every(self, seconds: float, name: str, chore: Callable[[], None]) -> None:
+    def _every(self, seconds: float, name: str, chore: Callable[[], object]) -> None:
         """Repeat a chore until the worker stops.
 
-        Each chore has a thread, so that a slow webhook or a long prune holds up nothing else.
+        Each chore has a thread, so that a long prune holds up nothing else.
         """
 
         def repeat() -> None:
