@@ -1,11 +1,15 @@
 """The cycle model, the accounts and the timeline, against figures worked by hand from the `default` target."""
 
 import json
+from collections import defaultdict
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
+import tilegate
 from tests.support.machine import Ran, call, kernel, load, loop, negate, program, store
+from tests.support.processes import ROOT
 from tilegate.simulator.timing.chrome_trace import chrome_trace
 from tilegate.targets import builtin
 
@@ -109,7 +113,7 @@ def test_the_timeline_has_a_lane_for_each_core_and_pipe():
         (e["pid"], e["tid"]): (processes[e["pid"]], e["args"]["name"]) for e in events if e["name"] == "thread_name"
     }
     slices = [
-        (*lanes[e["pid"], e["tid"]], e["name"], round(e["ts"] * 1500), e["args"]["cycles"])
+        (*lanes[e["pid"], e["tid"]], e["name"], e["args"]["first_cycle"], e["args"]["cycles"])
         for e in events
         if e["ph"] == "X"
     ]
@@ -120,5 +124,22 @@ def test_the_timeline_has_a_lane_for_each_core_and_pipe():
         ("MTE3", "wait for V", 0, COPY + NEGATE),
         ("MTE3", "UB->DDR", COPY + NEGATE, COPY),
     ]
+    assert all(abs(e["ts"] * 1500 - e["args"]["first_cycle"]) < 1 for e in events if e["ph"] == "X")
     whole = ("program", "kernels", "k", 0, run.account.cycles)
     assert sorted(slices) == sorted([whole, *((f"core {core}", *rest) for core in (0, 1) for rest in each)])
+
+
+@pytest.mark.parametrize("to_integer", [round, int])
+def test_no_slices_of_a_lane_overlap_in_whole_nanoseconds(convnets_timeline, to_integer):
+    lanes = defaultdict(list)
+    for event in convnets_timeline:
+        start = to_integer(event["ts"] * 1000)
+        lanes[event["pid"], event["tid"]].append((start, start + to_integer(event["dur"] * 1000)))
+    gaps = [start - end for lane in lanes.values() for (_, end), (start, _) in pairwise(sorted(lane))]
+    assert min(gaps) == 0
+
+
+@pytest.fixture(scope="module")
+def convnets_timeline():
+    events = tilegate.check(ROOT / "examples/convnet.onnx", probes=0).timeline()["traceEvents"]
+    return [event for event in json.loads(json.dumps(events)) if event["ph"] == "X"]

@@ -1,5 +1,6 @@
 """A run as a Chrome trace, for Perfetto: a process for each core, and in it a thread for each pipe."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,7 +18,8 @@ PROGRAM = 0  # the process whose one lane shows the calls; core k is process k +
 def chrome_trace(module: Module, launches: Sequence[Launch], context: Context) -> dict[str, Any]:
     """Write one run in Chrome's format.
 
-    Times are in microseconds at the target's clock, as the format requires. Each event has its cycles too.
+    Times are in microseconds at the target's clock, as the format requires, and are whole nanoseconds, which is all
+    that Perfetto keeps. Each event has its exact cycles too.
     """
     target = context.target
     events: list[Event] = []
@@ -25,8 +27,10 @@ def chrome_trace(module: Module, launches: Sequence[Launch], context: Context) -
     threads = {pipe: number for number, pipe in enumerate(target.pipes)}
 
     def timed(start: float, end: float, facts: Event) -> Event:
-        when = {"ph": "X", "ts": start / target.clock_mhz, "dur": (end - start) / target.clock_mhz}
-        return facts | when | {"args": facts["args"] | {"cycles": round(end - start)}}
+        # Both ends are rounded, and not the length: slices that meet would overlap, and Perfetto drops those.
+        first, last = (round(cycle * 1000 / target.clock_mhz) for cycle in (start, end))
+        when = {"ph": "X", "ts": _microseconds(first), "dur": _microseconds(last - first)}
+        return facts | when | {"args": facts["args"] | {"first_cycle": round(start), "cycles": round(end - start)}}
 
     now = 0
     for calls in phases(module, launches, context):
@@ -41,6 +45,12 @@ def chrome_trace(module: Module, launches: Sequence[Launch], context: Context) -
                     events.append(event | {"pid": core + 1, "tid": thread})
     facts = {"target": target.name, "clock_mhz": target.clock_mhz, "cycles": now}
     return {"traceEvents": [*_names(lanes), *events], "displayTimeUnit": "ns", "otherData": facts}
+
+
+def _microseconds(nanoseconds: int) -> float:
+    """Give a float from which a reader gets these nanoseconds back, whether it rounds or truncates."""
+    near = nanoseconds / 1000
+    return near if int(near * 1000) == nanoseconds else math.nextafter(near, math.inf)
 
 
 def _call(call: Call) -> Event:
