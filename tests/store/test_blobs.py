@@ -80,11 +80,11 @@ def test_a_blob_can_be_stored_read_and_deleted(blobs):
 
 
 def test_s3_failures_are_os_errors_that_name_no_server(s3, monkeypatch):
-    with pytest.raises(OSError, match=r"S3 answered 404$"):
+    with pytest.raises(OSError, match=r"S3 answered HeadBucket with 404$"):
         open_blobs("s3://no-such-bucket").ping()
     bucket = s3.new_bucket()
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
-    with pytest.raises(OSError, match=r"S3 answered 403$"):
+    with pytest.raises(PermissionError, match=r"S3 answered PutObject with 403 \w+: check the [\w ,]+ s3:PutObject$"):
         open_blobs(bucket).put(DIGEST, io.BytesIO(b"weights"))
     with pytest.raises(BadSetting, match="AWS_ENDPOINT_URL"):
         open_blobs("s3://127.0.0.1:1/bucket")
