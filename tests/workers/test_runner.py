@@ -77,6 +77,13 @@ def test_a_graph_that_did_not_fit_is_told_the_cap_and_its_report_is_never_reused
         assert "512 MiB" in job.summary and "--job-memory-mib" in job.summary
 
 
+@pytest.mark.parametrize("caps_memory", [True, False])
+def test_a_worker_that_cannot_cap_memory_says_so(monkeypatch, caplog, caps_memory):
+    monkeypatch.setattr("tilegate.workers.child.CAPS_MEMORY", caps_memory)
+    Sandbox(Caps(1, 2**30))
+    assert ("--job-memory-mib is applied only on Linux" in caplog.text) != caps_memory
+
+
 if sys.platform == "linux":  # elsewhere there is no memory cap
 
     def test_a_graph_that_runs_out_of_memory_as_it_is_imported_blames_no_pass(store):

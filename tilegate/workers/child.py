@@ -14,6 +14,8 @@ from tilegate.report import PassReport, Progress, Report
 from tilegate.report.encoding import as_json
 from tilegate.util.children import die_with_parent
 
+CAPS_MEMORY = sys.platform == "linux"  # elsewhere `RLIMIT_DATA` leaves out mapped memory, which large arrays are in
+
 Work = Callable[[Progress], Report]
 
 
@@ -50,7 +52,7 @@ class PipedProgress:
 def main(work: Work, caps: Caps, pipe: Connection) -> None:
     gc.freeze()  # or the first full collection would walk, and so copy, all that the fork server imported
     _live_and_die_with_parent(caps)
-    if sys.platform == "linux":
+    if CAPS_MEMORY:
         _limit_memory(caps.memory_bytes)
     try:
         answer = Message.REPORT + as_json(work(PipedProgress(pipe))).encode()

@@ -1,5 +1,6 @@
 """Running one check in a child process, so that a graph can exhaust or crash nothing but that child."""
 
+import logging
 import multiprocessing
 import os
 from collections.abc import Callable, Sequence
@@ -22,6 +23,8 @@ ENVIRONMENT = {
     "MKL_NUM_THREADS": "1",
     "PYTHONSAFEPATH": "1",  # or it would import from whatever folder the worker was started in
 }
+
+log = logging.getLogger(__name__)
 
 
 class OutOfMemory(NoAnswer):
@@ -47,6 +50,8 @@ class Sandbox:
 
     def __init__(self, caps: Caps, preload: Sequence[str] = ()) -> None:
         self.caps = caps
+        if not child.CAPS_MEMORY:
+            log.warning("--job-memory-mib is applied only on Linux: here one job can take all of the machine's memory")
         os.environ.update(ENVIRONMENT)
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload([child.__name__, *preload])
