@@ -11,6 +11,7 @@ x-tilegate: &tilegate
     TILEGATE_DATABASE_URL: postgresql://tilegate:${POSTGRES_PASSWORD:-tilegate}@postgres:5432/tilegate
     TILEGATE_BROKER_URL: redis://redis:6379/0
     TILEGATE_BLOB_URL: file:///data/blobs
+    TILEGATE_ALLOWED_HOST: api  # the name by which other containers reach it; separate more with spaces
   volumes:
     - blobs:/data
   depends_on:

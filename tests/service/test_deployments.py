@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 import subprocess
 import sys
 import sysconfig
@@ -17,6 +18,7 @@ from tilegate.client import Client
 
 MLP = EXAMPLES / "mlp.onnx"
 HEADER = '<ir_version: 10, opset_import: ["": 21]> '
+HOSTS = "api:8000", "elsewhere.example:8000"
 SETS = [EXAMPLES / "mlp-inputs.npz"], [EXAMPLES / "mlp-expected.npz"]
 
 
@@ -34,6 +36,8 @@ def test_the_commands_of_the_compose_file_finish_a_job(postgres, redis, tmp_path
         assert report.verdict == "passed", report.summary
         assert client.passes(job_id) == report.passes
         assert report.passes[-1].name == "insert-sync"
+        from_a_container, from_elsewhere = (httpx.get(f"{url}/v1/jobs", headers={"Host": host}) for host in HOSTS)
+        assert (from_a_container.status_code, from_elsewhere.status_code) == (200, 403)
 
 
 def test_embedded_mode_keeps_its_jobs_across_a_restart(tmp_path):
@@ -43,7 +47,8 @@ def test_embedded_mode_keeps_its_jobs_across_a_restart(tmp_path):
         accepted = [client.submit(MLP, options={"target": "tiny"}) for _ in range(4)]
         assert service.stop() == 0
         assert "Traceback" not in service.log
-    with serve(tmp_path) as service, Client(service.url) as client:
+    with serve(tmp_path, "--path-prefix", "/npu/") as service, Client(service.url) as client:
+        assert service.url.endswith("/npu")
         assert client.report(done) == report
         assert [client.wait(job_id).verdict for job_id in accepted] == ["passed"] * 4
 
@@ -57,8 +62,14 @@ class TestEmbedded:
     @pytest.fixture(scope="class")
     @staticmethod
     def url(data):
-        with serve(data) as service:
+        with serve(data, "--keep-alive-seconds", 1) as service:
             yield service.url
+
+    def test_an_idle_connection_is_closed_when_the_setting_says(self, url):
+        address = httpx.URL(url)
+        with socket.create_connection((address.host, address.port), timeout=60) as connection:  # under the default
+            connection.sendall(b"HEAD /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            assert connection.makefile("rb").read().startswith(b"HTTP/1.1 200")
 
     def test_bad_files_are_rejected_without_server_paths_and_work_goes_on(self, url, data, tmp_path):
         with Client(url) as client:

@@ -30,10 +30,10 @@ def client_of(store, **settings):
 
 
 @contextmanager
-def serving(store, port=0):
+def serving(store, port=0, **settings):
     """Yields the address of a real server."""
     with server.listen("127.0.0.1", port, lambda: False) as listener:
-        api = server.Server(app_on(store, 2**20))
+        api = server.Server(app_on(store, 2**20, **settings))
         thread = threading.Thread(target=api.run, args=([listener],))
         thread.start()
         try:

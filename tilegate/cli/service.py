@@ -1,6 +1,7 @@
 """The operator's commands: `serve`, `worker` and `migrate`."""
 
 import gc
+import re
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -33,11 +34,20 @@ working = together(
 )
 
 
+def _path_prefix(_: click.Context, __: click.Parameter, given: str | None) -> str:
+    prefix = (given or "").rstrip("/")
+    if not re.fullmatch(r"(/[\w~-][\w.~-]*)*", prefix, re.ASCII):
+        raise click.BadParameter("It must be a path of letters, digits and -._~, as in /tools/tilegate.")
+    return prefix
+
+
 @click.command()
 @setting("--host", default="127.0.0.1", help="The address to listen on.")
 @setting("--port", type=click.IntRange(0, 65535), default=8000, metavar="N", help="0 takes any free port.")
 @setting("--allow-anonymous", is_flag=True, help="Listen beyond loopback, although there is no token.")
 @setting("--allowed-host", multiple=True, metavar="NAME", help="A name that the service is reached by. Repeatable.")
+@setting("--path-prefix", callback=_path_prefix, metavar="/PATH", help="The path that a proxy serves it under.")
+@setting("--keep-alive-seconds", type=POSITIVE, default=75, metavar="N", help="How long an idle connection is kept.")
 @setting("--max-upload-mib", type=POSITIVE, default=8192, metavar="N", help="The largest request.")
 @setting("--max-queued", type=POSITIVE, default=50_000, metavar="N", help="Jobs that one project may have queued.")
 @together(servers, data, working)
@@ -46,6 +56,8 @@ def serve(
     port: int,
     allow_anonymous: bool,
     allowed_host: tuple[str, ...],
+    path_prefix: str,
+    keep_alive_seconds: int,
     max_upload_mib: int,
     max_queued: int,
     database_url: str | None,
@@ -75,9 +87,10 @@ def serve(
             stack.enter_context(running.worker(store, scratch, **worker_settings))
         store.admission.max_queued = max_queued
         hosts = tuple(name.lower() for name in (host, *allowed_host))
-        context = Context(store, max_upload_mib * 2**20, allow_anonymous or is_loopback(listener), hosts)
-        api = Server(create_app(context))
-        click.echo(f"tilegate is serving at {url_of(listener)}")
+        may_be_anonymous = allow_anonymous or is_loopback(listener)
+        context = Context(store, max_upload_mib * 2**20, may_be_anonymous, hosts, path_prefix)
+        api = Server(create_app(context), keep_alive_seconds)
+        click.echo(f"tilegate is serving at {url_of(listener)}{path_prefix}")
         gc.freeze()  # or each full collection would hold up a request to walk all that was imported
         api.run([listener])
 

@@ -19,6 +19,7 @@ from tilegate.store.tokens import UNREAD, Keyring, Token, TokenScope
 
 from .context import context_of
 from .dashboard.cookies import secret_in_cookie
+from .prefix import route_path
 from .problems import documented
 
 GRANTS: dict[TokenScope, set[TokenScope]] = {
@@ -116,7 +117,7 @@ async def _keyring(request: Request) -> Keyring:
     try:
         return await run_in_threadpool(tokens.reload)
     except SQLAlchemyError:
-        if tokens.keyring is UNREAD or request.url.path != "/metrics":
+        if tokens.keyring is UNREAD or route_path(request) != "/metrics":
             raise
         return tokens.keyring  # an outage is when the metrics are wanted most
 

@@ -12,8 +12,10 @@ from tilegate.store.jobs.request import JobOptions, JobSpec
 from . import access, problems
 from .context import Context
 from .dashboard.mounting import mount
+from .head import HeadAsGet
 from .limits import BodyLimit
 from .metrics import Timing
+from .prefix import PathPrefix
 from .routes import batches, blobs, gate, health, history, jobs, lab, listings, reproducers, submissions
 
 ANY_ROUTE = problems.documented(
@@ -50,6 +52,8 @@ def _routes() -> FastAPI:
     problems.install(app)
     app.add_middleware(BodyLimit)
     app.add_middleware(Timing)
+    app.add_middleware(HeadAsGet)
+    app.add_middleware(PathPrefix)
     for resource in (submissions, jobs, reproducers, batches, blobs, listings, history, gate, lab):
         app.include_router(resource.router, responses=access.REFUSALS | ANY_ROUTE)
     app.include_router(health.router)

@@ -20,6 +20,7 @@ class Context:
     max_body_bytes: int
     may_be_anonymous: bool = True  # while the service has never had a token
     allowed_hosts: tuple[str, ...] = ()  # its names, beyond its address
+    path_prefix: str = ""  # such as "/tilegate", where a proxy serves it
     closing: Event = field(default_factory=Event)  # set when the server is told to stop
 
     @cached_property

@@ -49,8 +49,10 @@ def allow_many_connections() -> None:
 class Server(uvicorn.Server):
     """A uvicorn server that lets held replies go as soon as it is told to stop."""
 
-    def __init__(self, app: FastAPI) -> None:
-        config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5)
+    def __init__(self, app: FastAPI, keep_alive_seconds: int = 5) -> None:
+        config = uvicorn.Config(
+            app, log_config=None, access_log=False, timeout_graceful_shutdown=5, timeout_keep_alive=keep_alive_seconds
+        )
         super().__init__(config)
         allow_many_connections()
         self.closing = app.state.context.closing

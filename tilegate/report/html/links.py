@@ -28,7 +28,12 @@ class Links(Protocol):
 class ServiceLinks:
     """Links between pages that the service serves."""
 
-    root: str
+    path: str  # the job's
+    prefix: str = ""  # before every path of the service
+
+    @property
+    def root(self) -> str:
+        return self.prefix + self.path
 
     def tab(self, name: str) -> str:
         return self.root if name == "summary" else f"{self.root}/{name}"
@@ -49,7 +54,7 @@ class ServiceLinks:
         return f"{self.root}/timeline?schedule={number}"
 
     def rule(self, name: str) -> str:
-        return address("/rules", name=name)
+        return address(f"{self.prefix}/rules", name=name)
 
 
 @dataclass(frozen=True)

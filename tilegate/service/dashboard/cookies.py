@@ -4,15 +4,22 @@ import hmac
 
 from fastapi import HTTPException, Request, Response
 
+from ..prefix import prefix_of
+
 COOKIE = "tilegate_token"
 CSRF_HEADER = "X-CSRF-Token"
 LIFETIME_SECONDS = 30 * 86400
 SAFE_METHODS = ("GET", "HEAD")
 
 
+def remembered(request: Request) -> str | None:
+    """Read the cookie, with no check of where the request came from."""
+    return request.cookies.get(_name(request))
+
+
 def csrf_token(request: Request) -> str:
     """Derive a CSRF token from the cookie. Every API process agrees on it, and a page need not hold the secret."""
-    secret = request.cookies.get(COOKIE)
+    secret = remembered(request)
     return hmac.new(secret.encode(errors="replace"), b"csrf", "sha256").hexdigest() if secret else ""
 
 
@@ -30,7 +37,7 @@ def secret_in_cookie(request: Request) -> str | None:
 
     A browser sends the cookie with any page's request, so by itself it allows only reading.
     """
-    secret = request.cookies.get(COOKIE)
+    secret = remembered(request)
     if secret and request.method not in SAFE_METHODS:
         require_proof(request, request.headers.get(CSRF_HEADER, ""))
     return secret
@@ -39,8 +46,18 @@ def secret_in_cookie(request: Request) -> str | None:
 def remember(request: Request, response: Response, secret: str) -> None:
     # Lax, so that a link from CI opens signed in.
     secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
-    response.set_cookie(COOKIE, secret, LIFETIME_SECONDS, secure=secure, httponly=True, samesite="lax")
+    name, path = _name(request), _path(request)
+    response.set_cookie(name, secret, LIFETIME_SECONDS, path=path, secure=secure, httponly=True, samesite="lax")
 
 
-def forget(response: Response) -> None:
-    response.delete_cookie(COOKIE, httponly=True, samesite="lax")
+def forget(request: Request, response: Response) -> None:
+    response.delete_cookie(_name(request), _path(request), httponly=True, samesite="lax")
+
+
+def _name(request: Request) -> str:
+    """Name the cookie after the prefix, since a browser would also send that of a service at a shorter path."""
+    return COOKIE + prefix_of(request).replace("/", "_")
+
+
+def _path(request: Request) -> str:
+    return prefix_of(request) or "/"

@@ -19,6 +19,7 @@ from tilegate.store.jobs.request import HISTORY_KINDS
 from tilegate.store.store import Store
 
 from ..parameters import StoredJob
+from ..prefix import prefix_of
 from .page_helpers import Visit, Visitor, page_router
 
 router = page_router()
@@ -32,14 +33,14 @@ def job_page(visit: Visitor, job: StoredJob) -> Response:
     if job.state == "done" and job.kind in HISTORY_KINDS:
         wanted = JobFilter(project=job.project, name=job.name, until=job.created, state="done")
         earlier = visit.store.queries.jobs(wanted, None, 1).items
-    return _page(visit, job, _pages(visit.store, job), "summary", earlier=earlier)
+    return _page(visit, job, _pages(visit, job), "summary", earlier=earlier)
 
 
 @router.get("/jobs/{id}/passes/{position}")
 def pass_page(
     visit: Visitor, job: StoredJob, position: int, function: str = "", start: Number = None, op: Number = None
 ) -> Response:
-    pages = _pages(visit.store, job)
+    pages = _pages(visit, job)
     if not 0 <= position < len(pages.passes):
         raise HTTPException(404, f"The job has no pass number {position}.")
     page = PassPage(pages, position, Focus(function, start or 0, op) if function else None)
@@ -50,13 +51,13 @@ def pass_page(
 
 @router.get("/jobs/{id}/memory")
 def memory_page(visit: Visitor, job: StoredJob, map: Number = None) -> Response:
-    pages = _pages(visit.store, job)
+    pages = _pages(visit, job)
     return _page(visit, job, pages, "memory", number=_chosen(map, pages.maps, "memory map"))
 
 
 @router.get("/jobs/{id}/timeline")
 def timeline_page(visit: Visitor, job: StoredJob, schedule: Number = None) -> Response:
-    pages = _pages(visit.store, job)
+    pages = _pages(visit, job)
     return _page(visit, job, pages, "timeline", number=_chosen(schedule, pages.schedules, "schedule"))
 
 
@@ -73,11 +74,13 @@ def _page(visit: Visit, job: tables.Job, pages: JobPages, tab: str, **values: An
     return visit.page("job", tab=tab, job=pages, about=about, project=job.project, made=made, inject=inject, **values)
 
 
-def _pages(store: Store, job: tables.Job) -> JobPages:
+def _pages(visit: Visit, job: tables.Job) -> JobPages:
+    store = visit.store
     # A job that ends between the two reads would otherwise show a report beside the state `running`.
     stored = store.queries.report(job) if job.state == "done" else None
     report = Report.model_validate_json(stored) if stored else None
-    links, passes = ServiceLinks(f"/jobs/{job.id}"), report.passes if report else store.queries.passes(job)
+    links = ServiceLinks(f"/jobs/{job.id}", prefix_of(visit.request))
+    passes = report.passes if report else store.queries.passes(job)
     try:
         return JobPages(links, passes, report, _details(store, job))
     except Unreadable as reason:

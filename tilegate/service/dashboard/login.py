@@ -46,12 +46,12 @@ def sign_out_page(visit: Visitor) -> Response:
 async def sign_out(request: Request) -> Response:
     """Sign out. The page that asks may be older than what another tab has done since."""
     response, proof = redirect(address("/sign-in")), (await _fields(request)).get("csrf", "")
-    if cookies.COOKIE not in request.cookies:
+    if cookies.remembered(request) is None:
         return response
     if proof and not cookies.is_proof(request, proof):  # of an earlier sign-in, or forged: the user must confirm
         return redirect(address("/sign-out"))
     cookies.require_proof(request, proof)
-    cookies.forget(response)
+    cookies.forget(request, response)
     return response
 
 

@@ -7,6 +7,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
+from ..prefix import route_path
 from . import builds, devices, job, jobs, login, overview, rules, trends, uploads
 from .page_helpers import error_page
 from .rendering import STATIC_PACKAGES
@@ -21,6 +22,6 @@ def mount(app: FastAPI) -> None:
 
     @app.exception_handler(404)
     async def not_found(request: Request, error: HTTPException) -> Response:
-        if "text/html" in request.headers.get("accept", "") and not request.url.path.startswith("/v1/"):
+        if "text/html" in request.headers.get("accept", "") and not route_path(request).startswith("/v1/"):
             return error_page(request, 404, "There is no page at this address.")
         return await cast(Awaitable[Response], as_problem(request, error))

@@ -21,8 +21,9 @@ from tilegate.store.tokens import Projects
 
 from ..access import ANONYMOUS, Principal, Reader
 from ..context import context_of
+from ..prefix import prefix_of, route_path
 from ..problems import STATUSES, explain, storage_failure
-from .cookies import COOKIE, csrf_token
+from .cookies import csrf_token, remembered
 from .rendering import environment
 
 HEADERS = {
@@ -70,10 +71,11 @@ Visitor = Annotated[Visit, Depends(_visit)]
 
 
 def page(request: Request, template: str, who: Principal | None, status: int = 200, **values: Any) -> Response:
-    signed_in = who is not None and who is not ANONYMOUS and COOKIE in request.cookies
+    signed_in = who is not None and who is not ANONYMOUS and remembered(request) is not None
     frame = {"who": who, "signed_in": signed_in, "csrf": csrf_token(request), "origin": str(request.base_url)[:-1]}
-    frame["upload"] = _upload_dialog(who, values.get("project") or request.query_params.get("project"))
-    return HTMLResponse(render(environment(), f"site/{template}.html", **frame, **values), status, HEADERS)
+    frame["upload"] = _upload_dialog(request, who, values.get("project") or request.query_params.get("project"))
+    site = environment(prefix_of(request))
+    return HTMLResponse(render(site, f"site/{template}.html", **frame, **values), status, HEADERS)
 
 
 def error_page(request: Request, status: int, detail: str) -> Response:
@@ -82,14 +84,15 @@ def error_page(request: Request, status: int, detail: str) -> Response:
 
 
 def redirect(to: str) -> Response:
+    """Lead to one of the service's paths, which is given without the prefix."""
     return RedirectResponse(to, 303, HEADERS)
 
 
-def _upload_dialog(who: Principal | None, project: str | None) -> str | None:
+def _upload_dialog(request: Request, who: Principal | None, project: str | None) -> str | None:
     """Give the address of the dialog for a drop on this project's page. None if the visitor may not submit."""
     if who is None or "submit" not in who.scopes:
         return None
-    return address("/upload-dialog", project=project if project and who.sees(project) else None)
+    return address(f"{prefix_of(request)}/upload-dialog", project=project if project and who.sees(project) else None)
 
 
 class PageRoute(APIRoute):
@@ -104,7 +107,7 @@ class PageRoute(APIRoute):
             except Exception as problem:
                 status, detail = _explained(problem)
             if status == 401:
-                here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+                here = route_path(request) + (f"?{request.url.query}" if request.url.query else "")
                 return redirect(address("/sign-in", next=here if here != "/" else None))
             return error_page(request, status, detail)
 
