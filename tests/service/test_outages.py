@@ -1,6 +1,7 @@
 """What the API answers while its database or a disk has failed, and once a file is lost."""
 
 import hashlib
+import re
 import resource
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -129,3 +130,13 @@ def test_a_long_download_of_a_damaged_file_breaks_off(api, sqlite_store):
 
     with serving(sqlite_store) as url, pytest.raises(httpx.TransportError):
         httpx.get(f"{url}{path}/artifacts/large")
+
+
+def test_a_refusal_by_s3_names_its_operation_and_is_no_outage(s3, tmp_path, monkeypatch):
+    bucket = s3.new_bucket()
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with closing(open_store(tmp_path, blob_url=bucket)) as store:
+        reply = post(client_of(store))
+
+    assert re.match(r"The blob store refuses the service: S3 answered \w+Object with 403", problem(reply, 503))
+    assert "retry-after" not in reply.headers

@@ -1,5 +1,6 @@
 """Every error, whoever raises it, as `application/problem+json` (RFC 9457)."""
 
+import errno
 import logging
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -77,7 +78,9 @@ def install(app: FastAPI) -> None:
         if (failure := storage_failure(error)) is None:
             raise error
         status, detail = failure
-        return _reply(status, detail, {"Retry-After": "2"} if status == 503 else None)
+        return _reply(
+            status, detail, {"Retry-After": "2"} if status == 503 and not _needs_the_operator(error) else None
+        )
 
     @app.exception_handler(Exception)
     async def broken(_: Request, __: Exception) -> Response:
@@ -98,7 +101,16 @@ def storage_failure(error: Exception) -> tuple[int, str] | None:
     else:
         return None
     log.error("the %s failed: %s", part, error.__cause__ or error)
-    return 503, NOT_MIGRATED if isinstance(error, NotMigrated) else f"{outage(part, error)} Try again shortly."
+    advice = "" if _needs_the_operator(error) else " Try again shortly."
+    return 503, outage(part, error) + advice
+
+
+def _needs_the_operator(error: Exception) -> bool:
+    return isinstance(error, NotMigrated) or _is_refused(error)
+
+
+def _is_refused(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno == errno.EACCES
 
 
 def outage(part: str, error: Exception) -> str:
@@ -107,6 +119,8 @@ def outage(part: str, error: Exception) -> str:
         return NOT_MIGRATED
     if isinstance(error, ReadOnly):
         return f"The {part} is read-only."
+    if isinstance(error, OSError) and _is_refused(error):
+        return f"The {part} refuses the service: {error.strerror}."
     is_full = isinstance(error, OSError) and error.errno in NO_ROOM
     return f"The {part} is {'full' if is_full else 'unavailable'}."
 
