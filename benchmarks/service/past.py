@@ -16,7 +16,7 @@ from tilegate.store.history.commits import rank_of
 from tilegate.store.history.models import Measures
 from tilegate.store.history.results import key_of
 from tilegate.store.jobs.request import JobRequest, Upload
-from tilegate.store.tables import CauseRow, Commit, FindingRow, Job, PassRow, ResultRow
+from tilegate.store.tables import BuildRow, CauseRow, Commit, FindingRow, Job, ParentRow, PassRow, ResultRow
 
 Row = dict[str, Any]
 
@@ -37,7 +37,9 @@ def fill(database: Database, commits: int) -> None:
     rows = _jobs(commits)
     causes: dict[tuple[str, str], list[Row]] = defaultdict(list)
     with database.writer.begin() as connection:
-        connection.execute(insert(Commit), [_commit(*each) for each in product(PROJECTS, range(commits))])
+        built = [_commit(*each) for each in product(PROJECTS, range(commits))]
+        for table, given in (Commit, built), (BuildRow, built), (ParentRow, [row for row in built if row["parent"]]):
+            connection.execute(insert(table), [_columns(table, row) for row in given])
         while chunk := list(islice(rows, 5000)):
             failed = [row for row in chunk if row["cause"]]
             for table, given in (Job, chunk), (ResultRow, chunk), (FindingRow, failed):
@@ -66,7 +68,7 @@ def _jobs(commits: int) -> Iterator[Row]:
             **dict.fromkeys(("id", "job_id"), job_id(project, commit, model)),
             **dict.fromkeys(("created", "started", "finished"), time),
             **{"project": project, "name": name, "target": "default", "model": key_of(project, name, "default")},
-            **{"branch": "feature" if commit % 5 == 4 else "main", "commit": f"c{commit}"},
+            **{"branch": _branch(commit), "commit": f"c{commit}", "trial": key_of(project, name, str(commit))},
             **{"rank": rank_of(_time(commit)), "cause": None if bug is None else key_of(project, str(bug))},
         }
 
@@ -89,7 +91,13 @@ def _outcome(bug: int | None) -> Row:
 
 def _commit(project: str, number: int) -> Row:
     parent, time = f"c{number - 1}" if number else None, _time(number)
-    return {"project": project, "commit": f"c{number}", "parent": parent, "time": time, "rank": rank_of(time)}
+    labels = {"project": project, "branch": _branch(number), "commit": f"c{number}"}
+    place = {"parent": parent, "position": 0, "time": time, "created": time, "rank": rank_of(time)}
+    return labels | place | {"id": key_of(*labels.values())}
+
+
+def _branch(commit: int) -> str:
+    return "feature" if commit % 5 == 4 else "main"
 
 
 def _cause(cause: str, branch: str, members: list[Row]) -> Row:

@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from tests.support.api import serving
-from tests.support.stores import NO_ANSWER, failed, passed, ran
+from tests.support.repositories import Repository, without_ci
+from tests.support.stores import NO_ANSWER, failed, finish_next, passed, ran
 from tilegate import cli
 from tilegate.report import markdown
 from tilegate.store.filters import Filter
@@ -54,6 +55,26 @@ def test_the_gate_ends_with_its_verdict_and_a_waiver_changes_that(run, store, jo
     ran(store, NO_ANSWER, name="net", branch="topic", commit="c2")
     assert "no answer" in run(gate, 3)
     assert "no job of the commit" in run("gate --commit c9 --against main", 2)
+
+
+def test_the_gate_takes_its_commit_from_git_and_prints_its_notes(run, store, tmp_path, monkeypatch):
+    without_ci(monkeypatch)
+    repository = Repository(tmp_path)
+    (tmp_path / "nets").mkdir()
+    (tmp_path / "nets/model.onnx").write_text("graph")
+    for branch, report in (("main", passed()), ("topic", failed())):
+        commit = repository.commit(branch)
+        job = store.queries.job(run(f"submit {tmp_path}/nets/model.onnx --git").strip())
+        assert (job.name, job.branch, job.commit) == ("nets/model.onnx", branch, commit)
+        finish_next(store, report)
+    run("waiver add model.onnx --reason Misnamed --expires 20991231 --change NEW_FAILURE")
+    said = run("gate --git --against origin/main --markdown gate.md", 1)
+    assert "matches no model" in said and "not known to be an ancestor" not in said
+    assert "matches no model" in (tmp_path / "gate.md").read_text()
+    run(f"submit nets/model.onnx --git --seed 1 --replaces {job.id}")
+    finish_next(store, passed())
+    assert "PASSED" in run(f"gate --commit {commit[:7]} --against main")
+    assert "--commit, or --git" in run("gate --against main", 2)
 
 
 def test_each_question_of_history_has_a_command(run, jobs):
@@ -111,7 +132,8 @@ def test_an_operator_manages_tokens_webhooks_and_retention(run, store, jobs, mon
     run(f"webhook remove {json.loads(listed)[0]['id']}")
     assert store.webhooks.all() == []
 
-    assert run("prune --days 0 --dry-run").startswith("2 job") and run("prune --days 0").startswith("Removed 2 job")
+    ran(store, name="net", branch="main", commit="c3")
+    assert run("prune --days 0 --dry-run").startswith("1 job") and run("prune --days 0").startswith("Removed 1 job")
 
 
 def test_a_markdown_summary_puts_the_worst_first_and_keeps_names_as_text():

@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import update
 
-from tests.support.api import client_of
+from tests.support.api import client_of, text_of
 from tests.support.showcase import HOSTILE, submit
 from tilegate.report import Blame, Finding, PassReport, Report
 from tilegate.report.details.records import FILE
@@ -21,11 +21,6 @@ from tilegate.store.jobs.state_machine import ORDER
 from tilegate.store.tables import Device
 
 TABS = ("", "/memory", "/timeline")
-
-
-def text_of(reply, status=200):
-    assert (reply.status_code, reply.headers["content-type"]) == (status, "text/html; charset=utf-8"), reply.text
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", reply.text.partition("<main")[2])).split())
 
 
 def finished(store, report, files=None, **options):
@@ -55,25 +50,6 @@ def test_an_empty_service_says_how_to_fill_each_page(store):
         "/devices": "agent",
     }.items():
         assert f"tilegate {advice}" in text_of(api.get(path))
-
-
-def test_history_pages_tell_new_breakage_from_mended(store):
-    passed, api = Report(verdict="passed", summary="All is well."), client_of(store)
-    builds = {"c1": (passed, failure("old-rule")), "c2": (failure("new-rule"), passed)}
-    for commit, reports in builds.items():
-        for name, report in zip(("net", "other"), reports, strict=True):
-            finished(store, report, name=name, branch="main", commit=commit, inject="a@tile" if name == "net" else None)
-    overview = text_of(api.get("/"))
-    assert "c1: failed c2: failed" in overview
-    assert "50% 2 of 4 jobs" in overview and "failing since c2 , last good c1" in overview
-    assert re.search("New tile breaks new-rule Injected fault.* Passes again tile breaks old-rule 1 job", overview)
-    assert "net Passed passed Failed tile injected other Failed tile Passed" in text_of(api.get("/builds"))
-    assert re.search("Worse than.* Newly fails net.* Fixed other", text_of(api.get("/build?project=default&commit=c2")))
-    assert "began with c2 , and it last passed with c1" in text_of(api.get("/trend?project=default&name=net"))
-    assert "1 model net 2 jobs" in text_of(api.get("/trends?find=NE"))
-    finished(store, passed, name="other", branch="main", commit="c1")
-    submit(store, b"graph", name="net", branch="main", commit="c2")
-    assert "c1: passed c2: running" in text_of(api.get("/"))
 
 
 def test_a_devices_lease_shows_but_another_projects_job_does_not(store):

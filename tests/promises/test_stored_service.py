@@ -99,6 +99,15 @@ def test_jobs_reports_batches_history_and_the_gate_answer_as_they_did(service):
     assert lost == []
 
 
+def test_old_jobs_are_builds_with_their_parents_and_each_input_sets_measures(service):
+    [build] = service.get("/v1/history/builds?project=vision&branch=topic").json()["items"]
+    assert (build["commit"], build["gate"]["baseline"], build["gate"]["standing"]) == ("c3", "c1", "failed")
+    [job] = [each for each in build["results"] if each["verdict"] == "passed"]
+    [kept], [run] = job["measures"]["input_sets"], service.backup.report("passed")["runs"]
+    assert (kept["cycles"], kept["peak_bytes"]) == (run["cycles"], run["peak_bytes"])
+    assert kept["ddr_bytes"] == job["measures"]["ddr_bytes"]
+
+
 def test_tokens_keep_their_scopes_and_projects_and_stay_revoked(service):
     jobs = service.backup.jobs
     assert service.ask(f"/v1/jobs/{jobs['trace']}", token="speech").status_code == 200

@@ -2,15 +2,37 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.support.stores import NO_ANSWER, PASSED, failed, passed, ran, request_for
+from tests.support.stores import (
+    NO_ANSWER,
+    PASSED,
+    failed,
+    finish_next,
+    passed,
+    passed_on,
+    ran,
+    rejected,
+    request_for,
+    upload,
+)
 from tilegate.errors import Rejected
 from tilegate.store.history.models import NewWaiver, Thresholds, Unknown
+from tilegate.store.history.questions import ModelFilter
 
 BASE, HEAD = {"branch": "main", "commit": "base"}, {"branch": "topic", "commit": "head"}
 
 
-def gate(store, commit="head", against="main", **thresholds):
-    return store.history.gate("default", commit, against, Thresholds(**thresholds))
+def gate(store, commit="head", against="main", branch=None, **thresholds):
+    return store.history.gate("default", commit, against, Thresholds(**thresholds), branch)
+
+
+def ran_with(store, report, files, **options):
+    """Run a job that has these parts beside its graph."""
+    store.admission.submit(request_for(store, **options).model_copy(update=files))
+    return finish_next(store, report)
+
+
+def listed(judged):
+    return [(change.name, change.variant, change.kind) for change in judged.changes]
 
 
 def kinds(judged):
@@ -104,3 +126,180 @@ def test_it_says_when_a_model_lost_its_measures(store):
     ran(store, passed(), **BASE)
     ran(store, PASSED, **HEAD)
     assert "not compared for 1 model" in gate(store).summary
+
+
+def test_a_later_job_of_another_request_hides_no_failure(store):
+    others = {"graph": {"graph": b"speech"}, "size": {"dims": {"seq": 16}}, "bisect": {"pass_limit": 1}}
+    for name, other in others.items():
+        ran(store, passed(), name=name, **BASE)
+        ran(store, failed(), name=name, **HEAD)
+        ran(store, passed(), name=name, **HEAD, **other)
+    for report, content in ((failed(), b"small"), (passed(), b"large")):
+        ran_with(store, report, {"target": upload(store, "target.toml", content)}, name="target", **HEAD)
+    older = ran(store, passed(), name="rerun", **HEAD)
+    ran(store, failed(), name="rerun", seed=1, **HEAD)
+    store.admission.rerun(store.queries.job(older))
+    finish_next(store, passed())
+    blocked = [(change.name, change.kind) for change in gate(store).changes if change.blocks]
+    assert blocked == [(name, "new_failure") for name in sorted([*others, "target", "rerun"])]
+
+
+def test_replaces_withdraws_a_job_and_its_equals_from_its_own_build_only(store):
+    elsewhere = ran(store, passed(), **BASE)
+    first, _ = (ran(store, failed(), name="misnamed", **HEAD) for _ in range(2))
+    ran(store, passed(), replaces=first, **HEAD)
+    assert (gate(store).verdict, gate(store).models) == ("passed", 1)
+    store.admission.rerun(store.queries.job(first))
+    finish_next(store, failed())
+    assert gate(store).verdict == "failed"
+    for job_id, reason in ((elsewhere, "another branch or commit"), ("nothing", "no check or trace")):
+        with pytest.raises(Rejected, match=reason):
+            ran(store, replaces=job_id, **HEAD)
+    assert store.jobs.count_queued() == 0
+
+
+def test_several_jobs_of_a_model_pair_by_dims_and_then_by_the_closest_request(sqlite_store):
+    store = sqlite_store
+    for labels, sizes in ((BASE, (400, 5)), (HEAD, (6, 401))):
+        for seq in sizes:
+            ran(store, passed(cycles=seq // 100 + 1), name="resized", dims={"seq": seq}, **labels)
+    for labels, broken in ((BASE, b"speech"), (HEAD, b"vision")):
+        for graph in (b"vision", b"speech"):
+            report, inject = (failed(), "a@tile") if graph == broken else (passed(), None)
+            ran(store, report, name="swapped", graph=graph, inject=inject, **labels)
+    for labels, seq in ((BASE, 128), (BASE, 16), (HEAD, 16)):
+        ran(store, passed(), name="dropped", dims={"seq": seq}, **labels)
+    assert listed(gate(store)) == [
+        ("swapped", "inject=a@tile", "new_failure"),
+        ("dropped", "seq=128", "missing"),
+        ("swapped", None, "fixed"),
+    ]
+
+
+def test_a_bisecting_job_neither_stands_for_a_whole_one_nor_is_missed(sqlite_store):
+    jobs = {"only": ([None], [3]), "on main": ([None, 3], [None]), "on topic": ([None], [None, 3])}
+    for name, limits in jobs.items():
+        for labels, each in zip((BASE, HEAD), limits, strict=True):
+            for limit in each:
+                ran(sqlite_store, failed(), name=name, pass_limit=limit, **labels)
+    assert [(change.name, change.kind) for change in gate(sqlite_store).changes if change.blocks] == [
+        ("only", "missing")
+    ]
+
+
+def test_equal_jobs_that_disagree_under_one_compiler_are_flaky_and_neither_is_reused(store):
+    def submit(**labels):
+        store.admission.submit(request_for(store, **labels))
+        return store.jobs.claim("worker", "v1")[0]
+
+    store.jobs.finish(submit(**BASE), passed(), fingerprint="f")
+    assert store.jobs.reuse(submit(**HEAD), "f") and gate(store).verdict == "passed"
+    store.jobs.finish(submit(**HEAD, fresh=True), failed(), fingerprint="f")
+    retry = submit(**HEAD)
+    assert not store.jobs.reuse(retry, "f")
+    store.jobs.finish(retry, passed(), fingerprint="f")
+    assert kinds(gate(store)) == {"model.onnx": ("flaky", True)}
+    assert store.history.builds("default", "topic", 1).items[0].verdict == "failed"
+    assert store.history.first_bad_commit(ModelFilter(name="model.onnx", branch="topic")).failing
+    waiver = waive(store, "model.onnx", change="flaky")
+    assert (gate(store).verdict, gate(store).standing) == ("passed", "known_failures")
+    store.waivers.end(waiver.id, None)
+    ran(store, passed(), compiler="v2", **HEAD)
+    assert gate(store).standing == "passed"
+
+
+def test_a_baseline_that_has_not_ended_is_no_answer_and_an_older_commit_excuses_nothing(store):
+    ran(store, failed(), branch="main", commit="older")
+    ran(store, failed(), **HEAD, parent="base")
+    queued = store.admission.submit(request_for(store, **BASE, parent="older"))
+    assert (gate(store).baseline, gate(store).verdict, gate(store).pending) == ("base", "error", 1)
+    store.jobs.cancel(queued.id)
+    assert (gate(store).verdict, gate(store).pending) == ("error", 0)
+    ran(store, passed(), **BASE)
+    assert gate(store).verdict == "failed"
+    ran(store, passed(), **HEAD)
+    store.admission.submit(request_for(store, **BASE, devices=["board"]))
+    assert gate(store).standing == "running"
+
+
+def test_a_baseline_that_lost_models_and_a_waiver_of_nothing_are_pointed_out(sqlite_store):
+    store = sqlite_store
+    for name, labels in (("kept", {"commit": "older"}), ("lost", {"commit": "older"}), ("kept", {}), ("kept", HEAD)):
+        ran(store, passed(), name=name, **BASE | labels)
+    idle, wrong_target, useful = waive(store, "kpet"), waive(store, "kept", 2, target="tiny"), waive(store, "kept")
+    assert "no 'kpet'" in idle.warning and "'kept' on 'tiny'" in wrong_target.warning and useful.warning is None
+    lacking, *waivers = gate(store).notes
+    assert "lacks lost on default, which older had" in lacking and gate(store).verdict == "passed"
+    assert [note.split()[2] for note in waivers] == [wrong_target.id, idle.id]
+
+
+def test_another_branchs_job_is_no_part_of_a_build(sqlite_store):
+    ran(sqlite_store, passed(), **BASE)
+    ran(sqlite_store, failed(), branch="experiment", commit="base")
+    ran(sqlite_store, failed(), **HEAD, parent="base")
+    assert gate(sqlite_store).verdict == "failed"
+    assert [gate(sqlite_store, "base", branch=branch).verdict for branch in ("main", None)] == ["passed", "failed"]
+
+
+def test_rejections_are_one_cause_only_if_they_say_the_same_but_for_numbers(sqlite_store):
+    reasons = {
+        "other": ("The op Foo is unknown.", "model.onnx is a Git LFS pointer.", "new_failure"),
+        "other op": ("The op Conv2 is unknown.", "The op Conv3 is unknown.", "new_failure"),
+        "same": ("softmax_3 needs 201,728 bytes.", "softmax_4 needs 98,304 bytes.", "known_failure"),
+    }
+    for name, (before, after, _) in reasons.items():
+        ran(sqlite_store, rejected(before), name=name, **BASE)
+        ran(sqlite_store, rejected(after), name=name, **HEAD)
+    assert {name: kind for name, _, kind in listed(gate(sqlite_store))} == {
+        name: each[2] for name, each in reasons.items()
+    }
+
+
+def test_a_merge_is_held_to_the_newest_commit_that_it_merged(sqlite_store):
+    ran(sqlite_store, failed(), **HEAD, parents=["side", "base"])
+    ran(sqlite_store, failed(), branch="topic", commit="side", parent="older")
+    ran(sqlite_store, passed(), **BASE, parent="older")
+    ran(sqlite_store, failed(), branch="main", commit="older")
+    assert (gate(sqlite_store).baseline, gate(sqlite_store).verdict) == ("base", "failed")
+
+
+def test_a_commit_that_a_force_push_abandoned_is_no_baseline_until_it_comes_back(store):
+    ran(store, passed(), **BASE, commit_time="2020-01-01")
+    ran(store, failed(), branch="main", commit="dropped", parent="base", commit_time="2020-01-03")
+    ran(store, passed(), branch="main", commit="pushed", parent="base", commit_time="2020-01-02")
+    ran(store, failed(), **HEAD, parent="dropped")
+    ran(store, failed(), branch="topic", commit="orphan")
+    assert (gate(store).baseline, gate(store, "orphan").baseline) == ("base", "pushed")
+    assert not store.history.first_bad_commit(ModelFilter(name="model.onnx", branch="main")).failing
+    ran(store, failed(), branch="main", commit="back", parent="dropped")
+    assert gate(store).baseline == "dropped"
+
+
+def test_input_sets_are_compared_one_by_one(sqlite_store):
+    cases = {
+        "dropped and slower": (passed_on((400, 9000), (5, 100)), passed_on((5, 200)), "cycles"),
+        "dropped": (passed_on((400, 9000), (5, 100)), passed_on((5, 100)), None),
+        "added": (passed_on((5, 100)), passed_on((400, 9000), (5, 100)), None),
+        "one slower": (passed_on((400, 9000), (5, 100)), passed_on((400, 4000), (5, 200)), "cycles"),
+        "smaller": (passed_on((400, 9000)), passed_on((5, 100)), None),
+    }
+    for name, (before, after, _) in cases.items():
+        ran(sqlite_store, before, name=name, **BASE)
+        ran(sqlite_store, after, name=name, **HEAD)
+    long, short = (upload(sqlite_store, "in.npz", trips) for trips in (b"long", b"short"))
+    ran_with(sqlite_store, passed_on((5, 900), (5, 100)), {"inputs": [long, short]}, name="by file", **BASE)
+    ran_with(sqlite_store, passed_on((5, 200)), {"inputs": [short]}, name="by file", **HEAD)
+    wanted = {name: (kind, True) for name, (*_, kind) in cases.items() if kind}
+    assert kinds(gate(sqlite_store)) == wanted | {"by file": ("cycles", True)}
+
+
+def test_a_short_commit_and_a_remote_branch_are_understood(store):
+    old, new, twin = "4f2a9c1" + "0" * 33, "b00c1d2" + "1" * 33, "b00c1d2" + "2" * 33
+    ran(store, passed(), branch="topic", commit=new, parent=old[:8])
+    ran(store, passed(), branch="main", commit=old)
+    ran(store, passed(), branch="main", commit=twin, parent=old[:7])
+    for against in ("origin/main", "refs/heads/main", "refs/remotes/fork/main"):
+        judged = gate(store, new[:8].upper(), against)
+        assert (judged.commit, judged.against, judged.baseline, judged.notes) == (new, "main", old, [])
+    with pytest.raises(Rejected, match="more of its digits"):
+        gate(store, new[:7])

@@ -47,7 +47,7 @@ def test_the_first_failure_is_where_the_present_run_of_failures_began(store):
     onset = store.history.first_bad_commit(MODEL)
     assert (onset.failing, onset.last_passed.commit, onset.latest.commit) == (True, "c2", "c5")
     assert (onset.first_failed.commit, onset.first_failed.blamed_pass, onset.unanswered) == ("c4", "tile", ["c3"])
-    at(store, 4)  # a rerun takes the first job's place
+    at(store, 4)  # a rerun under another compiler takes the first job's place
     assert store.history.first_bad_commit(MODEL).first_failed.commit == "c5"
     at(store, 7)
     assert not store.history.first_bad_commit(MODEL).failing
@@ -116,3 +116,32 @@ def test_findings_are_filtered_and_paged_and_a_nul_in_a_nodes_name_is_escaped(st
         first = store.queries.findings(FindingFilter(**wanted), None, 2)
         second = store.queries.findings(FindingFilter(**wanted), None, 2, first.next)
         assert [each.origin for each in first.items + second.items] == [["a\\x00b"]] * 3 and second.next is None
+
+
+def test_a_model_fails_while_any_of_its_jobs_does_and_a_trend_can_follow_one(sqlite_store):
+    store = sqlite_store
+    for number, report in enumerate([passed(), failed("tile"), *[failed("fuse")] * 12]):
+        at(store, number, report, dims={"seq": 128})
+        small = at(store, number, passed(cycles=16), dims={"seq": 16})
+    onset = store.history.first_bad_commit(MODEL)
+    assert (onset.last_passed.commit, onset.first_failed.commit, onset.first_of_cause.commit) == ("c0", "c1", "c2")
+    assert {point.variant for point in store.history.trend(MODEL, 50).points} == {"seq=128"}
+    assert [point.measures.cycles for point in store.history.trend(MODEL, 50, like=small).points] == [16] * 14
+
+
+def test_with_no_target_named_the_choice_does_not_depend_on_arrival(sqlite_store):
+    for project, targets in enumerate(permutations(["big", "default", "tiny"])):
+        for target in targets:
+            at(sqlite_store, 1, project=str(project), target=target)
+        trend = sqlite_store.history.trend(MODEL.model_copy(update={"project": str(project)}), 5)
+        assert (trend.points[0].target, trend.other_targets) == ("default", ["big", "tiny"])
+
+
+def test_filters_take_a_short_commit_a_remote_branch_and_capitals(store):
+    commit = "4f2a9c1d" + "e" * 32
+    job_id = ran(store, failed(), branch="main", commit=commit)
+    ran(store, branch="main", commit="4f2a9c1e" + "e" * 32)
+    for wanted in ({"commit": commit[:8]}, {"branch": "origin/main", "verdict": "FAILED"}):
+        assert [job.id for job in store.queries.jobs(JobFilter(**wanted), None, 9).items] == [job_id]
+        assert [each.job_id for each in store.queries.findings(FindingFilter(**wanted), None, 9).items] == [job_id]
+    assert store.queries.jobs(JobFilter(commit=commit[:8]), ["other"], 9).items == []

@@ -4,6 +4,7 @@ from tests.support.stores import batch_of, failed, finish_next, ran, request_for
 from tilegate.store import retention
 from tilegate.store.blobs.ownership import BlobOwnership
 from tilegate.store.filters import FindingFilter
+from tilegate.store.history.models import Thresholds
 from tilegate.store.history.questions import CauseFilter
 
 
@@ -46,3 +47,24 @@ def test_a_blob_waits_a_while_for_its_job_and_is_then_asked_for_again(store, req
     request.getfixturevalue("no_grace")
     assert store.retention.prune(None).blobs == 1
     assert BlobOwnership(store.database, store.blobs).missing("default", [digest]) == [digest]
+
+
+def test_each_branch_keeps_its_newest_build_and_a_pruned_baseline_is_no_answer(store):
+    def verdict(commit):
+        return store.history.gate("default", commit, "main", Thresholds()).verdict
+
+    pinned = ran(store, name="a", branch="main", commit="c1")
+    store.admission.amend(store.queries.job(pinned), None, pinned=True)
+    ran(store, failed(), name="b", branch="main", commit="c1")
+    kept = [
+        ran(store, name="a", branch=branch, commit=commit, parent="c1")
+        for branch, commit in (("main", "c2"), ("topic", "p1"))
+    ]
+    coming = store.admission.submit(request_for(store, name="a", branch="main", commit="c3", parent="c2"))
+    assert (store.retention.count_prunable(days=0), store.retention.prune(days=0).jobs) == (1, 1)
+    assert all(map(store.queries.job, kept)) and (verdict("p1"), verdict("c1")) == ("error", "error")
+    assert finish_next(store) == coming.id and verdict("c3") == "passed"
+    assert store.retention.prune(days=0).jobs == 1
+    assert [build.commit for build in store.history.builds("default", "main", 9).items] == ["c3"]
+    ran(store, name="a", branch="main", commit="c1")
+    assert verdict("p1") == "passed"

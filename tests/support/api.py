@@ -1,6 +1,8 @@
 """The API in the test's own process."""
 
+import html
 import json
+import re
 import threading
 from contextlib import contextmanager
 from functools import cache
@@ -47,6 +49,12 @@ def serving(store, port=0, **settings):
 
 def post(api, *parts, headers=None, **options):
     return api.post("/v1/jobs", files=[*(parts or [GRAPH]), ("options", (None, json.dumps(options)))], headers=headers)
+
+
+def text_of(reply, status=200):
+    """The words of a page, below its heading bar."""
+    assert (reply.status_code, reply.headers["content-type"]) == (status, "text/html; charset=utf-8"), reply.text
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", reply.text.partition("<main")[2])).split())
 
 
 def problem(reply, status):

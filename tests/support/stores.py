@@ -2,6 +2,7 @@
 
 import io
 import shutil
+import uuid
 from dataclasses import replace
 
 from tilegate import migrations
@@ -71,21 +72,32 @@ def failed(pass_="tile", rule="fits", op="view#4", node="node"):
     return Report(verdict="failed", summary=finding.message, blame=Blame(pass_=pass_, rule=rule, op=op), passes=rows)
 
 
+def rejected(summary="model.onnx is empty."):
+    return Report(verdict="rejected", summary=summary)
+
+
+def passed_on(*sets):
+    """A report with a run for each pair of a size and its cycles."""
+    runs = [Run(dims={"seq": seq}, cycles=cycles, peak_bytes={"UB": seq}) for seq, cycles in sets]
+    return Report(verdict="passed", summary="All is well.", runs=runs)
+
+
 def request_for(store, graph=b"graph", **options):
     graph = upload(store, "model.onnx", graph, options.get("project", "default"))
     return JobRequest(graph=graph, options=JobOptions(**options))
 
 
-def finish_next(store, report=PASSED, artifacts=None):
-    lease, _ = store.jobs.claim("worker")
+def finish_next(store, report=PASSED, artifacts=None, compiler=None):
+    """End the next job. Unless a compiler is named, each has one of its own, so that no report contradicts another."""
+    lease, _ = store.jobs.claim("worker", compiler or uuid.uuid4().hex)
     store.jobs.finish(lease, report, artifacts)
     return lease.job_id
 
 
-def ran(store, report=PASSED, **options):
+def ran(store, report=PASSED, compiler=None, **options):
     """Submit a job to an empty queue, end it with this report, and return its id."""
     store.admission.submit(request_for(store, **options))
-    return finish_next(store, report)
+    return finish_next(store, report, compiler=compiler)
 
 
 def batch_of(store, *names, key=None, **options):

@@ -67,9 +67,12 @@ def first_failure(client: Client, as_json: bool, **query: Any) -> None:
         return remote.print_json(onset)
     ends = {"Last passed": "last_passed", "First failed": "first_failed", "Latest": "latest"}
     fields = ("commit", "verdict", "blamed_pass", "blamed_rule", "job_id")
-    rows = [(title, *(onset[key][field] for field in fields)) for title, key in ends.items() if onset[key]]
+    rows = [(title, *(_judged(onset[key])[field] for field in fields)) for title, key in ends.items() if onset[key]]
     remote.print_table(("", "Commit", "Verdict", "Pass", "Rule", "Job"), rows)
     remote.say((onset["first_failed"] or onset["latest"])["summary"])
+    if (cause := onset.get("first_of_cause")) and cause["job_id"] != onset["first_failed"]["job_id"]:
+        remote.say(f"Since {cause['commit'] or cause['job_id']} it fails in another way: {cause['summary']}")
+    _name_target(onset["latest"], onset)
     if onset["unanswered"]:
         remote.say(f"These commits in between gave no answer, and may be at fault: {', '.join(onset['unanswered'])}")
     return None
@@ -93,31 +96,40 @@ def causes(client: Client, as_json: bool, **query: Any) -> None:
 @history.command()
 @model
 @click.option("--passes", is_flag=True, help="Show each pass's seconds instead.")
+@click.option("--like", metavar="JOB", help="Where a commit has several jobs of the model, follow this job's.")
 @_limit(20, "How many of the newest commits.")
 @remote.with_client
 def trend(client: Client, as_json: bool, passes: bool, **query: Any) -> None:
-    """How did the measures of the model NAME move over commits?"""
-    points = client.history("trend", **query)["points"]
+    """How did the measures of the model NAME move over commits? Cycles and traffic are of the first input set."""
+    found = client.history("trend", **query)
+    points = found["points"]
+    _name_target(points[-1], found)
     if as_json:
         return remote.print_json(points)
     figures = [point["measures"]["pass_seconds"] if passes else _headline(point["measures"]) for point in points]
     columns = list(dict.fromkeys(column for row in figures for column in row))
-    rows = [(at["commit"], at["verdict"], *map(row.get, columns)) for at, row in zip(points, figures, strict=True)]
+    rows = [
+        (at["commit"], _judged(at)["verdict"], *map(row.get, columns)) for at, row in zip(points, figures, strict=True)
+    ]
     return remote.print_table(("Commit", "Verdict", *columns), rows)
 
 
 @history.command()
 @click.argument("branch")
+@click.option("--against", metavar="BRANCH", help="The baseline branch. Default: the trunk.")
 @flags.together(remote.project, _limit(10, "How many of the newest commits."), remote.as_json)
 @remote.with_client
 def builds(client: Client, as_json: bool, **query: Any) -> None:
-    """The newest commits of BRANCH, with the models that did not pass."""
+    """The newest commits of BRANCH, with the models that did not pass and what the gate says."""
+    from tilegate.report.markdown import model_name
+
     found = client.history("builds", **query)["items"]
     if not as_json:
         for build in found:
-            build["models"] = len(build["results"])
-            build["not_passed"] = ", ".join(each["name"] for each in build["results"] if each["verdict"] != "passed")
-    remote.print_records(found, ("commit", "verdict", "models", "not_passed"), as_json)
+            jobs, gate = map(_judged, build["results"]), build["gate"]
+            build["not_passed"] = ", ".join(model_name(job) for job in jobs if job["verdict"] != "passed")
+            build |= {"models": gate["models"], "gate": ("Abandoned. " if build["abandoned"] else "") + gate["summary"]}
+    remote.print_records(found, ("commit", "verdict", "models", "not_passed", "gate"), as_json)
 
 
 @history.command()
@@ -146,9 +158,11 @@ def diff_jobs(client: Client, as_json: bool, **query: Any) -> None:
 @remote.with_client
 def diff_builds(client: Client, as_json: bool, **query: Any) -> None:
     """What differs between two builds? Each is a commit, or a batch's id."""
-    remote.print_records(
-        client.history("diff/builds", **query)["changes"], ("name", "target", "kind", "detail"), as_json
-    )
+    from tilegate.report.markdown import model_name
+
+    changes = client.history("diff/builds", **query)["changes"]
+    shown = changes if as_json else [change | {"name": model_name(change)} for change in changes]
+    remote.print_records(shown, ("name", "target", "kind", "detail"), as_json)
 
 
 def _list(
@@ -161,11 +175,21 @@ def _list(
         remote.print_records(list(islice(found, limit)), fields, as_json)
 
 
+def _judged(job: Json) -> Json:
+    return job | {"verdict": "flaky"} if job.get("flaky") else job
+
+
+def _name_target(job: Json, reply: Json) -> None:
+    if others := reply.get("other_targets"):
+        remote.remark(f"This is on the target {job['target']}. Give --target for another: {', '.join(others)}.")
+
+
 def _headline(measures: Json) -> Json:
     peaks = {f"Peak {tier}": size for tier, size in measures["peak_bytes"].items()}
+    first = next(iter(measures.get("input_sets", [])), measures)  # a sum would move as input sets come and go
     return {
-        "Cycles": measures["cycles"],
+        "Cycles": first["cycles"],
         **peaks,
-        "DDR traffic": measures["ddr_bytes"],
+        "DDR traffic": first["ddr_bytes"],
         "Error": measures["max_abs_error"],
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -26,7 +27,7 @@ JOB_OPTIONS = (
     "project",
     "branch",
     "commit",
-    "parent",
+    "replaces",
     "commit_time",
     "priority",
     "fresh",
@@ -38,8 +39,12 @@ labels = flags.together(
     click.option("--project", help="A label to find the jobs by. Tokens and the queue's turns go by it."),
     click.option("--branch", help="A label to find the jobs by."),
     click.option("--commit", help="A label to find the jobs by."),
-    click.option("--parent", metavar="COMMIT", help="The commit's first parent, which orders history."),
-    click.option("--commit-time", metavar="TIME", help="ISO 8601, or seconds since 1970. It orders history too."),
+    click.option(
+        "--parent", multiple=True, metavar="COMMIT", help="A parent, which orders history. Repeat for a merge."
+    ),
+    click.option("--commit-time", metavar="TIME", help="In ISO 8601, or as git writes it. It orders history too."),
+    click.option("--git", is_flag=True, help="Find the commit, its parents, time and branch in the checkout or in CI."),
+    click.option("--replaces", metavar="JOB", help="A job of the same build, which then no longer counts."),
     click.option("--priority", type=int, metavar="N", help="Higher runs sooner, among the project's jobs."),
     click.option("--fresh", is_flag=True, help="Never answer with an earlier job's report."),
 )
@@ -48,7 +53,9 @@ labels = flags.together(
 @click.command()
 @click.argument("graphs", type=flags.PATH, nargs=-1, required=True, metavar="GRAPH...")
 @click.option("--wait", is_flag=True, help="Wait for the reports, and end as `check` does.")
-@click.option("--name", help="The job's name, or with several graphs a prefix. Default: the graph's file name.")
+@click.option(
+    "--name", help="The job's name, or a prefix for several. Default: its file's name, or with --git its path."
+)
 @click.option("--batch", metavar="NAME", help="Name the batch. Without this, a single graph is not one.")
 @click.option("--idempotency-key", "key", metavar="KEY", help="Running this again with the same key adds no job.")
 @click.option("--pipeline", metavar="NAME", help="A pipeline that the service's operator installed.")
@@ -79,15 +86,15 @@ def submit(
         raise click.UsageError("--report, --junit and --markdown need --wait.")
     if report_path and len(graphs) > 1:
         raise click.UsageError("--report holds one graph's report. For several, use --junit.")
-    # An empty label counts as none: it is what a CI system gives for the branch of a tag.
-    options = {option: value for option in JOB_OPTIONS if (value := given.pop(option))}
+    names = _names(graphs, name, in_checkout=given["git"])
+    options = job_options(given)
     file = target_file(target)
     if file is None:
         options["target"] = target
     if any(value not in (None, (), {}) for value in given.values()):  # judging them takes pydantic, which loads slowly
         options |= flags.check_options(given)
 
-    sender, names = _Sender(client), _names(graphs, name)
+    sender = _Sender(client)
     for graph, job_name in zip(graphs, names, strict=True):
         sender.prepare(job_name, graph, inputs, expected, target_file=file, options=options | {"name": job_name})
     sender.send(batch, key)
@@ -178,16 +185,41 @@ class _Sender:
         self.unanswered |= dict.fromkeys(names, Report(verdict=verdict, summary=str(problem)))
 
 
-def _names(graphs: Sequence[Path], given: str | None) -> list[str]:
+def job_options(given: dict[str, Any]) -> dict[str, Any]:
+    """Take a job's own flags out of `given`, and return them as its options. `--git` finds those that are not given."""
+    # An empty label counts as none: it is what a CI system gives for the branch of a tag.
+    options = {option: value for option in JOB_OPTIONS if (value := given.pop(option, None))}
+    # One flag may hold them all, as `git show --format=%P` prints them.
+    parents = [parent for flag in given.pop("parent") for parent in _hashes_in(flag)]
+    if parents:
+        options |= {"parents": parents} if parents[1:] else {"parent": parents[0]}
+    if not given.pop("git"):
+        return options
+    from tilegate.client import checkout
+
+    found = checkout.labels(options.pop("commit", None))
+    return {label: value for label, value in found.items() if not (parents and label == "parents")} | options
+
+
+def _hashes_in(flag: str) -> list[str]:
+    return flag.split() if re.fullmatch(r"\s*([0-9a-f]{7,}(\s+|$))*", flag) else [flag]
+
+
+def _names(graphs: Sequence[Path], given: str | None, in_checkout: bool) -> list[str]:
     """Name each graph's job.
 
-    History knows a model by its name, so files of one name, such as `*/model.onnx`, go by their paths.
+    History knows a model by its name, so files of one name, such as `*/model.onnx`, go by their paths. With
+    `in_checkout` all do, so that a name does not depend on what else is sent with it.
     """
+    from tilegate.client import checkout
+
     if given and len(graphs) == 1:
         return [given]
     shared, seen, names = Counter(graph.name for graph in graphs), Counter[str](), []
+    by_path = [graph for graph in graphs if in_checkout or shared[graph.name] > 1]
+    paths = dict(zip(by_path, checkout.stable_paths(by_path, from_root=in_checkout), strict=True))
     for graph in graphs:
-        name = (f"{given}/" if given else "") + (str(graph) if shared[graph.name] > 1 else graph.name)
+        name = (f"{given}/" if given else "") + paths.get(graph, graph.name)
         name = name.encode(errors="replace").decode()[-245:]
         seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")

@@ -43,12 +43,13 @@ def trace(
     They are ONNX models, modules in tilegate's JSON form, or PyPTO's dumps, in the natural order of their names. The
     first is the input, and each later one is a pass.
     """
-    labels = {label: value for label in ("name", *submit.JOB_OPTIONS) if (value := given.pop(label, None))}
+    flagged = [label for label in ("name", "git", "parent", *submit.JOB_OPTIONS) if given.get(label)]
+    if flagged and not url:
+        raise click.UsageError(f"--{flagged[0].replace('_', '-')} is for a job, and needs --url.")
+    labels = submit.job_options(given) | ({"name": name} if (name := given.pop("name")) else {})
     options: dict[str, Any] = flags.check_options(given) | {"devices": devices}
     if url and (plugins or reproducer or html):
         raise click.UsageError("--plugin, --reproducer and --html are for a trace that is checked here, without --url.")
-    if labels and not url:
-        raise click.UsageError(f"--{next(iter(labels)).replace('_', '-')} is for a job, and needs --url.")
 
     from rich.console import Console
 

@@ -174,11 +174,23 @@ class Client:
         """Ask history a question: `first-failure`, `causes`, `trend`, `builds`, `diff/jobs` or `diff/builds`."""
         return self._get(f"/v1/history/{question}", **query)
 
-    def gate(self, project: str, commit: str, against: str, wait: float = 0, **thresholds: float | None) -> Json:
-        """Compare a commit with a branch. `wait` gives jobs that have not ended this many seconds to do so."""
+    def gate(
+        self,
+        project: str,
+        commit: str,
+        against: str,
+        wait: float = 0,
+        *,
+        branch: str | None = None,
+        **thresholds: float | None,
+    ) -> Json:
+        """Compare a commit with a branch. `wait` gives jobs that have not ended this many seconds to do so.
+
+        With `branch`, only that branch's jobs of the commit are judged.
+        """
         deadline = monotonic() + wait
         while True:
-            gate = self._get("/v1/gate", project=project, commit=commit, against=against, **thresholds)
+            gate = self._get("/v1/gate", project=project, commit=commit, against=against, branch=branch, **thresholds)
             if not gate["pending"] or monotonic() >= deadline:
                 return gate
             sleep(1)

@@ -30,7 +30,8 @@ def of_reports(reports: Sequence[tuple[str, Report]]) -> str:
 
 def of_gate(gate: Mapping[str, Any]) -> str:
     """Summarise a reply of `GET /v1/gate`."""
-    return _page(f"tilegate gate: {gate['verdict']}", gate_sentence(gate), GATE_COLUMNS, gate_rows(gate))
+    page = _page(f"tilegate gate: {gate['verdict']}", gate_sentence(gate), GATE_COLUMNS, gate_rows(gate))
+    return page + "".join(f"\n{_cell(note)}\n" for note in gate_notes(gate)[:MAX_ROWS])
 
 
 GATE_COLUMNS = ("Model", "Target", "Change", "Blocks", "Detail")
@@ -41,13 +42,23 @@ def gate_sentence(gate: Mapping[str, Any]) -> str:
     return f"{gate['summary']} Compared {gate['commit']} with {baseline}."
 
 
+def gate_notes(gate: Mapping[str, Any]) -> list[str]:
+    return [f"Note: {note}" for note in gate.get("notes", [])]  # an older service sends none
+
+
+def model_name(job: Mapping[str, Any]) -> str:
+    """Name a change or a result of history, with what sets it apart from its model's other jobs."""
+    return f"{job['name']} ({job['variant']})" if job.get("variant") else str(job["name"])
+
+
 def gate_rows(gate: Mapping[str, Any]) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = []
     for change in gate["changes"]:
         waiver = change["waiver"]
         excuse = f"waived until {waiver['expires'][:10]}: {waiver['reason']}" if waiver else "no"
         kind = change["kind"].replace("_", " ")
-        rows.append((change["name"], change["target"], kind, "yes" if change["blocks"] else excuse, change["detail"]))
+        blocks = "yes" if change["blocks"] else excuse
+        rows.append((model_name(change), change["target"], kind, blocks, change["detail"]))
     return rows
 
 

@@ -3,52 +3,26 @@
 import json
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from itertools import takewhile
-from operator import attrgetter
 from typing import NamedTuple
 
 from sqlalchemy import CTE, case, func, select
 
-from tilegate.report import Verdict
 from tilegate.store.database import Clock, Database
 from tilegate.store.filters import among
-from tilegate.store.history.results import NEWEST_FIRST, answers
-from tilegate.store.jobs.batches import worst
+from tilegate.store.history.builds import Project
+from tilegate.store.history.outlook import MAX_BRANCHES, MAX_BREAKAGES, Branch, Outlook, survey
+from tilegate.store.history.questions import CauseFilter, History
 from tilegate.store.jobs.request import HISTORY_KINDS
-from tilegate.store.jobs.state_machine import OPEN
-from tilegate.store.tables import DeviceRun, Job, ResultRow
+from tilegate.store.tables import BuildRow, DeviceRun, Job, ResultRow
 from tilegate.store.tokens import Projects
 
 MAX_TALLIED = 10_000
-MAX_STREAK = 40
-
-
-class Branch(NamedTuple):
-    project: str
-    name: str
 
 
 class Model(NamedTuple):
     project: str
     name: str
     jobs: int
-
-
-class Answer(NamedTuple):
-    """A model's verdict at one commit."""
-
-    job_id: str
-    commit: str | None
-    created: datetime
-    verdict: Verdict
-
-
-class Streak(NamedTuple):
-    """A model's present run of failures, if it has one."""
-
-    failing: bool
-    first_failed: Answer | None  # also None if it is too far back
-    last_passed: Answer | None
 
 
 class Tally(NamedTuple):
@@ -91,8 +65,8 @@ class DashboardQueries:
             return [name for name in session.scalars(select(_project_names().c.name)) if name]
 
     def branches(self, projects: Projects, limit: int) -> list[Branch]:
-        """List branches, the one with the newest commit first. It hops through an index, as `_project_names` does."""
-        row, names = ResultRow, _project_names()
+        """List the branches that have builds, the newest first. It hops through an index, as `_project_names` does."""
+        row, names = BuildRow, _project_names()
         first = select(func.min(row.branch)).where(row.project == names.c.name).scalar_subquery()
         hops = select(names.c.name, first.label("branch")).where(among(names.c.name, projects)).cte(recursive=True)
         following = select(func.min(row.branch)).where(row.project == hops.c.name, row.branch > hops.c.branch)
@@ -101,17 +75,6 @@ class DashboardQueries:
         query = select(hops).where(hops.c.branch.is_not(None)).order_by(newest.scalar_subquery().desc(), hops.c.name)
         with self.database.reading() as session:
             return [Branch._make(found) for found in session.execute(query.limit(limit))]
-
-    def streak(self, project: str, model: tuple[str, str], branch: str | None) -> Streak:
-        """Find a model's first bad commit among its last `MAX_STREAK`. It takes one query, since a page asks often."""
-        columns = (getattr(ResultRow, field) for field in Answer._fields)
-        query = answers(project, model, branch).with_only_columns(*columns).order_by(*NEWEST_FIRST).limit(MAX_STREAK)
-        with self.database.reading() as session:
-            found = [Answer._make(each) for each in session.execute(query)]
-        failures = list(takewhile(lambda answer: answer.verdict != "passed", found))
-        passed = found[len(failures)] if found[len(failures) :] else None
-        whole = passed is not None or len(found) < MAX_STREAK
-        return Streak(bool(failures), failures[-1] if failures and whole else None, passed)
 
     def models(self, projects: Projects, containing: str | None, limit: int) -> list[Model]:
         row = ResultRow
@@ -122,24 +85,29 @@ class DashboardQueries:
         with self.database.reading() as session:
             return [Model(*found) for found in session.execute(query)]
 
-    def targets(self, project: str, name: str) -> list[str]:
-        query = select(ResultRow.target).filter_by(project=project, name=name).distinct()
+    def places(self, project: str, name: str) -> tuple[list[str], list[str]]:
+        """List the targets and the branches on which a model has run."""
+        query = select(ResultRow.target, ResultRow.branch).filter_by(project=project, name=name).distinct()
         with self.database.reading() as session:
-            return sorted(session.scalars(query))
+            rows = session.execute(query).all()
+        return sorted({row.target for row in rows}), sorted({row.branch for row in rows if row.branch})
 
-    def latest_builds(self, branch: Branch, limit: int) -> dict[str, Verdict | None]:
-        """Give each commit's verdict, oldest first, and None while it has open jobs. It reads no measures."""
-        row = ResultRow
-        built = select(row.rank, row.commit).filter_by(project=branch.project, branch=branch.name).distinct()
-        built = built.where(row.commit.is_not(None)).order_by(row.rank.desc()).limit(limit)
+    def trunk(self, project: str) -> str | None:
         with self.database.reading() as session:
-            commits: dict[str, dict[str, Verdict]] = {each.commit: {} for each in session.execute(built).all()[::-1]}
-            ended = select(row.created, row.commit, row.model, row.verdict).filter_by(project=branch.project)
-            for each in sorted(session.execute(ended.where(row.commit.in_(commits))), key=attrgetter("created")):
-                commits[each.commit][each.model] = each.verdict
-            unended = select(Job.commit).where(Job.state.in_(OPEN), Job.project == branch.project)
-            busy = set(session.scalars(unended.where(Job.kind.in_(HISTORY_KINDS)).distinct()))
-        return {commit: None if commit in busy else worst(models.values()) for commit, models in commits.items()}
+            return Project(session, project).trunk
+
+    def outlook(self, since: datetime, projects: Projects) -> Outlook:
+        """Say what broke since a time.
+
+        Causes first seen since then must not be crowded out by old ones that recur, so they are asked for apart.
+        """
+        history, filters = History(self.database), (CauseFilter(new_since=since), CauseFilter(since=since))
+        causes = {
+            cause.id: cause for each in filters for cause in history.causes(each, projects, MAX_BREAKAGES + 1).items
+        }
+        branches = self.branches(projects, MAX_BRANCHES + 1)
+        with self.database.reading() as session:
+            return survey(session, since, projects, list(causes.values()), branches)
 
     def first_submitted(self, projects: Projects) -> datetime | None:
         first = select(func.min(Job.created))

@@ -4,14 +4,15 @@ import base64
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from sqlalchemy import ColumnElement, Select, SQLColumnExpression, select, true, tuple_
 from sqlalchemy.orm import Session
 
 from tilegate.report import Verdict
 from tilegate.report.model import Severity
+from tilegate.store import refs
 from tilegate.store.database import storable
 from tilegate.store.jobs.request import HISTORY_KINDS, Kind, Label, Time
 from tilegate.store.tables import BatchRow, FindingRow, Job, ResultRow
@@ -21,6 +22,7 @@ from tilegate.store.views import ItemT, Page, State
 RowT = TypeVar("RowT", Job, BatchRow)
 
 Conditions = list[ColumnElement[bool]]
+ANY_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)  # a report prints FAILED
 
 
 class BadCursor(Exception):
@@ -28,13 +30,13 @@ class BadCursor(Exception):
 
 
 class Filter(BaseModel):
-    """Each field that is set must match exactly."""
+    """Each field that is set must match."""
 
     model_config = ConfigDict(extra="forbid")
 
     project: Label | None = None
     branch: Label | None = None
-    commit: Label | None = None
+    commit: Label | None = Field(None, description="A hash may be cut short.")
     name: Label | None = None
     since: Time | None = Field(None, description="Submitted at or after this. UTC, unless it has an offset.")
     until: Time | None = Field(None, description="Submitted before this.")
@@ -46,8 +48,16 @@ class Filter(BaseModel):
         """
         return column + "" if self.commit else column
 
-    def labels_of(self, table: Any) -> Conditions:
-        return equal((self.wide(table.branch), self.branch), (table.commit, self.commit), (table.name, self.name))
+    def labels_of(self, table: Any, session: Session, projects: Projects) -> Conditions:
+        """Match the labels. A commit may be short, and a branch may be given with its remote."""
+        visible = [among(Job.project + "", projects), *equal((Job.project + "", self.project))]
+        branch = self.branch
+        if branch and refs.without_remote(branch) != branch:
+            branch = refs.branch_meant(session, Job.branch, branch, *visible)
+        conditions = equal((self.wide(table.branch), branch), (table.name, self.name))
+        if self.commit:
+            conditions.append(table.commit.in_(refs.commits_meant(session, Job.commit, self.commit, *visible)))
+        return conditions
 
     def span_of(self, table: Any) -> Conditions:
         conditions = equal((self.wide(table.project), self.project))
@@ -59,17 +69,17 @@ class Filter(BaseModel):
 
 
 class JobFilter(Filter):
-    verdict: Verdict | None = None
+    verdict: Annotated[Verdict | None, ANY_CASE] = None
     pass_: Label | None = Field(None, alias="pass", description="The pass that was blamed.")
     rule: Label | None = Field(None, description="The rule that was blamed.")
-    state: State | None = None
-    kind: Kind | Literal["all"] | None = Field(None, description="By default, checks and traces.")
+    state: Annotated[State | None, ANY_CASE] = None
+    kind: Annotated[Kind | Literal["all"] | None, ANY_CASE] = Field(None, description="By default, checks and traces.")
     batch: Label | None = None
     cause: Label | None = Field(None, description="The `id` of a group of failures.")
     pinned: bool | None = None
 
-    def conditions(self) -> Conditions:
-        conditions = self.labels_of(Job) + self.span_of(Job)
+    def conditions(self, session: Session, projects: Projects) -> Conditions:
+        conditions = self.labels_of(Job, session, projects) + self.span_of(Job)
         conditions += equal((Job.verdict, self.verdict), (Job.blamed_pass, self.pass_), (Job.blamed_rule, self.rule))
         conditions += equal((Job.batch_id, self.batch), (Job.pinned, self.pinned))
         if self.state:
@@ -82,17 +92,17 @@ class JobFilter(Filter):
 
 
 class FindingFilter(Filter):
-    verdict: Verdict | None = Field(None, description="Of the finding's job.")
+    verdict: Annotated[Verdict | None, ANY_CASE] = Field(None, description="Of the finding's job.")
     pass_: Label | None = Field(None, alias="pass")
     rule: Label | None = None
     code: Label | None = None
-    severity: Severity | None = None
+    severity: Annotated[Severity | None, ANY_CASE] = None
     op_kind: Label | None = None
     job: Label | None = None
 
-    def conditions(self) -> Conditions:
+    def conditions(self, session: Session, projects: Projects) -> Conditions:
         row = FindingRow
-        conditions = self.labels_of(Job) + self.span_of(row) + equal((Job.verdict, self.verdict))
+        conditions = self.labels_of(Job, session, projects) + self.span_of(row) + equal((Job.verdict, self.verdict))
         conditions += equal((row.pass_name, self.pass_), (row.rule, self.rule), (row.code, self.code))
         return conditions + equal((row.severity, self.severity), (row.op_kind, self.op_kind), (row.job_id, self.job))
 

@@ -1,7 +1,7 @@
 """Jobs, batches and findings as the store gives them out. The API sends these as they are."""
 
 from datetime import datetime
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, TypeVar, cast
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -94,6 +94,6 @@ class Load(View):
     workers: dict[str, int] = Field(description="How many jobs each busy worker has.")
 
 
-def shown(state: str) -> str:
+def shown(state: str) -> State:
     """Give a state as users see it. A job that waits for devices holds no worker, but to them it is still running."""
-    return "running" if state == "waiting" else state
+    return "running" if state == "waiting" else cast(State, state)

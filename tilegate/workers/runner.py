@@ -53,9 +53,9 @@ class Runner:
 
     def run_queued(self) -> None:
         """Run jobs until none is left, so that one message is enough for any number of them."""
-        name, first = self.name, True
+        claim, first = partial(self.store.jobs.claim, self.name, self.identity), True
         try:
-            while not (self.draining.is_set() or self.stopping.is_set()) and (claimed := self.store.jobs.claim(name)):
+            while not (self.draining.is_set() or self.stopping.is_set()) and (claimed := claim()):
                 if first and self.store.jobs.count_queued():
                     self.store.broker.wake_soon()  # the same message may stand for more jobs than this one
                 first = False

@@ -1,42 +1,60 @@
 """Models against commits, and one build against its baseline."""
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from fastapi import Query, Response
 
-from tilegate.store.history.models import Gate, Result, Thresholds, Unknown
+from tilegate.store.history.models import Build, JudgedChange, Result, Thresholds
 from tilegate.store.jobs.request import Label
 
-from .page_helpers import Choice, Visitor, page_router
+from .page_helpers import Choice, Visit, Visitor, page_router
 
 router = page_router()
 
 MAX_CELLS = 1500
 MAX_CHANGES = 300
 MAX_BRANCHES = 300
-TRUNKS = ("main", "master", "trunk", "develop")
+
+
+class Row(NamedTuple):
+    name: str
+    target: str
+    variant: str
+
+
+class Cell(NamedTuple):
+    """A model at one commit: its job, and the gravest change for which the gate blocks it. It may lack either."""
+
+    job: Result | None = None
+    blocked: JudgedChange | None = None
+
+    @property
+    def fine(self) -> bool:
+        return not self.blocked and (self.job is None or self.job.verdict in ("passed", None))
 
 
 @router.get("/builds")
 def builds_page(
     visit: Visitor, project: Choice = None, branch: Choice = None, commits: Annotated[int, Query(ge=1, le=30)] = 10
 ) -> Response:
-    known = visit.queries.branches(visit.scope(project), MAX_BRANCHES)
-    project = project or (known[0].project if known else None)
-    branches = [each.name for each in known if each.project == project]
-    branch = branch or _trunk(branches)
-    builds = visit.store.history.builds(project, branch, commits).items[::-1] if project and branch else []
-    rows: dict[tuple[str, str], list[Result | None]] = {}
-    for column, build in enumerate(builds):
-        for result in build.results:
-            rows.setdefault((result.name, result.target), [None] * len(builds))[column] = result
+    if project is None:
+        project = next((each.project for each in visit.queries.branches(visit.scope(None), 1)), None)
+    branches = _branches(visit, project) if project else []
+    builds = visit.store.history.builds(project, branch, commits).items if project and branch else []
+    absent = None
+    if project and branches and not builds:  # the picker sends its branch along to the next project too
+        absent, branch = branch, visit.queries.trunk(project) or branches[0]
+        builds = visit.store.history.builds(project, branch, commits).items
+    builds.reverse()
+    rows = _matrix(builds)
     shown = sorted(rows.items(), key=lambda row: (_calm(row[1]), row[0]))[: MAX_CELLS // max(5, len(builds))]
-    failed = (cell.job_id for _, cells in shown for cell in cells if cell and cell.verdict == "failed")
+    failed = (cell.job.job_id for _, cells in shown for cell in cells if cell.job and cell.job.verdict == "failed")
     return visit.page(
         "builds",
         project=project,
         projects=visit.queries.projects(visit.who.projects),
         branch=branch,
+        absent=absent,
         branches=branches,
         commits=commits,
         builds=builds,
@@ -47,22 +65,38 @@ def builds_page(
 
 
 @router.get("/build")
-def build_page(visit: Visitor, project: Label, commit: Label, against: Choice = None) -> Response:
-    branches = [each.name for each in visit.queries.branches(visit.scope(project), MAX_BRANCHES)]
-    against = against or _trunk(branches)
-    if against is None:
-        raise Unknown(f"No job of the project {project!r} names a branch, so there is no baseline.")
-    gate: Gate = visit.store.history.gate(project, commit, against, Thresholds())
+def build_page(
+    visit: Visitor, project: Label, commit: Label, against: Choice = None, branch: Choice = None
+) -> Response:
+    branches = _branches(visit, project)
+    gate = visit.store.history.gate(project, commit, against, Thresholds(), branch)
     changes = gate.changes[:MAX_CHANGES]
     injected = visit.queries.injected(change.after.job_id for change in changes if change.after)
-    return visit.page("build", project=project, branches=branches, gate=gate, changes=changes, injected=injected)
+    return visit.page(
+        "build", project=project, branch=branch, branches=branches, gate=gate, changes=changes, injected=injected
+    )
 
 
-def _trunk(branches: list[str]) -> str | None:
-    return next((name for name in (*TRUNKS, *branches) if name in branches), None)
+def _branches(visit: Visit, project: str) -> list[str]:
+    return [each.name for each in visit.queries.branches(visit.scope(project), MAX_BRANCHES)]
 
 
-def _calm(cells: list[Result | None]) -> tuple[bool, bool]:
-    """Rank a row, so that models that fail now come first, and then those that did."""
-    fine = [cell.verdict in ("passed", None) for cell in cells if cell]
+def _matrix(builds: list[Build]) -> dict[Row, list[Cell]]:
+    rows: dict[Row, list[Cell]] = {}
+    for column, build in enumerate(builds):
+        cells = {_row(job): Cell(job) for job in build.results}
+        for change in reversed(build.blocking):
+            cells[_row(change)] = Cell(change.after or cells.get(_row(change), Cell()).job, change)
+        for row, cell in cells.items():
+            rows.setdefault(row, [Cell()] * len(builds))[column] = cell
+    return rows
+
+
+def _row(of: Result | JudgedChange) -> Row:
+    return Row(of.name, of.target, of.variant or "")
+
+
+def _calm(cells: list[Cell]) -> tuple[bool, bool]:
+    """Rank a row, so that models that are in trouble now come first, and then those that were."""
+    fine = [cell.fine for cell in cells if cell.job or cell.blocked]
     return fine[-1], all(fine)

@@ -14,8 +14,7 @@ from tilegate.report.html.links import ServiceLinks
 from tilegate.report.html.passes import Focus, PassPage
 from tilegate.store import tables
 from tilegate.store.blobs.ownership import BlobLost, StorageFailed
-from tilegate.store.filters import JobFilter
-from tilegate.store.jobs.request import HISTORY_KINDS
+from tilegate.store.jobs.request import HISTORY_KINDS, Contents
 from tilegate.store.store import Store
 
 from ..parameters import StoredJob
@@ -29,11 +28,9 @@ Number = Annotated[int | None, Query(ge=0)]
 
 @router.get("/jobs/{id}")
 def job_page(visit: Visitor, job: StoredJob) -> Response:
-    earlier = []
-    if job.state == "done" and job.kind in HISTORY_KINDS:
-        wanted = JobFilter(project=job.project, name=job.name, until=job.created, state="done")
-        earlier = visit.store.queries.jobs(wanted, None, 1).items
-    return _page(visit, job, _pages(visit, job), "summary", earlier=earlier)
+    target = Contents.model_validate_json(job.request).target_name
+    before = visit.store.history.job_before(job)
+    return _page(visit, job, _pages(visit, job), "summary", target=target, before=before)
 
 
 @router.get("/jobs/{id}/passes/{position}")

@@ -19,7 +19,8 @@ class GateQuery(Thresholds):
     model_config = ConfigDict(extra="forbid")
 
     project: Label = "default"
-    commit: Label
+    commit: Label = Field(description="A hash may be cut short.")
+    branch: Label | None = Field(None, description="Judge only this branch's jobs of the commit. By default, all.")
     against: Label = Field(description="The baseline branch.")
 
 
@@ -27,7 +28,7 @@ class GateQuery(Thresholds):
 def judge_commit(who: Reader, asked: Annotated[GateQuery, Query()], service: Service) -> Gate:
     """Compare a commit with a branch. The status is 200 whatever the verdict."""
     who.require(asked.project)
-    return service.store.history.gate(asked.project, asked.commit, asked.against, asked)
+    return service.store.history.gate(asked.project, asked.commit, asked.against, asked, asked.branch)
 
 
 @router.post("/waivers", status_code=201)

@@ -21,6 +21,7 @@ router = APIRouter(
 
 class TrendQuery(ModelFilter):
     limit: int = Field(50, ge=1, le=1000, description="How many of the newest commits.")
+    like: Label | None = Field(None, description="Where a commit has several jobs of the model, follow this job's.")
 
 
 class CauseQuery(CauseFilter):
@@ -45,7 +46,7 @@ def group_failures(who: Reader, wanted: Annotated[CauseQuery, Query()], service:
 def get_trend(who: Reader, wanted: Annotated[TrendQuery, Query()], service: Service) -> Trend:
     """How did cycles, tier peaks, DDR traffic, numeric error and each pass's time move over commits?"""
     who.require(wanted.project)
-    return service.store.history.trend(wanted, wanted.limit)
+    return service.store.history.trend(wanted, wanted.limit, wanted.like)
 
 
 @router.get("/builds")
@@ -55,10 +56,11 @@ def list_builds(
     branch: Label,
     project: Label = "default",
     limit: Annotated[int, Query(ge=1, le=100)] = 10,
+    against: Annotated[Label | None, Query(description="The baseline branch. By default, the trunk.")] = None,
 ) -> Builds:
-    """A branch's newest commits, each with the latest job of each model."""
+    """A branch's newest commits, each with its jobs that count, as the gate judges it."""
     who.require(project)
-    return service.store.history.builds(project, branch, limit)
+    return service.store.history.builds(project, branch, limit, against)
 
 
 @router.get("/diff/jobs", responses=documented({409: "One of the jobs is not done."}))

@@ -51,7 +51,7 @@ async def submit_trace(
 def rerun_job(
     _: Submitter, job: StoredJob, response: Response, service: Service, idempotency_key: IdempotencyKey = None
 ) -> Job:
-    """Queue an ended job's request again, never reusing a report. In history the new job takes its place."""
+    """Queue an ended job's request again, never reusing a report. It takes the place of equal jobs only."""
     if job.finished is None:
         raise HTTPException(409, "The job has not ended. Wait for it, or cancel it first.")
     return _accepted(service.store.admission.rerun(job, idempotency_key), response, service)

@@ -1,19 +1,35 @@
-"""The regression gate: a commit against a branch, failing only on what got worse."""
+"""The regression gate: a commit against a branch, failing only on what got worse.
+
+Its verdict is a build's standing everywhere: history and the dashboard judge nothing themselves.
+"""
 
 from collections import Counter
-from typing import Literal, get_args
+from collections.abc import Iterator, Sequence
+from typing import get_args
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from tilegate.store.history import changes, pairing, timelines, waivers
+from tilegate.store.history.builds import Baseline, Project
+from tilegate.store.history.models import (
+    Build,
+    Change,
+    Gate,
+    GateVerdict,
+    JudgedChange,
+    Judgement,
+    Standing,
+    Thresholds,
+    Unknown,
+    Waivable,
+    Waiver,
+)
+from tilegate.store.history.results import Entry, Model, by_model
+from tilegate.store.jobs.batches import worst
+from tilegate.store.tables import BuildRow
 
-from tilegate.store.history import comparing, results, waivers
-from tilegate.store.history.models import Change, Gate, JudgedChange, Result, Thresholds, Unknown, Waivable, Waiver
-from tilegate.store.history.results import NEWEST_FIRST, Model
-from tilegate.store.tables import Commit, Job, ResultRow
-
-MAX_ANCESTORS = 1000
+MAX_NAMED = 5  # models in a note
 BLOCKING = {
     "new_failure": "newly failing",
+    "flaky": "flaky",
     "missing": "missing",
     "cycles": "slower",
     "memory": "using more memory",
@@ -21,106 +37,163 @@ BLOCKING = {
 }
 
 
-def judge(session: Session, project: str, commit: str, against: str, thresholds: Thresholds) -> Gate:
-    head = results.latest_by_model(session, project, Job.commit == commit)
-    if not head:
-        raise Unknown(f"The project {project!r} has no job of the commit {commit!r}.")
-    row = session.get_one(Commit, (project, commit))
-    baseline = _ancestor_on(session, row, against) or _newest_on(session, row, against)
-    base = results.latest_by_model(session, project, Job.commit == baseline.commit) if baseline else {}
-    pending = sum(each.state in ("queued", "running") for each in (*head.values(), *base.values()))
-    if not (baseline or pending or _is_on(session, row, against)):
-        raise Unknown(f"The branch {against!r} has no commit with a finished job in the project {project!r}.")
-    if baseline:
-        base |= _earlier_answers(session, baseline, against, base, head)
-    excuses = waivers.in_force(session, project)
-    changes = [_judged(change, excuses) for change in comparing.changes(base, head, thresholds)]
-    verdict, summary = _conclusion(changes, len(head))
-    if unmeasured := sum(_has_cycles(base.get(model)) and _lacks_cycles(result) for model, result in head.items()):
-        summary += f" Cycles and memory were not compared for {_models(unmeasured)} with no machine program."
-    return Gate(
-        verdict=verdict,
-        summary=summary,
-        commit=commit,
-        against=against,
-        baseline=baseline and baseline.commit,
-        models=len(head),
-        pending=pending,
-        changes=sorted(changes, key=lambda change: not change.blocks),
-    )
+class Gatekeeper:
+    """The judge of a project's commits against one branch."""
+
+    def __init__(self, project: Project, against: str, thresholds: Thresholds) -> None:
+        self.project, self.against, self.thresholds = project, against, thresholds
+        self.waivers = waivers.in_force(project.session, project.name)
+
+    def judge(self, commit: str, branch: str | None) -> Gate:
+        """Judge one branch's build of a commit, or with no branch all the commit's jobs."""
+        if not (head := self.project.jobs(commit, branch)):
+            lack = "no job left" if self.project.is_pruned(commit, branch) else "no job"
+            where = f" on the branch {branch!r}" if branch else ""
+            raise Unknown(f"The project {self.project.name!r} has {lack} of the commit {commit!r}{where}.")
+        baseline = self.project.baseline(commit, self.against)
+        judgement, judged = self._compare(commit, branch, head, baseline)
+        models = {job.model for job in (*head, *self._jobs_of(baseline))}
+        return Gate(
+            **dict(judgement), changes=judged, notes=[*self._about(baseline, commit), *self._idle_waivers(models)]
+        )
+
+    def builds(self, rows: Sequence[BuildRow], with_results: bool = True) -> list[Build]:
+        """Judge some builds, whose jobs and whose baselines' are read at once."""
+        baselines = [self.project.baseline(row.commit, self.against) for row in rows]
+        self.project.read_jobs([row.commit for row in rows] + [each.commit for each in baselines if each])
+        builds = []
+        for row, baseline in zip(rows, baselines, strict=True):
+            jobs = self.project.jobs(row.commit, row.branch)
+            judgement, judged = self._compare(row.commit, row.branch, jobs, baseline)
+            verdict = worst("failed" if job.flaky and job.verdict == "passed" else job.verdict for job in jobs)
+            build = Build(
+                commit=row.commit,
+                verdict=None if any(job.open for job in jobs) else verdict,
+                abandoned=row.abandoned,
+                gate=judgement,
+                blocking=[change for change in judged if change.blocks],
+                results=[job.result for job in jobs] if with_results else [],
+            )
+            builds.append(build)
+        return builds
+
+    def _compare(
+        self, commit: str, branch: str | None, head: Sequence[Entry], baseline: Baseline | None
+    ) -> tuple[Judgement, list[JudgedChange]]:
+        if baseline is None and not self.project.has_branch(self.against):
+            raise Unknown(f"The branch {self.against!r} has no commit with a job in the project {self.project.name!r}.")
+        base = self._jobs_of(baseline)
+        if self.project.is_pruned(commit, branch):
+            found = _unjudged(head, "this build")
+        elif baseline and baseline.build is None:
+            found = _unjudged(head, "the baseline")
+        else:
+            found = changes.between(base, head, self.thresholds, self._stand_ins(baseline, base, head))
+        judged = sorted(map(self._judged, found), key=lambda change: not change.blocks)
+        models, pending = len({job.model for job in head}), sum(job.open for job in (*head, *base))
+        verdict, summary = _conclusion(judged, models)
+        judgement = Judgement(
+            verdict=verdict,
+            standing=_standing(verdict, head, pending),
+            summary=summary + _unmeasured(base, head),
+            commit=commit,
+            against=self.against,
+            baseline=baseline and baseline.commit,
+            models=models,
+            pending=pending,
+        )
+        return judgement, judged
+
+    def _jobs_of(self, baseline: Baseline | None) -> list[Entry]:
+        return (
+            self.project.jobs(baseline.commit, self.against, answers_stand=True) if baseline and baseline.build else []
+        )
+
+    def _stand_ins(self, baseline: Baseline | None, base: Sequence[Entry], head: Sequence[Entry]) -> changes.Earlier:
+        """Find what the branch last knew of each job that the baseline did not run, or gave no answer for."""
+        if baseline is None or baseline.build is None:
+            return {}
+        olds, news = by_model(base), by_model(head)
+        found: dict[str, Entry] = {}
+        for model, jobs in news.items():
+            had = olds.get(model, [])
+            if any(not (job.answered or job.open) for job in had):
+                found |= timelines.stand_ins(self.project.session, baseline.build, had)
+            if len(had) < len(jobs):
+                found |= timelines.stand_ins(self.project.session, baseline.build, jobs)
+        return found
+
+    def _judged(self, change: Change) -> JudgedChange:
+        waivable = change.kind in get_args(Waivable)
+        waiver = next((each for each in self.waivers if _covers(each, change)), None) if waivable else None
+        return JudgedChange(**dict(change), blocks=change.kind in BLOCKING and waiver is None, waiver=waiver)
+
+    def _about(self, baseline: Baseline | None, commit: str) -> Iterator[str]:
+        """Point out what makes a baseline less than it seems."""
+        if baseline is None or baseline.build is None:
+            return
+        if not baseline.is_ancestor and self.project.node(commit).parents:
+            yield f"Not every commit since the branch was built, so {baseline.commit} is not known to be an ancestor."
+        base = self._jobs_of(baseline)
+        if silent := [job for job in base if not (job.answered or job.open)]:
+            yield f"The baseline gave no answer for {_listed(silent)}."
+        if before := self.project.baseline(baseline.commit, self.against):
+            pairs = pairing.pairs(self._jobs_of(before), base)
+            if lacking := [old for old, new in pairs if old and not new and not old.bisects]:
+                yield f"The baseline lacks {_listed(lacking)}, which {before.commit} had before it."
+
+    def _idle_waivers(self, models: set[Model]) -> Iterator[str]:
+        for waiver in self.waivers:
+            if not any(_names(waiver, *model) for model in models):
+                yield f"The waiver {waiver.id} of {waivers.model_in_words(waiver)} matches no model of either build."
 
 
-def _is_on(session: Session, row: Commit, branch: str) -> bool:
-    built = select(ResultRow.job_id).filter_by(project=row.project, branch=branch, rank=row.rank, commit=row.commit)
-    return session.scalar(built.limit(1)) is not None
+def _standing(verdict: GateVerdict, jobs: Sequence[Entry], pending: int) -> Standing:
+    """Say in a word how a build stands. Only `passed` may be shown as green."""
+    if verdict == "passed":
+        return "passed" if all(job.sound for job in jobs) else "known_failures"
+    return "running" if verdict == "error" and pending else verdict
 
 
-def _ancestor_on(session: Session, head: Commit, branch: str) -> Commit | None:
-    """Find the nearest ancestor that the branch built.
-
-    That is the fairest baseline: what the branch has broken or mended since is not this commit's doing.
-    """
-    row = head
-    for _ in range(MAX_ANCESTORS):
-        parent = session.get(Commit, (head.project, row.parent)) if row.parent else None
-        if parent is None or parent is head:
-            break
-        row = parent
-        if _is_on(session, row, branch):
-            return row
-    return None
+def _unjudged(head: Sequence[Entry], pruned: str) -> list[Change]:
+    lost: changes.Remark = ("no_answer", f"Retention has removed jobs of {pruned}. Submit its commit again.")
+    return [changes.change(changes.whatever_the_baseline(job) or lost, None, job) for job in head]
 
 
-def _newest_on(session: Session, head: Commit, branch: str) -> Commit | None:
-    others = select(ResultRow.commit).filter_by(project=head.project, branch=branch)
-    others = others.where(ResultRow.commit != head.commit)
-    if _is_on(session, head, branch):
-        others = others.where(ResultRow.rank <= head.rank)
-    newest = session.scalar(others.order_by(ResultRow.rank.desc()).limit(1))
-    return session.get(Commit, (head.project, newest)) if newest else None
-
-
-def _earlier_answers(
-    session: Session, baseline: Commit, branch: str, base: comparing.Models, head: comparing.Models
-) -> dict[Model, Result]:
-    """Find what the branch last knew of each model that the baseline did not run, or gave no answer for."""
-    found = {}
-    for model in head:
-        if model not in base or not base[model].answered:
-            earlier = results.answers(baseline.project, model, branch).where(ResultRow.rank <= baseline.rank)
-            if result := results.first_of(session, earlier.order_by(*NEWEST_FIRST)):
-                found[model] = result
-    return found
-
-
-def _has_cycles(result: Result | None) -> bool:
-    return bool(result and result.measures and result.measures.cycles is not None)
-
-
-def _lacks_cycles(result: Result) -> bool:
-    return result.verdict == "passed" and not _has_cycles(result)
-
-
-def _judged(change: Change, excuses: list[Waiver]) -> JudgedChange:
-    waivable = change.kind in get_args(Waivable)
-    waiver = next((each for each in excuses if _covers(each, change)), None) if waivable else None
-    return JudgedChange(**dict(change), blocks=change.kind in BLOCKING and waiver is None, waiver=waiver)
+def _names(waiver: Waiver, name: str, target: str) -> bool:
+    return waiver.name == name and waiver.target in (None, target)
 
 
 def _covers(waiver: Waiver, change: Change) -> bool:
-    return (
-        waiver.name == change.name and waiver.target in (None, change.target) and waiver.change in (None, change.kind)
-    )
+    # Whoever lets a model fail lets it fail now and then.
+    kinds = (None, change.kind, "new_failure") if change.kind == "flaky" else (None, change.kind)
+    return _names(waiver, change.name, change.target) and waiver.change in kinds
 
 
-def _conclusion(changes: list[JudgedChange], models: int) -> tuple[Literal["passed", "failed", "error"], str]:
-    blocked = dict.fromkeys((change.kind, change.name, change.target) for change in changes if change.blocks)
+def _conclusion(judged: list[JudgedChange], models: int) -> tuple[GateVerdict, str]:
+    blocked = dict.fromkeys((change.kind, change.name, change.target) for change in judged if change.blocks)
     counts = Counter(kind for kind, _, _ in blocked)
     if counts:
         reasons = ", ".join(f"{_models(count)} {BLOCKING[kind]}" for kind, count in counts.items())
         return "error" if set(counts) == {"no_answer"} else "failed", f"Blocked by {reasons}."
-    waived = ", beyond what is waived" if any(change.waiver for change in changes) else ""
+    waived = ", beyond what is waived" if any(change.waiver for change in judged) else ""
     return "passed", f"Nothing got worse in {_models(models)}{waived}."
+
+
+def _unmeasured(base: Sequence[Entry], head: Sequence[Entry]) -> str:
+    """Word how many models pass with no cycles, where the baseline has some."""
+    bare = {job.model for job in head if job.verdict == "passed" and not job.bisects and not _has_cycles(job)}
+    lost = {job.model for job in base if job.model in bare and _has_cycles(job)}
+    return f" Cycles and memory were not compared for {_models(len(lost))} with no machine program." if lost else ""
+
+
+def _has_cycles(job: Entry) -> bool:
+    return job.measures is not None and job.measures.cycles is not None
+
+
+def _listed(jobs: Sequence[Entry]) -> str:
+    names = [f"{job.name} on {job.target}" + (f" ({job.variant})" if job.variant else "") for job in jobs[:MAX_NAMED]]
+    return ", ".join(names) + (f" and {len(jobs) - MAX_NAMED:,} more" if jobs[MAX_NAMED:] else "")
 
 
 def _models(count: int) -> str:

@@ -6,25 +6,30 @@ from typing import Any
 from sqlalchemy import case, insert, select
 from sqlalchemy.orm import Session
 
+from tilegate.errors import Rejected
 from tilegate.report import Blame, Finding, Report
 from tilegate.report.encoding import as_json
 from tilegate.store.database import storable, upsert
-from tilegate.store.history import commits
+from tilegate.store.history import commits, results
 from tilegate.store.history.models import Measures
 from tilegate.store.history.results import key_of
 from tilegate.store.jobs import batches
 from tilegate.store.jobs.request import HISTORY_KINDS, Contents
-from tilegate.store.tables import CauseRow, Commit, FindingRow, Job, JobUpload, ResultRow
+from tilegate.store.tables import CauseRow, Commit, FindingRow, Job, JobUpload, Replacement, ResultRow
 
 
 def submitted(session: Session, job: Job) -> None:
-    """Place a new job's commit in history. Call it once for each job."""
+    """Place a new job in its build. Call it once for each job."""
+    if job.kind not in HISTORY_KINDS:
+        return
+    options = Contents.model_validate_json(job.request).options
+    if options.replaces:
+        _replace(session, job, options.replaces)
     if job.commit:
-        options = Contents.model_validate_json(job.request).options
-        commit = (job.project, job.commit, options.parent, options.commit_time)
-        if session.info.get("placed") != commit:  # a batch names it thousands of times
-            commits.place(session, *commit)
-            session.info["placed"] = commit
+        build = (job.project, job.branch, job.commit, options.all_parents, options.commit_time)
+        if session.info.get("placed") != build:  # a batch names it thousands of times
+            commits.place(session, job, job.commit, options.all_parents, options.commit_time)
+            session.info["placed"] = build
 
 
 def ended(session: Session, job: Job, report: Report | None) -> None:
@@ -32,7 +37,7 @@ def ended(session: Session, job: Job, report: Report | None) -> None:
     request = Contents.model_validate_json(job.request)
     session.add_all(JobUpload(job_id=job.id, digest=digest) for digest in request.digests)
     if report and job.kind in HISTORY_KINDS:
-        _add_result(session, job, report, request.target_name)
+        _add_result(session, job, report, request)
         found = [_finding(job, row.name, finding) for row in report.passes for finding in row.findings]
         if findings := [row | {"position": k} for k, row in enumerate(found)]:
             session.execute(insert(FindingRow), findings)
@@ -40,7 +45,22 @@ def ended(session: Session, job: Job, report: Report | None) -> None:
         batches.one_ended(session, job.batch_id)
 
 
-def _add_result(session: Session, job: Job, report: Report, target: str) -> None:
+def _replace(session: Session, job: Job, old_id: str) -> None:
+    """Note that a job no longer counts. Nor do its equals so far, one of which would otherwise speak for it."""
+    old = next(iter(results.of_project(session, job.project, Job.id == old_id)), None)
+    if old is None:
+        raise Rejected(f"replaces: the project has no check or trace {old_id!r}.")
+    if (old.branch, old.commit) != (job.branch, job.commit):
+        raise Rejected(f"replaces: the job {old_id} is of another branch or commit, and counts only there.")
+    others = results.of_project(session, job.project, Job.commit == job.commit) if job.commit else [old]
+    for each in results.by_model(others)[old.model]:
+        if each.job_id != job.id and (each.branch, each.identity) == (old.branch, old.identity):
+            row = upsert(session, Replacement).values(job_id=each.job_id, replaced_by=job.id)
+            session.execute(row.on_conflict_do_nothing())
+
+
+def _add_result(session: Session, job: Job, report: Report, request: Contents) -> None:
+    target, answered = request.target_name, report.verdict != "error"
     # The lock keeps the commit from moving until this row is there to be moved with it.
     rank = select(Commit.rank).filter_by(project=job.project, commit=job.commit).with_for_update(read=True)
     session.add(
@@ -56,7 +76,9 @@ def _add_result(session: Session, job: Job, report: Report, target: str) -> None
             rank=session.scalars(rank).one() if job.commit else commits.rank_of(job.created),
             verdict=report.verdict,
             cause=_count_cause(session, job, report.blame) if report.blame else None,
-            measures=as_json(Measures.of(report)),
+            measures=as_json(Measures.of(report, [each.digest for each in request.inputs])),
+            trial=key_of(job.project, request.identity, job.compiler) if answered and job.compiler else None,
+            bisects=request.bisects,
         )
     )
 

@@ -1,21 +1,41 @@
 """History's answers. A model is a job's name on one target, within a project."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from tilegate.report import Finding, Report, Status, Verdict
+from tilegate.report.model import Run
 from tilegate.store.jobs.request import Label, Prose, Time
 from tilegate.store.views import State, View
 
-Waivable = Literal["new_failure", "missing", "cycles", "memory"]
+Waivable = Literal["new_failure", "flaky", "missing", "cycles", "memory"]
 ChangeKind = Waivable | Literal["no_answer", "known_failure", "traffic", "fixed", "improved", "added"]
+GateVerdict = Literal["passed", "failed", "error"]
+Standing = Literal["passed", "known_failures", "running", "error", "failed"]
 Percent = Annotated[float, Field(ge=0, le=1e6)]
 
 
 class Unknown(Exception):
     """History holds nothing to answer with. The message says what is lacking."""
+
+
+class SetMeasures(View):
+    """What the program took on one input set."""
+
+    file: str | None = Field(description="The first digits of its file's digest. Null if it was generated.")
+    dims: dict[str, int]
+    cycles: int | None
+    peak_bytes: dict[str, int]
+    ddr_bytes: int
+
+    @classmethod
+    def of(cls, run: Run, digest: str | None) -> Self:
+        moved = sum(size for path, size in run.moved_bytes.items() if "DDR" in path.split("->"))
+        file = digest and digest[:12]
+        return cls(file=file, dims=run.dims, cycles=run.cycles, peak_bytes=run.peak_bytes, ddr_bytes=moved)
 
 
 class Measures(View):
@@ -24,11 +44,14 @@ class Measures(View):
     ddr_bytes: int | None = Field(description="Moved to and from DDR, summed over the input sets.")
     max_abs_error: float | None = Field(description="The largest after any pass.")
     pass_seconds: dict[str, float]
+    input_sets: list[SetMeasures] = Field(description="The gate compares these, one by one.")
 
     @classmethod
-    def of(cls, report: Report) -> Self:
+    def of(cls, report: Report, inputs: Sequence[str] = ()) -> Self:
+        """`inputs` are the digests of the job's input sets."""
+        digests = inputs if len(inputs) == len(report.runs) else [None] * len(report.runs)
+        sets = [SetMeasures.of(run, digest) for run, digest in zip(report.runs, digests, strict=True)]
         cycles = [run.cycles for run in report.runs if run.cycles is not None]
-        moves = [size for run in report.runs for path, size in run.moved_bytes.items() if "DDR" in path.split("->")]
         tiers = dict.fromkeys(tier for run in report.runs for tier in run.peak_bytes)
         errors = [row.numerics.max_abs_error for row in report.passes if row.numerics.max_abs_error is not None]
         seconds: dict[str, float] = {}
@@ -38,9 +61,10 @@ class Measures(View):
         return cls(
             cycles=sum(cycles) if cycles else None,
             peak_bytes={tier: max(run.peak_bytes.get(tier, 0) for run in report.runs) for tier in tiers},
-            ddr_bytes=sum(moves) if report.runs else None,
+            ddr_bytes=sum(each.ddr_bytes for each in sets) if sets else None,
             max_abs_error=max(errors, default=None),
             pass_seconds=seconds,
+            input_sets=sets,
         )
 
 
@@ -61,22 +85,23 @@ class Result(View):
     cause: str | None = Field(description="The `id` of its group of failures.")
     reused_from: str | None = Field(description="If set, the passes' times are that job's.")
     measures: Measures | None
-
-    @property
-    def answered(self) -> bool:
-        return self.verdict not in (None, "error")
+    flaky: bool = Field(description="Whether an equal job, under the same compiler, came out the other way.")
+    variant: str | None = Field(description="What sets it apart from its model's other jobs at this commit.")
 
 
 class Onset(View):
-    failing: bool = Field(description="Whether the model fails, or is rejected, at its newest commit.")
+    failing: bool = Field(description="Whether the model fails, is rejected or is flaky at its newest commit.")
     latest: Result
     first_failed: Result | None = Field(description="Where the present run of failures began.")
     last_passed: Result | None
     unanswered: list[str] = Field(description="Commits between those two that gave no answer, so may be at fault.")
+    first_of_cause: Result | None = Field(description="Where it began to fail in the way that it does now.")
+    other_targets: list[str] = Field(description="If no target was named: those of the newest commit not chosen.")
 
 
 class Trend(View):
     points: list[Result] = Field(description="One for each commit, oldest first.")
+    other_targets: list[str] = Field(description="If no target was named: those of the newest commit not chosen.")
 
 
 class Cause(View):
@@ -97,18 +122,6 @@ class Cause(View):
 
 class Causes(View):
     items: list[Cause]
-
-
-class Build(View):
-    """The jobs of one commit: the latest for each model."""
-
-    commit: str
-    verdict: Verdict | None = Field(description="The worst of its models', once all have ended.")
-    results: list[Result]
-
-
-class Builds(View):
-    items: list[Build] = Field(description="The newest commit first.")
 
 
 class Difference(View):
@@ -157,6 +170,7 @@ class Waiver(View):
     change: Waivable | None
     reason: str
     expires: datetime
+    warning: str | None = Field(None, description="Set if no job of the project is of this model.")
 
 
 class Waivers(View):
@@ -167,6 +181,7 @@ class Change(View):
     kind: ChangeKind
     name: str
     target: str
+    variant: str | None = Field(description="Which of the model's jobs, if it has several.")
     detail: str
     before: Result | None
     after: Result | None
@@ -189,9 +204,12 @@ class JudgedChange(Change):
     waiver: Waiver | None
 
 
-class Gate(View):
-    verdict: Literal["passed", "failed", "error"] = Field(
-        description="`error`: nothing is worse, but not all is known."
+class Judgement(View):
+    """What the gate concludes of a commit."""
+
+    verdict: GateVerdict = Field(description="`error`: nothing is worse, but not all is known.")
+    standing: Standing = Field(
+        description="The verdict, but `running` while it waits for jobs, and `known_failures` unless every job passed."
     )
     summary: str
     commit: str
@@ -199,4 +217,23 @@ class Gate(View):
     baseline: str | None = Field(description="The commit of that branch that it was compared with.")
     models: int
     pending: int = Field(description="Jobs of either commit that have yet to end.")
+
+
+class Gate(Judgement):
     changes: list[JudgedChange] = Field(description="Those that block come first.")
+    notes: list[str] = Field(description="What a reader should know, though it does not block.")
+
+
+class Build(View):
+    """The jobs that count among those that one branch sent for one commit."""
+
+    commit: str
+    verdict: Verdict | None = Field(description="The worst of its jobs', once all have ended. A flaky one has failed.")
+    abandoned: bool = Field(description="Whether a force-push took it off the branch.")
+    gate: Judgement
+    blocking: list[JudgedChange] = Field(description="The changes for which the gate blocks it.")
+    results: list[Result]
+
+
+class Builds(View):
+    items: list[Build] = Field(description="The newest commit first.")

@@ -1,14 +1,19 @@
 """The questions that history answers. The caller has made sure that the reader may see the project."""
 
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import select, tuple_
 from sqlalchemy.orm import Session
 
+from tilegate.store import refs
 from tilegate.store.database import Database
 from tilegate.store.filters import among, equal
-from tilegate.store.history import comparing, gating, results
+from tilegate.store.history import changes, comparing, pairing, results, timelines
+from tilegate.store.history.builds import Project
+from tilegate.store.history.gating import Gatekeeper
 from tilegate.store.history.models import (
-    Build,
     BuildDiff,
     Builds,
     Cause,
@@ -16,16 +21,17 @@ from tilegate.store.history.models import (
     Gate,
     JobDiff,
     Onset,
-    Result,
     Thresholds,
     Trend,
     Unknown,
 )
-from tilegate.store.history.results import NEWEST_FIRST, OLDEST_FIRST, Model
-from tilegate.store.jobs.batches import worst
+from tilegate.store.history.results import DONE, NEWEST_FIRST, OLDEST_FIRST, Entry
+from tilegate.store.history.timelines import Point
 from tilegate.store.jobs.request import Label, Time
 from tilegate.store.tables import CauseRow, Job, ResultRow
 from tilegate.store.tokens import Projects
+
+MAX_BEFORE = 20  # jobs to look through for the one before
 
 
 class ModelFilter(BaseModel):
@@ -33,7 +39,9 @@ class ModelFilter(BaseModel):
 
     project: Label = "default"
     name: Label
-    target: Label | None = Field(None, description="By default, that of the newest job of this name.")
+    target: Label | None = Field(
+        None, description="By default, of the newest commit's: `default`, or the first by name."
+    )
     branch: Label | None = Field(None, description="By default, all branches together.")
 
 
@@ -56,59 +64,83 @@ class History:
         self.database = database
 
     def first_bad_commit(self, wanted: ModelFilter) -> Onset:
-        """Find the commit at which a model started to fail, and the pass."""
+        """Find the commit at which a model started to fail, and the pass. It fails where any of its jobs does."""
         with self.database.reading() as session:
-            model = _model(session, wanted)
-            answers = results.answers(wanted.project, model, wanted.branch)
-            latest = results.first_of(session, answers.order_by(*NEWEST_FIRST))
-            if latest is None:
-                raise _never_answered(wanted)
-            passed = results.first_of(session, answers.where(ResultRow.verdict == "passed").order_by(*NEWEST_FIRST))
-            if latest.verdict == "passed":
-                return Onset(failing=False, latest=latest, first_failed=None, last_passed=passed, unanswered=[])
-            if passed:
-                good = session.get_one(ResultRow, passed.job_id)
-                answers = answers.where(tuple_(*OLDEST_FIRST) > (good.rank, good.created))
-            failed = results.first_of(session, answers.order_by(*OLDEST_FIRST))
-            unanswered = _between(session, passed, failed, wanted.branch) if passed and failed else []
-            return Onset(failing=True, latest=latest, first_failed=failed, last_passed=passed, unanswered=unanswered)
-
-    def trend(self, wanted: ModelFilter, limit: int) -> Trend:
-        """List a model's measures over its last `limit` commits."""
-        with self.database.reading() as session:
-            answers = results.answers(wanted.project, _model(session, wanted), wanted.branch)
-            ids = session.scalars(answers.order_by(*NEWEST_FIRST).limit(limit)).all()
-            found = results.by_id(session, ids)
-        if not found:
+            points, other_targets = _points(session, wanted)
+            failing, silent, good = timelines.since_last_pass(_held(points))
+        latest = next((_speaker(point) for point in (*failing, good, *silent) if point and point.answers), None)
+        if latest is None:
             raise _never_answered(wanted)
-        return Trend(points=[found[job_id] for job_id in reversed(ids) if job_id in found])
+        alike, _ = timelines.run_of(latest.fault, failing)
+        return Onset(
+            failing=bool(failing),
+            latest=latest.result,
+            first_failed=_speaker(failing[-1]).result if failing else None,
+            last_passed=good and _speaker(good).result,
+            unanswered=[point.commit for point in reversed(silent) if point.commit] if failing and good else [],
+            first_of_cause=alike[-1].result if alike else None,
+            other_targets=other_targets,
+        )
+
+    def trend(self, wanted: ModelFilter, limit: int, like: str | None = None) -> Trend:
+        """List a model's measures over its last `limit` commits.
+
+        Where a commit has several jobs of it, the trend follows the one most like the job `like`. With no such job it
+        shows one that fails, or else follows the newest commit's first.
+        """
+        with self.database.reading() as session:
+            found, other_targets = _points(session, wanted, limit)
+            points = list(islice((point for point in found if point.answers), limit))
+            named = results.of_project(session, wanted.project, Job.id == like) if like else []
+        if not points:
+            raise _never_answered(wanted)
+        guide = named[0] if named else _speaker(points[0])
+        jobs = [_closest(guide, point.answers if named else point.failures or point.answers) for point in points]
+        return Trend(points=[job.result for job in reversed(jobs)], other_targets=other_targets)
+
+    def job_before(self, job: Job) -> str | None:
+        """Find the id of the last answer before a job's, for the same model, and if there is one at the same sizes."""
+        with self.database.reading() as session:
+            if (row := session.get(ResultRow, job.id)) is None:
+                return None
+            earlier = DONE.where(ResultRow.model == row.model, tuple_(*OLDEST_FIRST) < (row.rank, row.created))
+            earlier = earlier.where(ResultRow.verdict != "error").order_by(*NEWEST_FIRST).limit(MAX_BEFORE)
+            own, found = results.by_id(session, [job.id])[job.id], results.read(session, earlier)
+        before = min(found, key=lambda other: pairing.distance(other, own).other_dims, default=None)
+        return before.job_id if before else None
 
     def causes(self, wanted: CauseFilter, projects: Projects, limit: int) -> Causes:
         """Group the failures that are the same bug. The one seen most recently comes first."""
         row = CauseRow
-        members = select(ResultRow.job_id).where(ResultRow.cause == row.id, *equal((ResultRow.branch, wanted.branch)))
-        ends = [members.order_by(*order).limit(1).scalar_subquery() for order in (OLDEST_FIRST, NEWEST_FIRST)]
-        query = select(row, *ends).where(row.branch == (wanted.branch or ""), among(row.project, projects))
-        query = query.where(*equal((row.project, wanted.project), (row.blamed_pass, wanted.pass_)))
+        visible = (among(row.project, projects), *equal((row.project, wanted.project)))
+        query = select(row).where(*visible, *equal((row.blamed_pass, wanted.pass_)))
         query = query.where(*equal((row.rule, wanted.rule), (row.op_kind, wanted.op_kind)))
         if wanted.since:
             query = query.where(row.last_seen >= wanted.since)
         if wanted.new_since:
             query = query.where(row.first_seen >= wanted.new_since)
         with self.database.reading() as session:
-            rows = session.execute(query.order_by(row.last_seen.desc(), row.id).limit(limit)).all()
-            found = results.by_id(session, {job_id for _, *both in rows for job_id in both})
+            branch = wanted.branch and refs.branch_meant(session, row.branch, wanted.branch, *visible)
+            members = select(ResultRow.job_id).where(ResultRow.cause == row.id, *equal((ResultRow.branch, branch)))
+            ends = [members.order_by(*order).limit(1).scalar_subquery() for order in (OLDEST_FIRST, NEWEST_FIRST)]
+            ended = query.add_columns(*ends).where(row.branch == (branch or ""))
+            rows = session.execute(ended.order_by(row.last_seen.desc(), row.id).limit(limit)).all()
+            found = results.by_id(session, {job_id for each in rows for job_id in each[1:]})
         kept = [(cause, first, last) for cause, first, last in rows if first in found and last in found]
-        return Causes(items=[Cause(**vars(cause), first=found[first], last=found[last]) for cause, first, last in kept])
+        return Causes(
+            items=[
+                Cause(**vars(cause), first=found[first].result, last=found[last].result) for cause, first, last in kept
+            ]
+        )
 
-    def builds(self, project: str, branch: str, limit: int) -> Builds:
-        """List a branch's last commits, each with its models."""
+    def builds(self, project: str, branch: str, limit: int, against: str | None = None) -> Builds:
+        """List a branch's last builds, each as the gate judges it: against the trunk, unless a branch is named."""
         with self.database.reading() as session:
-            newest = _newest_commits(session, project, branch, limit)
-            commits: dict[str | None, dict[Model, Result]] = {commit: {} for commit in newest}
-            for result in results.oldest_first(session, project, Job.commit.in_(commits)):
-                commits[result.commit][result.name, result.target] = result
-        return Builds(items=[_build(commit, latest) for commit, latest in commits.items() if commit])
+            known = Project(session, project)
+            branch = known.branch_meant(branch)
+            against = known.branch_meant(against) if against else known.held_to(branch)
+            rows = known.newest(branch, limit, abandoned=True)
+            return Builds(items=Gatekeeper(known, against, Thresholds()).builds(rows))
 
     def diff_jobs(self, before: Job, after: Job) -> JobDiff:
         """Compare two jobs, which must both be done."""
@@ -118,48 +150,73 @@ class History:
     def diff_builds(self, project: str, before: str, after: str) -> BuildDiff:
         """Compare two builds. Each build is named by its commit, or by its batch's id."""
         with self.database.reading() as session:
-            old, new = (comparing.build(session, project, name) for name in (before, after))
-        changes = comparing.changes(old, new, Thresholds(cycles_percent=0, memory_percent=0))
-        return BuildDiff(before=before, after=after, models=len(old | new), changes=changes)
+            old, new = (_commit_or_batch(Project(session, project), name) for name in (before, after))
+        found = changes.between(old, new, Thresholds(cycles_percent=0, memory_percent=0))
+        return BuildDiff(before=before, after=after, models=len({job.model for job in old + new}), changes=found)
 
-    def gate(self, project: str, commit: str, against: str, thresholds: Thresholds) -> Gate:
+    def gate(
+        self, project: str, commit: str, against: str | None, thresholds: Thresholds, branch: str | None = None
+    ) -> Gate:
+        """Judge a commit's jobs, or only those that `branch` sent. With no `against`, the trunk is the baseline."""
         with self.database.reading() as session:
-            return gating.judge(session, project, commit, against, thresholds)
+            known = Project(session, project)
+            commit, branch = known.commit_meant(commit), branch and known.branch_meant(branch)
+            against = known.branch_meant(against) if against else known.held_to(branch or known.branch_of(commit))
+            return Gatekeeper(known, against, thresholds).judge(commit, branch)
 
 
-def _model(session: Session, wanted: ModelFilter) -> Model:
-    targets = select(ResultRow.target).filter_by(project=wanted.project, name=wanted.name)
-    targets = targets.where(*equal((ResultRow.branch + "", wanted.branch)))  # the name's index is the better one
-    target = wanted.target or session.scalar(targets.order_by(ResultRow.rank.desc()).limit(1))
-    if target is None:
+def _commit_or_batch(project: Project, name: str) -> list[Entry]:
+    jobs = project.jobs(project.commit_meant(name), None)
+    jobs = jobs or results.counted(results.of_project(project.session, project.name, Job.batch_id == name))
+    if not jobs:
+        raise Unknown(f"The project {project.name!r} has no job of a commit or a batch {name!r}.")
+    return jobs
+
+
+def _points(session: Session, wanted: ModelFilter, expected: int = 8) -> tuple[Iterator[Point], list[str]]:
+    """Start on a model's timeline. If its target had to be chosen, also list those that were passed over."""
+    in_project = ResultRow.project == wanted.project
+    branch = wanted.branch and refs.branch_meant(session, ResultRow.branch, wanted.branch, in_project)
+    targets = [wanted.target] if wanted.target else _newest_targets(session, wanted, branch)
+    where = equal((ResultRow.branch, branch))
+    return timelines.points(session, wanted.project, (wanted.name, targets[0]), *where, expected=expected), targets[1:]
+
+
+def _newest_targets(session: Session, wanted: ModelFilter, branch: str | None) -> list[str]:
+    answers = select(ResultRow.rank).filter_by(project=wanted.project, name=wanted.name)
+    # The name's index is the better one.
+    answers = answers.where(ResultRow.verdict != "error", *equal((ResultRow.branch + "", branch)))
+    if (newest := session.scalar(answers.order_by(ResultRow.rank.desc()).limit(1))) is None:
         raise _never_answered(wanted)
-    return wanted.name, target
+    targets = session.scalars(answers.where(ResultRow.rank == newest).with_only_columns(ResultRow.target).distinct())
+    return sorted(targets, key=lambda target: (target != "default", target))
+
+
+def _held(points: Iterable[Point]) -> Iterator[Point]:
+    """Leave out the commits that a force-push abandoned, unless there are no others."""
+    abandoned, any_held = [], False
+    for point in points:
+        if point.abandoned:
+            abandoned.append(point)
+        else:
+            any_held = True
+            yield point
+    if not any_held:
+        yield from abandoned
+
+
+def _speaker(point: Point) -> Entry:
+    """Choose the job that speaks for a model at a commit: one that fails, and a whole one before one that bisects."""
+    return min(point.answers, key=lambda job: (job.sound, job.bisects))
+
+
+def _closest(guide: Entry, jobs: list[Entry]) -> Entry:
+    if len(jobs) == 1:
+        return jobs[0]
+    return min(jobs, key=lambda job: (job.bisects != guide.bisects, pairing.distance(job, guide)))
 
 
 def _never_answered(wanted: ModelFilter) -> Unknown:
     where = f" on the branch {wanted.branch!r}" if wanted.branch else ""
+    where += f" for the target {wanted.target!r}" if wanted.target else ""
     return Unknown(f"No job named {wanted.name!r} in the project {wanted.project!r} has given an answer{where}.")
-
-
-def _between(session: Session, passed: Result, failed: Result, branch: str | None) -> list[str]:
-    low, high = (session.get_one(ResultRow, each.job_id) for each in (passed, failed))
-    inside = select(ResultRow.commit).where(ResultRow.model == low.model, *equal((ResultRow.branch, branch)))
-    inside = inside.where(ResultRow.rank > low.rank, ResultRow.rank < high.rank).order_by(*OLDEST_FIRST)
-    return [commit for commit in dict.fromkeys(session.scalars(inside)) if commit]
-
-
-def _newest_commits(session: Session, project: str, branch: str, limit: int) -> list[str]:
-    """List a branch's newest commits, by reading down the index. For DISTINCT, Postgres would read its whole past."""
-    rows = select(ResultRow.rank, ResultRow.commit).filter_by(project=project, branch=branch)
-    page = rows = rows.where(ResultRow.commit.is_not(None)).order_by(ResultRow.rank.desc()).limit(500)
-    commits: dict[str, None] = {}
-    while len(commits) < limit and (found := session.execute(page).all()):
-        commits |= dict.fromkeys(row.commit for row in found)
-        page = rows.where(ResultRow.rank <= found[-1].rank, ResultRow.commit.not_in(commits))
-    return list(commits)[:limit]
-
-
-def _build(commit: str, latest: comparing.Models) -> Build:
-    found = [latest[model] for model in sorted(latest)]
-    ended = all(result.state in ("done", "cancelled") for result in found)
-    return Build(commit=commit, verdict=worst(each.verdict for each in found) if ended else None, results=found)

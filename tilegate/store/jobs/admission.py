@@ -69,9 +69,10 @@ class Admission:
         return batch
 
     def rerun(self, job: Job, key: str | None = None) -> Job:
-        """Queue the same request, to be run afresh. In history it takes the place of the first."""
+        """Queue the same request, to be run afresh. In history it takes the place of the jobs that equal it."""
         request = JobRequest.model_validate_json(job.request)
-        request.options = request.options.model_copy(update={"fresh": True, "priority": job.priority})
+        afresh = {"fresh": True, "priority": job.priority, "replaces": None}  # what the first replaced stays replaced
+        request.options = request.options.model_copy(update=afresh)
         return self.submit(request, key, source=job)
 
     def reduce(self, job: Job, seconds: float, key: str | None = None) -> Job:

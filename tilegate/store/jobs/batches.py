@@ -30,8 +30,9 @@ class Batches:
     def find(self, wanted: Filter, projects: Projects, limit: int, cursor: str | None = None) -> Page[Batch]:
         """List the batches that match, newest first."""
         row = BatchRow
-        query = select(row).where(*wanted.labels_of(row), *wanted.span_of(row), among(row.project, projects))
+        query = select(row).where(*wanted.span_of(row), among(row.project, projects))
         with self.database.reading() as session:
+            query = query.where(*wanted.labels_of(row, session, projects))
             return newest_first(session, query, row, _describe, limit, cursor)
 
     def open_jobs(self, batch_id: str) -> list[str]:

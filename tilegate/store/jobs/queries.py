@@ -59,8 +59,9 @@ class Queries:
 
     def jobs(self, wanted: JobFilter, projects: Projects, limit: int, cursor: str | None = None) -> Page[views.Job]:
         """List the jobs that match, newest first."""
-        query = select(Job).where(*wanted.conditions(), among(wanted.wide(Job.project), projects))
+        query = select(Job).where(among(wanted.wide(Job.project), projects))
         with self.database.reading() as session:
+            query = query.where(*wanted.conditions(session, projects))
             return newest_first(session, query, Job, _describe, limit, cursor)
 
     def findings(
@@ -69,11 +70,12 @@ class Queries:
         """List the findings of checks and traces that are done, newest first."""
         order = (FindingRow.created, FindingRow.job_id, FindingRow.position)
         query = select(*FindingRow.__table__.c, Job.name, Job.branch, Job.commit).join(Job)
-        query = query.where(*wanted.conditions(), among(wanted.wide(FindingRow.project), projects))
+        query = query.where(among(wanted.wide(FindingRow.project), projects))
         if cursor:
             after = Cursor.parse(cursor)
             query = query.where(tuple_(*order) < (after.created, after.id, after.position))
         with self.database.reading() as session:
+            query = query.where(*wanted.conditions(session, projects))
             found = session.execute(query.order_by(*(column.desc() for column in order)).limit(limit + 1)).all()
         rows = [row._asdict() for row in found[:limit]]
         items = [FoundFinding(**row | {"pass": row["pass_name"], "origin": json.loads(row["origin"])}) for row in rows]

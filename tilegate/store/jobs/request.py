@@ -4,13 +4,14 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import PurePosixPath
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from tilegate.options import CheckOptions
+from tilegate.util.times import in_utc, read_time
 
 Kind = Literal["check", "trace", "reduce", "sources"]
 HISTORY_KINDS = ("check", "trace")  # the others make a file for one of these, and say nothing new of a commit
@@ -18,7 +19,8 @@ MAX_FILES = 1000
 MAX_BATCH = 10_000
 # Stored requests are compared as text. These options are written only if given, so that one stored without them, by an
 # earlier release, is still the same request when it is sent again.
-WRITTEN_IF_GIVEN = ("precision", "probes", "ranges", "tune_for_inputs")
+WRITTEN_IF_GIVEN = ("precision", "probes", "ranges", "tune_for_inputs", "parents", "replaces")
+ANSWER_OPTIONS = {*CheckOptions.model_fields, "pipeline"}  # the others are labels, or say when and where it runs
 
 
 def _without_nul(text: str) -> str:
@@ -27,17 +29,14 @@ def _without_nul(text: str) -> str:
     return text
 
 
-def _in_utc(time: datetime) -> datetime:
-    try:
-        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-    except OverflowError:
-        raise ValueError("is out of range") from None
+def _read_time(given: object) -> object:
+    return read_time(given) if isinstance(given, str | int | float) and not isinstance(given, bool) else given
 
 
 # Short enough for a Postgres index even at four bytes a character.
 Label = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_without_nul)]
 Prose = Annotated[str, Field(min_length=1, max_length=2000), AfterValidator(_without_nul)]
-Time = Annotated[datetime, AfterValidator(_in_utc)]
+Time = Annotated[datetime, BeforeValidator(_read_time), AfterValidator(in_utc)]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$", description="The SHA-256 of a file's content.")]
 Priority = Annotated[int, Field(ge=-1000, le=1000, description="Higher runs sooner, among its project's jobs.")]
 
@@ -57,13 +56,22 @@ class JobOptions(CheckOptions):
     pipeline: Label | None = Field(None, description="A pipeline that the operator installed.")
     devices: list[Label] = Field([], max_length=32, description="Also run on a device of each name or label.")
     device_seconds: float = Field(600, gt=0, le=7 * 86400, description="How long to wait for each device to be free.")
+    parents: list[Label] = Field([], max_length=64, description="All the commit's parents, in order, as for a merge.")
+    replaces: Label | None = Field(None, description="The id of a job of the same build, which then no longer counts.")
+
+    @property
+    def all_parents(self) -> list[str]:
+        return list(dict.fromkeys([self.parent, *self.parents] if self.parent else self.parents))
 
     @property
     def unwritten(self) -> set[str]:
-        return {name for name in WRITTEN_IF_GIVEN if getattr(self, name) == getattr(CheckOptions(), name)}
+        return {name for name in WRITTEN_IF_GIVEN if getattr(self, name) == getattr(_DEFAULTS, name)}
 
     def of_check(self) -> CheckOptions:
         return CheckOptions(**self.model_dump(include=set(CheckOptions.model_fields)))
+
+
+_DEFAULTS = JobOptions()
 
 
 def confined(name: str) -> str:
@@ -126,6 +134,27 @@ class Contents(BaseModel):
     def target_name(self) -> str:
         return self.target.name[-255:] if self.target else self.options.target
 
+    @property
+    def bisects(self) -> bool:
+        """Whether it asks for only the first passes, and so says nothing of the rest."""
+        return self.options.pass_limit is not None
+
+    @property
+    def identity(self) -> str:
+        """A hash that two requests share if they ask the same thing, whatever their labels."""
+        return _hash(self._facts() | {"devices": sorted(set(self.options.devices))})
+
+    def _facts(self) -> dict[str, Any]:
+        named = bool(self.snapshots or self.weights)  # a lone graph is the same under any name, and a snapshot is not
+        return {
+            "folder": sorted((each.name if named else "", each.digest) for each in self.folder),
+            "graph": self.graph and self.graph.digest,
+            "inputs": [each.digest for each in self.inputs],
+            "expected": [each.digest for each in self.expected],
+            "target": self.target.digest if self.target else self.options.target,
+            "options": self.options.model_dump(include=ANSWER_OPTIONS - self.options.unwritten),
+        }
+
 
 class JobSpec(Contents):
     """A job whose files the service holds already. It has a graph, or as a trace it has snapshots."""
@@ -150,9 +179,10 @@ class BatchSpec(BaseModel):
     def _is_one_build(self) -> Self:
         if len({(job.options.project, job.options.branch, job.options.commit) for job in self.jobs}) > 1:
             raise ValueError("its jobs must all have the same project, branch and commit")
-        [((name, target), count)] = Counter((job.name, job.target_name) for job in self.jobs).most_common(1)
+        requests = Counter((job.name, job.target_name, job.identity) for job in self.jobs)
+        [((name, target, _), count)] = requests.most_common(1)
         if count > 1:
-            raise ValueError(f"{count} jobs are named {name!r} on {target!r}, and in history one would hide the others")
+            raise ValueError(f"{count} equal jobs are named {name!r} on {target!r}, so one would hide the others")
         return self
 
 
@@ -171,17 +201,8 @@ class JobRequest(JobSpec):
         """Hash all that the report depends on. None if it also depends on a device or the clock."""
         if self.options.devices or self.kind == "reduce":
             return None
-        named = bool(self.snapshots or self.weights)  # a lone graph is the same under any name, and a snapshot is not
-        facts = {
-            "compiler": compiler,
-            "kind": self.kind,
-            "folder": sorted((each.name if named else "", each.digest) for each in self.folder),
-            "graph": self.graph and self.graph.digest,
-            "inputs": [each.digest for each in self.inputs],
-            "expected": [each.digest for each in self.expected],
-            "target": self.target.digest if self.target else self.options.target,
-            "options": self.options.model_dump(
-                include={*CheckOptions.model_fields, "pipeline"} - self.options.unwritten
-            ),
-        }
-        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+        return _hash(self._facts() | {"compiler": compiler, "kind": self.kind})
+
+
+def _hash(facts: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()

@@ -24,7 +24,7 @@ from sqlalchemy.orm import Session, aliased
 from tilegate.report import PassReport, Report
 from tilegate.report.encoding import as_json
 from tilegate.store.database import Clock, Database, storable
-from tilegate.store.history import indexing
+from tilegate.store.history import indexing, results
 from tilegate.store.tables import Artifact, DeviceRun, Job, PassRow
 
 LEASE_SECONDS = 12.0
@@ -92,9 +92,11 @@ class Jobs:
             raise KeyReused(f"The key was used for job {job.id}, whose request was different.")
         return job
 
-    def claim(self, worker: str) -> tuple[Lease, Job] | None:
+    def claim(self, worker: str, compiler: str | None = None) -> tuple[Lease, Job] | None:
         take = update(Job).where(Job.id == _best_queued().scalar_subquery(), Job.state == "queued")
-        take = take.values(state="running", attempt=Job.attempt + 1, worker=worker, current_pass=None)
+        take = take.values(
+            state="running", attempt=Job.attempt + 1, worker=worker, compiler=compiler, current_pass=None
+        )
         while True:
             now = take.values(lease_until=Clock() + self.lease_seconds, started=_now())
             with self.database.writing() as session:
@@ -131,9 +133,10 @@ class Jobs:
             end(session, lease, report)
 
     def reuse(self, lease: Lease, fingerprint: str) -> bool:
-        """End the job with the report of an equal one of the same project, if there is one."""
+        """End the job with the report of an equal one of the same project, if there is one and it is not flaky."""
         project = select(Job.project).where(Job.id == lease.job_id).scalar_subquery()
         equal = select(Job.id, Job.report).where(Job.project == project, Job.fingerprint == fingerprint)
+        equal = equal.where(~results.IS_FLAKY)
         with self.database.writing() as session:
             # The lock keeps retention from taking its artifacts before they are shared.
             first = session.execute(equal.limit(1).with_for_update(read=True)).first()

@@ -3,7 +3,16 @@
 from tilegate.store.tables.base import Base
 from tilegate.store.tables.blobs import Blob, Holding, JobUpload
 from tilegate.store.tables.devices import Device, DeviceEvent, DeviceLabel, DeviceRun
-from tilegate.store.tables.history import CauseRow, Commit, FindingRow, ResultRow, WaiverRow
+from tilegate.store.tables.history import (
+    BuildRow,
+    CauseRow,
+    Commit,
+    FindingRow,
+    ParentRow,
+    Replacement,
+    ResultRow,
+    WaiverRow,
+)
 from tilegate.store.tables.jobs import Artifact, BatchRow, Job, PassRow
 from tilegate.store.tables.tokens import TokenRow
 from tilegate.store.tables.webhooks import Delivery, WebhookRow
@@ -13,6 +22,7 @@ __all__ = [
     "Artifact",
     "BatchRow",
     "Blob",
+    "BuildRow",
     "CauseRow",
     "Commit",
     "Delivery",
@@ -24,7 +34,9 @@ __all__ = [
     "Holding",
     "Job",
     "JobUpload",
+    "ParentRow",
     "PassRow",
+    "Replacement",
     "ResultRow",
     "TokenRow",
     "WaiverRow",

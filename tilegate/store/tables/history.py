@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import ForeignKey, Index
+from sqlalchemy import ForeignKey, Index, false
 from sqlalchemy.orm import Mapped, mapped_column
 
 from tilegate.store.tables.base import Base, sparse_index
@@ -12,13 +12,52 @@ class Commit(Base):
     """A commit that some job named."""
 
     __tablename__ = "commits"
-    __table_args__ = (Index("ix_commits_parent", "project", "parent"),)
+    __table_args__ = (Index("ix_commits_rank", "project", "rank", "commit"),)
 
     project: Mapped[str] = mapped_column(primary_key=True)
     commit: Mapped[str] = mapped_column(primary_key=True)
-    parent: Mapped[str | None]
     time: Mapped[datetime | None]
-    rank: Mapped[int]  # its place in history: microseconds since the epoch, and always above its parent's
+    rank: Mapped[int]  # its place in history: microseconds since the epoch, and always above its parents'
+
+
+class ParentRow(Base):
+    """One parent of a commit. No job need have named the parent as its own commit."""
+
+    __tablename__ = "parents"
+    __table_args__ = (Index("ix_parents_parent", "project", "parent"),)
+
+    project: Mapped[str] = mapped_column(primary_key=True)
+    commit: Mapped[str] = mapped_column(primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    parent: Mapped[str]
+
+
+class BuildRow(Base):
+    """A commit that one branch sent jobs for. It outlives them, so that a pruned baseline is not passed over."""
+
+    __tablename__ = "builds"
+    __table_args__ = (
+        Index("ix_builds_branch", "project", "branch", "rank", "created"),
+        Index("ix_builds_commit", "project", "commit"),
+    )
+
+    id: Mapped[str] = mapped_column(primary_key=True)  # a hash of the next three, which can be too long for an index
+    project: Mapped[str]
+    branch: Mapped[str | None]
+    commit: Mapped[str]
+    rank: Mapped[int]  # its commit's
+    created: Mapped[datetime]  # its first job's
+    abandoned: Mapped[bool] = mapped_column(default=False)  # a force-push took it off the branch
+    pruned: Mapped[bool] = mapped_column(default=False)  # retention has removed jobs of it
+
+
+class Replacement(Base):
+    """A job that no longer counts, since a later one said `replaces`."""
+
+    __tablename__ = "replacements"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    replaced_by: Mapped[str]
 
 
 class ResultRow(Base):
@@ -33,6 +72,7 @@ class ResultRow(Base):
         Index("ix_results_model_branch", "model", "branch", "rank", "created"),
         sparse_index("ix_results_cause", "cause", "rank", "created"),
         sparse_index("ix_results_cause_branch", "cause", "branch", "rank", "created"),
+        sparse_index("ix_results_trial", "trial", "verdict"),
     )
 
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
@@ -47,6 +87,8 @@ class ResultRow(Base):
     verdict: Mapped[str]
     cause: Mapped[str | None]
     measures: Mapped[str]  # JSON
+    trial: Mapped[str | None]  # of an answer: a hash of the project, the request and the compiler, if that is known
+    bisects: Mapped[bool] = mapped_column(default=False, server_default=false())  # it ran only the first passes
 
 
 class CauseRow(Base):

@@ -51,6 +51,7 @@ class Job(Base):
     losses: Mapped[int] = mapped_column(default=0)  # attempts that ended with no answer
     overruns: Mapped[int] = mapped_column(default=0)  # attempts that hit a cap
     worker: Mapped[str | None]
+    compiler: Mapped[str | None]  # the identity of the latest attempt's
     lease_until: Mapped[float | None]  # seconds since the epoch, on the database's clock
     current_pass: Mapped[str | None]
     started: Mapped[datetime | None]

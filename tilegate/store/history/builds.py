@@ -1,0 +1,186 @@
+"""What a build is, and which build is its baseline.
+
+A build is the jobs that count among those that one branch sent for one commit. It exists from its first submission.
+"""
+
+import heapq
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from sqlalchemy import literal, select, tuple_
+from sqlalchemy.orm import Session, aliased
+
+from tilegate.errors import Rejected
+from tilegate.store import refs
+from tilegate.store.history import results
+from tilegate.store.history.models import Unknown
+from tilegate.store.history.results import Entry
+from tilegate.store.tables import BuildRow, Commit, Job, ParentRow
+
+MAX_ANCESTORS = 1000
+READ_AHEAD = 16  # commits to a query
+TRUNKS = ("main", "master", "trunk", "develop")
+
+NEWEST_BUILD_FIRST = (BuildRow.rank.desc(), BuildRow.created.desc())
+
+
+@dataclass
+class Node:
+    """A commit, with its parents in order and its builds by branch."""
+
+    commit: str
+    rank: int
+    parents: list[str] = field(default_factory=list)
+    builds: dict[str | None, BuildRow] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The commit that another is held to."""
+
+    commit: str
+    build: BuildRow | None  # None if retention has removed jobs of it
+    is_ancestor: bool
+
+
+class Project:
+    """A project's commits and builds. It keeps what it reads, since neighbouring builds are each other's baselines."""
+
+    def __init__(self, session: Session, name: str) -> None:
+        self.session, self.name = session, name
+        self._nodes: dict[str, Node | None] = {}
+        self._jobs: dict[str, list[Entry]] = {}
+        self._tips: dict[str, list[Entry]] = {}
+
+    def commit_meant(self, given: str) -> str:
+        meant = refs.commits_meant(self.session, Commit.commit, given, Commit.project == self.name)
+        if len(meant) > 1:
+            raise Rejected(f"The commit {given!r} may be {meant[0]} or {meant[1]}. Give more of its digits.")
+        return meant[0]
+
+    def branch_meant(self, given: str) -> str:
+        return refs.branch_meant(self.session, BuildRow.branch, given, BuildRow.project == self.name)
+
+    def has_branch(self, branch: str) -> bool:
+        built = select(BuildRow.id).filter_by(project=self.name, branch=branch)
+        return self.session.scalar(built.limit(1)) is not None
+
+    @cached_property
+    def trunk(self) -> str | None:
+        names = (name for trunk in TRUNKS for name in refs.spellings(trunk))
+        return next(filter(self.has_branch, names), None)
+
+    def held_to(self, branch: str) -> str:
+        """Choose a branch's baseline where nobody names one: the trunk, or in a project with none the branch itself."""
+        return self.trunk or branch
+
+    def branch_of(self, commit: str) -> str:
+        """Choose a branch that built a commit. If none did, it is taken for a change to the newest build's."""
+        newest = select(BuildRow.branch).filter_by(project=self.name).where(BuildRow.branch.is_not(None))
+        branch = min(filter(None, self.node(commit).builds), default=None)
+        branch = branch or self.session.scalar(newest.order_by(*NEWEST_BUILD_FIRST).limit(1))
+        if branch is None:
+            raise Unknown(f"No job of the project {self.name!r} names a branch, so there is no baseline.")
+        return branch
+
+    def newest(self, branch: str, limit: int, abandoned: bool = False) -> list[BuildRow]:
+        """List a branch's newest builds that retention has left whole, the newest first."""
+        builds = select(BuildRow).filter_by(project=self.name, branch=branch, pruned=False)
+        builds = builds if abandoned else builds.filter_by(abandoned=False)
+        return list(self.session.scalars(builds.order_by(*NEWEST_BUILD_FIRST).limit(limit)))
+
+    def jobs(self, commit: str, branch: str | None, answers_stand: bool = False) -> list[Entry]:
+        """List a build's jobs that count. With no branch, those of every branch count together."""
+        self.read_jobs([commit])
+        return results.counted((job for job in self._jobs[commit] if branch in (None, job.branch)), answers_stand)
+
+    def tip_jobs(self, branch: str | None) -> list[Entry]:
+        """List the jobs of a branch's newest build, with the last answer of each."""
+        if branch and branch not in self._tips:
+            tips = self.newest(branch, 1)
+            self._tips[branch] = self.jobs(tips[0].commit, branch, answers_stand=True) if tips else []
+        return self._tips[branch] if branch else []
+
+    def read_jobs(self, commits: Iterable[str]) -> None:
+        """Read the jobs of several commits at once."""
+        if unread := {commit: list[Entry]() for commit in commits if commit not in self._jobs}:
+            for job in results.of_project(self.session, self.name, Job.commit.in_(unread)):
+                unread[str(job.commit)].append(job)
+            self._jobs |= unread
+
+    def node(self, commit: str) -> Node:
+        if (node := self._known(commit)) is None:
+            raise Unknown(f"The project {self.name!r} has no job of the commit {commit!r}.")
+        return node
+
+    def is_pruned(self, commit: str, branch: str | None) -> bool:
+        return any(build.pruned for build in self.node(commit).builds.values() if branch in (None, build.branch))
+
+    def baseline(self, commit: str, branch: str) -> Baseline | None:
+        """Find a commit's baseline on a branch, whether or not its jobs have ended.
+
+        The fairest is the newest ancestor that the branch holds: what the branch has broken or mended since is not this
+        commit's doing. Where the ancestors are not known that far, it is the branch's newest build.
+        """
+        head = self.node(commit)
+        ancestor = self._ancestor_on(head, branch)
+        if (found := ancestor or self._newest_beside(head, branch)) is None:
+            return None
+        build = found.builds.get(branch)
+        return Baseline(found.commit, None if build is None or build.pruned else build, ancestor is not None)
+
+    def _ancestor_on(self, head: Node, branch: str) -> Node | None:
+        queue, seen, gap = [(-head.rank, head.commit, head)], {head.commit}, False
+        while queue and len(seen) <= MAX_ANCESTORS:
+            *_, node = heapq.heappop(queue)
+            build = node.builds.get(branch)
+            holds = build is not None and (not build.abandoned or branch in head.builds)
+            # A commit with no build was pruned before builds were kept, so it may have been this branch's.
+            if node is not head and (holds or not node.builds):
+                # Another line of parents broke off, and may lead to a newer build than this one.
+                return None if gap and node.commit not in head.parents else node
+            parents = [self._known(parent) for parent in node.parents]
+            gap |= not (parents and all(parents))
+            for parent in parents:
+                if parent and parent.commit not in seen:
+                    seen.add(parent.commit)
+                    heapq.heappush(queue, (-parent.rank, parent.commit, parent))
+        return None
+
+    def _newest_beside(self, head: Node, branch: str) -> Node | None:
+        """Find the branch's newest build that does not come after a commit, whose faults it would share."""
+        builds = select(BuildRow.commit).filter_by(project=self.name, branch=branch, abandoned=False)
+        if own := head.builds.get(branch):
+            builds = builds.where(
+                BuildRow.rank <= own.rank, (BuildRow.rank < own.rank) | (BuildRow.created < own.created)
+            )
+        else:
+            above = select(literal(head.commit, Commit.commit.type).label("commit")).cte(recursive=True)
+            children = select(ParentRow.commit).filter_by(project=self.name).where(ParentRow.parent == above.c.commit)
+            builds = builds.where(BuildRow.commit.not_in(select(above.union(children))))
+        newest = self.session.scalar(builds.order_by(*NEWEST_BUILD_FIRST).limit(1))
+        return self.node(newest) if newest else None
+
+    def _known(self, commit: str) -> Node | None:
+        if commit not in self._nodes:
+            self._nodes = {commit: None} | self._read_down_from(commit) | self._nodes
+        return self._nodes[commit]
+
+    def _read_down_from(self, commit: str) -> dict[str, Node]:
+        """Read a commit, and those just before it, which a walk through its ancestors is likely to want."""
+        top = aliased(Commit)
+        rank = select(top.rank).where(top.project == self.name, top.commit == commit).scalar_subquery()
+        near = select(Commit.commit, Commit.rank).filter_by(project=self.name)
+        near = near.where(Commit.rank <= rank, tuple_(Commit.rank, Commit.commit) <= tuple_(rank, literal(commit)))
+        found = self.session.execute(near.order_by(Commit.rank.desc(), Commit.commit.desc()).limit(READ_AHEAD))
+        if nodes := {row.commit: Node(row.commit, row.rank) for row in found}:
+            links = select(ParentRow.commit, ParentRow.parent).filter_by(project=self.name)
+            for child, parent in self.session.execute(
+                links.where(ParentRow.commit.in_(nodes)).order_by(ParentRow.position)
+            ):
+                nodes[child].parents.append(parent)
+            builds = select(BuildRow).filter_by(project=self.name).where(BuildRow.commit.in_(nodes))
+            for build in self.session.scalars(builds):
+                nodes[build.commit].builds[build.branch] = build
+        return nodes
