@@ -303,3 +303,62 @@ def test_a_short_commit_and_a_remote_branch_are_understood(store):
         assert (judged.commit, judged.against, judged.baseline, judged.notes) == (new, "main", old, [])
     with pytest.raises(Rejected, match="more of its digits"):
         gate(store, new[:7])
+
+
+def test_a_second_job_of_one_size_does_not_stand_for_a_size_that_was_dropped(sqlite_store):
+    ran(sqlite_store, failed(), dims={"seq": 128}, **BASE)
+    for labels in (BASE, HEAD):
+        ran(sqlite_store, passed(), dims={"seq": 16}, **labels)
+    ran(sqlite_store, failed(), dims={"seq": 16}, seed=1, **HEAD)
+    assert [change.kind for change in gate(sqlite_store).changes] == ["new_failure", "missing"]
+
+
+def test_a_failure_is_not_excused_by_one_of_two_jobs_that_are_equally_close(sqlite_store):
+    store = sqlite_store
+    for labels in (BASE, HEAD):
+        for file, report in (("short.npz", passed()), ("long.npz", failed())):
+            content = f"{file} at {labels['commit']}".encode()
+            ran(store, report, name="alike", graph=content, **labels)
+            ran_with(store, report, {"inputs": [upload(store, file, content)]}, name="named", **labels)
+    assert [(change.name, change.kind) for change in gate(store).changes] == [
+        ("alike", "new_failure"),
+        ("named", "known_failure"),
+        ("alike", "fixed"),
+    ]
+
+
+def test_a_baseline_that_only_bisected_or_was_flaky_hides_no_slowdown(sqlite_store):
+    store = sqlite_store
+    ran(store, passed(), name="bisected", branch="main", commit="older")
+    ran(store, PASSED, name="bisected", pass_limit=1, **BASE)
+    for report in (passed(), failed()):
+        ran(store, report, compiler="v1", name="flaky", **BASE)
+    for name in ("bisected", "flaky"):
+        ran(store, passed(cycles=2000), name=name, **HEAD)
+    assert kinds(gate(store)) == {"bisected": ("cycles", True), "flaky": ("cycles", True)}
+
+
+def test_a_force_push_does_not_excuse_what_a_commit_broke_since_its_own_parent(sqlite_store):
+    bad, good = {"broke": failed(), "slower": passed(cycles=2000)}, {"broke": passed(), "slower": passed()}
+    for commit, reports in (("base", bad), ("dropped", good), ("pushed", good)):
+        for name, report in reports.items():
+            ran(sqlite_store, report, name=name, branch="main", commit=commit, parent="base")
+    for name, report in bad.items():
+        ran(sqlite_store, report, name=name, **HEAD, parent="dropped")
+    assert gate(sqlite_store).baseline == "base"
+    assert listed(gate(sqlite_store)) == [("broke", None, "new_failure"), ("slower", None, "cycles")]
+
+
+def test_the_trunk_of_a_project_with_no_main_is_its_first_branch(sqlite_store):
+    ran(sqlite_store, passed(), branch="stable", commit="base")
+    ran(sqlite_store, passed(cycles=2000), **HEAD, parent="base")
+    [build] = sqlite_store.history.builds("default", "topic", 1).items
+    assert (build.gate.against, build.gate.standing) == ("stable", "failed")
+
+
+def test_an_unmerged_branch_does_not_mend_a_model_that_fails_on_the_trunk(sqlite_store):
+    ran(sqlite_store, failed(), **BASE)
+    ran(sqlite_store, passed(), **HEAD, parent="base")
+    onset = sqlite_store.history.first_bad_commit(ModelFilter(name="model.onnx"))
+    assert onset.failing and onset.first_failed.commit == "base"
+    assert not sqlite_store.history.first_bad_commit(ModelFilter(name="model.onnx", branch="topic")).failing

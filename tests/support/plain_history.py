@@ -61,11 +61,16 @@ class PlainHistory:
         last_wins = sorted(jobs, key=lambda job: (job.outcome == "open", answers_stand and job.answered))
         return {(job.name, job.seq): job for job in last_wins}
 
+    def passed_over(self, commit):
+        newest = max(self.ancestors(commit) & set(self.built("main")), default=None)
+        return None if commit in self.built("main") or newest in self.held("main") else newest
+
     def flaky(self, job):
+        """The equal jobs that came out the other way."""
         equal = [
             each for each in self.jobs if (each.name, each.seq, each.compiler) == (job.name, job.seq, job.compiler)
         ]
-        return job.answered and any(each.answered and each.passed != job.passed for each in equal)
+        return [each for each in equal if job.answered and each.answered and each.passed != job.passed]
 
     def stand_in(self, job, baseline):
         older = [each for each in self.jobs if each.branch == "main" and each.commit in self.held("main")]
@@ -76,12 +81,16 @@ class PlainHistory:
     def verdict(self, commit, branch):
         baseline = self.baseline(commit)
         base, head = self.build(baseline, "main", True), self.build(commit, branch)
-        found = set()
+        found, abandoned = set(), self.build(self.passed_over(commit), "main", True)
         for (name, seq), job in head.items():
             resized = None if (name, 3 - seq) in head else (name, 3 - seq)
-            old = base.pop((name, seq), None) or base.pop(resized, None)
+            old, own = (jobs.pop((name, seq), None) or jobs.pop(resized, None) for jobs in (base, abandoned))
             answer = old if old and old.answered else baseline is not None and self.stand_in(old or job, baseline)
+            if old and not old.passed and self.flaky(old):
+                answer = self.flaky(old)[-1]
             found.add(self.judged(job, old, answer))
+            if own and own.passed and not self.flaky(own):
+                found.add(self.judged(job, own, own))
         for (name, _), old in base.items():
             if (
                 name not in dict(head.keys())

@@ -42,6 +42,7 @@ class Baseline:
     commit: str
     build: BuildRow | None  # None if retention has removed jobs of it
     is_ancestor: bool
+    passed_over: str | None  # a newer ancestor that the branch built, and a force-push then abandoned
 
 
 class Project:
@@ -68,21 +69,12 @@ class Project:
 
     @cached_property
     def trunk(self) -> str | None:
+        """The baseline branch where nobody names one: a branch of a usual name, or else the first that was built."""
         names = (name for trunk in TRUNKS for name in refs.spellings(trunk))
-        return next(filter(self.has_branch, names), None)
-
-    def held_to(self, branch: str) -> str:
-        """Choose a branch's baseline where nobody names one: the trunk, or in a project with none the branch itself."""
-        return self.trunk or branch
-
-    def branch_of(self, commit: str) -> str:
-        """Choose a branch that built a commit. If none did, it is taken for a change to the newest build's."""
-        newest = select(BuildRow.branch).filter_by(project=self.name).where(BuildRow.branch.is_not(None))
-        branch = min(filter(None, self.node(commit).builds), default=None)
-        branch = branch or self.session.scalar(newest.order_by(*NEWEST_BUILD_FIRST).limit(1))
-        if branch is None:
-            raise Unknown(f"No job of the project {self.name!r} names a branch, so there is no baseline.")
-        return branch
+        first = select(BuildRow.branch).filter_by(project=self.name).where(BuildRow.branch.is_not(None))
+        return next(filter(self.has_branch, names), None) or self.session.scalar(
+            first.order_by(BuildRow.created).limit(1)
+        )
 
     def newest(self, branch: str, limit: int, abandoned: bool = False) -> list[BuildRow]:
         """List a branch's newest builds that retention has left whole, the newest first."""
@@ -124,14 +116,17 @@ class Project:
         commit's doing. Where the ancestors are not known that far, it is the branch's newest build.
         """
         head = self.node(commit)
-        ancestor = self._ancestor_on(head, branch)
+        ancestor, passed_over = self._ancestor_on(head, branch)
         if (found := ancestor or self._newest_beside(head, branch)) is None:
             return None
         build = found.builds.get(branch)
-        return Baseline(found.commit, None if build is None or build.pruned else build, ancestor is not None)
+        whole = None if build is None or build.pruned else build
+        return Baseline(found.commit, whole, ancestor is not None, passed_over)
 
-    def _ancestor_on(self, head: Node, branch: str) -> Node | None:
+    def _ancestor_on(self, head: Node, branch: str) -> tuple[Node | None, str | None]:
+        """Find the newest ancestor that a branch holds, and the newest above it that the branch has abandoned."""
         queue, seen, gap = [(-head.rank, head.commit, head)], {head.commit}, False
+        abandoned: str | None = None
         while queue and len(seen) <= MAX_ANCESTORS:
             *_, node = heapq.heappop(queue)
             build = node.builds.get(branch)
@@ -139,14 +134,16 @@ class Project:
             # A commit with no build was pruned before builds were kept, so it may have been this branch's.
             if node is not head and (holds or not node.builds):
                 # Another line of parents broke off, and may lead to a newer build than this one.
-                return None if gap and node.commit not in head.parents else node
+                return (None if gap and node.commit not in head.parents else node), abandoned
+            if build and not holds:
+                abandoned = abandoned or node.commit
             parents = [self._known(parent) for parent in node.parents]
             gap |= not (parents and all(parents))
             for parent in parents:
                 if parent and parent.commit not in seen:
                     seen.add(parent.commit)
                     heapq.heappush(queue, (-parent.rank, parent.commit, parent))
-        return None
+        return None, abandoned
 
     def _newest_beside(self, head: Node, branch: str) -> Node | None:
         """Find the branch's newest build that does not come after a commit, whose faults it would share."""

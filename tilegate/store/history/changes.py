@@ -8,7 +8,7 @@ from tilegate.store.history.models import Change, ChangeKind, SetMeasures, Thres
 from tilegate.store.history.results import Entry, by_model
 
 Remark = tuple[ChangeKind, str]
-Earlier = Mapping[str, Entry]  # by a job's id, the answer from before the baseline that stands in for it
+Earlier = Mapping[str, Entry]  # by a job's id, the answer that stands in for the baseline's
 
 GRAVEST_FIRST = [kind for group in get_args(ChangeKind) for kind in get_args(group)]
 
@@ -34,7 +34,24 @@ def between(
             found += [change(remark, old, new) for remark in _remarks(old, new, stand_in, thresholds)]
         elif old and (remark := _absence(old, news.get(old.model, []), old.job_id in earlier)):
             found.append(change(remark, old, None))
-    return sorted(found, key=lambda each: GRAVEST_FIRST.index(each.kind))
+    return _gravest_first(found)
+
+
+def with_setbacks(
+    found: Sequence[Change], abandoned: Sequence[Entry], after: Sequence[Entry], thresholds: Thresholds
+) -> list[Change]:
+    """Add what got worse since an abandoned ancestor's jobs passed. Those can convict, though they excuse nothing."""
+    said = {(each.after.job_id, each.kind) for each in found if each.after}
+    setbacks = [
+        change((kind, f"{detail} That is since {old.commit}, an ancestor that a force-push abandoned."), old, new)
+        for old, new in pairing.pairs(abandoned, after)
+        if old and new and old.sound
+        for kind, detail in _remarks(old, new, None, thresholds)
+        if kind in ("new_failure", "cycles", "memory") and (new.job_id, kind) not in said
+    ]
+    worse = [each.after for each in setbacks]
+    kept = [each for each in found if each.kind not in ("known_failure", "fixed", "added") or each.after not in worse]
+    return _gravest_first(kept + setbacks)
 
 
 def change(remark: Remark, old: Entry | None, new: Entry | None) -> Change:
@@ -49,6 +66,10 @@ def whatever_the_baseline(job: Entry) -> Remark | None:
         other = "did not pass" if job.verdict == "passed" else "passed"
         return "flaky", f"The equal job {job.contradicted_by} {other} under the same compiler. This one: {job.summary}"
     return None if job.answered else ("no_answer", job.summary or f"Its job is {job.state}.")
+
+
+def _gravest_first(found: Sequence[Change]) -> list[Change]:
+    return sorted(found, key=lambda each: GRAVEST_FIRST.index(each.kind))
 
 
 def _bisected(job: Entry, others: Sequence[Entry]) -> Entry | None:
@@ -71,7 +92,7 @@ def _absence(old: Entry, rest: Sequence[Entry], answered_before: bool) -> Remark
 
 
 def _remarks(old: Entry | None, new: Entry, stand_in: Entry | None, thresholds: Thresholds) -> Iterator[Remark]:
-    answer = old if old and old.answered else stand_in
+    answer = stand_in or (old if old and old.answered else None)
     if remark := whatever_the_baseline(new):
         yield remark
     elif old and old.open:
@@ -85,7 +106,7 @@ def _remarks(old: Entry | None, new: Entry, stand_in: Entry | None, thresholds: 
     elif answer.verdict != "passed":
         yield "fixed", f"Before: {answer.summary}"
     elif answer.measures and new.measures:
-        since = "" if answer is old else f" That is since {answer.commit}, as the baseline has no answer for it."
+        since = "" if answer is old else f" That is since {answer.commit}, as the baseline has no sure answer for it."
         drifts = _drifts(answer.measures.input_sets, new.measures.input_sets, thresholds)
         yield from ((kind, detail + since) for kind, detail in drifts)
 

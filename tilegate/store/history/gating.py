@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
-from tilegate.store.history import changes, pairing, timelines, waivers
+from tilegate.store.history import changes, pairing, results, timelines, waivers
 from tilegate.store.history.builds import Baseline, Project
 from tilegate.store.history.models import (
     Build,
@@ -89,6 +89,9 @@ class Gatekeeper:
             found = _unjudged(head, "the baseline")
         else:
             found = changes.between(base, head, self.thresholds, self._stand_ins(baseline, base, head))
+            if baseline and baseline.passed_over:
+                abandoned = self.project.jobs(baseline.passed_over, self.against, answers_stand=True)
+                found = changes.with_setbacks(found, abandoned, head, self.thresholds)
         judged = sorted(map(self._judged, found), key=lambda change: not change.blocks)
         models, pending = len({job.model for job in head}), sum(job.open for job in (*head, *base))
         verdict, summary = _conclusion(judged, models)
@@ -110,17 +113,25 @@ class Gatekeeper:
         )
 
     def _stand_ins(self, baseline: Baseline | None, base: Sequence[Entry], head: Sequence[Entry]) -> changes.Earlier:
-        """Find what the branch last knew of each job that the baseline did not run, or gave no answer for."""
+        """Find what the branch last knew of each job that the baseline did not run, or gave no answer for.
+
+        For a flaky failure it is the equal job that passed, so that the measures count whichever of the two ran last.
+        """
         if baseline is None or baseline.build is None:
             return {}
-        olds, news = by_model(base), by_model(head)
+        session, olds, news = self.project.session, by_model(base), by_model(head)
+        unpaired = {new.model for old, new in pairing.pairs(base, head) if new and not old}
         found: dict[str, Entry] = {}
         for model, jobs in news.items():
             had = olds.get(model, [])
-            if any(not (job.answered or job.open) for job in had):
-                found |= timelines.stand_ins(self.project.session, baseline.build, had)
-            if len(had) < len(jobs):
-                found |= timelines.stand_ins(self.project.session, baseline.build, jobs)
+            if silent := {job.job_id for job in had if not (job.answered or job.open)}:
+                earlier = timelines.stand_ins(session, baseline.build, had)
+                found |= {job_id: earlier[job_id] for job_id in silent & earlier.keys()}
+            if model in unpaired:
+                found |= timelines.stand_ins(session, baseline.build, jobs)
+        if flaky := {job.job_id: job.contradicted_by for job in base if job.flaky and job.verdict != "passed"}:
+            passes = results.by_id(session, filter(None, flaky.values()))
+            found |= {job_id: passes[other] for job_id, other in flaky.items() if other in passes}
         return found
 
     def _judged(self, change: Change) -> JudgedChange:

@@ -47,7 +47,7 @@ def survey(
     tracker, setbacks, strips, more_builds = Tracker(session, since), [], {}, False
     for position, branch in enumerate(branches):
         project = tracker.project(branch.project)
-        against = project.held_to(branch.name)
+        against = project.trunk or branch.name
         rows = project.newest(branch.name, COMMITS + 1)
         # Each build of the trunk is held to the one before. Another branch's newest repeats all that is still wrong.
         recent = [row for row in (rows if against == branch.name else rows[:1]) if row.created >= since]

@@ -24,6 +24,7 @@ class Distance(NamedTuple):
     sizes_apart: float
     other_files: int
     other_options: int
+    other_input_names: bool
 
 
 def pairs(before: Iterable[Entry], after: Iterable[Entry]) -> Iterator[Pair]:
@@ -56,6 +57,7 @@ def distance(one: Entry, other: Entry) -> Distance:
         sizes_apart=_sizes_apart(one.request.options.dims, other.request.options.dims),
         other_files=len(files),
         other_options=len(differing - files),
+        other_input_names=[each.name for each in one.request.inputs] != [each.name for each in other.request.inputs],
     )
 
 
@@ -68,9 +70,19 @@ def input_sets(olds: Sequence[SetMeasures], news: Sequence[SetMeasures]) -> list
 
 
 def _closest_first(olds: Sequence[Entry], news: Sequence[Entry]) -> Iterator[Pair]:
+    """Pair one model's jobs. Sizes that both sides have pair only with each other."""
+    shared = {job.facets.get("dims") for job in olds} & {job.facets.get("dims") for job in news}
+
+    def apart(old: Entry, new: Entry) -> tuple[Any, ...] | None:
+        between = distance(old, new)
+        if between.other_dims and shared & {old.facets.get("dims"), new.facets.get("dims")}:
+            return None
+        # Where the requests cannot tell which job is which, a failure must not find its own excuse.
+        return (*between, old.fault == new.fault)
+
     places = {job.identity: k for k, job in enumerate(olds)} if news else {}
     equal = {j: places[job.identity] for j, job in enumerate(news) if places and job.identity in places}
-    chosen = _match(olds, news, distance, equal)
+    chosen = _match(olds, news, apart, equal)
     for j, job in enumerate(news):
         yield olds[chosen[j]] if j in chosen else None, job
     for k in sorted(set(range(len(olds))) - set(chosen.values())):
@@ -78,12 +90,15 @@ def _closest_first(olds: Sequence[Entry], news: Sequence[Entry]) -> Iterator[Pai
 
 
 def _match(
-    olds: Sequence[T], news: Sequence[T], apart: Callable[[T, T], tuple[Any, ...]], settled: Mapping[int, int]
+    olds: Sequence[T], news: Sequence[T], apart: Callable[[T, T], tuple[Any, ...] | None], settled: Mapping[int, int]
 ) -> dict[int, int]:
-    """Extend a map from new positions to old ones, the closest pairs first. A tie goes by position."""
+    """Extend a map from new positions to old ones, the closest pairs first.
+
+    A tie goes by position. `apart` gives None for two that may not pair.
+    """
     chosen, free = dict(settled), set(range(len(olds))) - set(settled.values())
     candidates = product(free, (j for j in range(len(news)) if j not in settled))
-    for _, k, j in sorted((apart(olds[k], news[j]), k, j) for k, j in candidates):
+    for _, k, j in sorted((gap, k, j) for k, j in candidates if (gap := apart(olds[k], news[j])) is not None):
         if k in free and j not in chosen:
             chosen[j] = k
             free.remove(k)

@@ -64,10 +64,17 @@ class History:
         self.database = database
 
     def first_bad_commit(self, wanted: ModelFilter) -> Onset:
-        """Find the commit at which a model started to fail, and the pass. It fails where any of its jobs does."""
+        """Find the commit at which a model started to fail, and the pass. It fails where any of its jobs does.
+
+        With no branch named, a pass on another branch does not mend what fails on the trunk.
+        """
         with self.database.reading() as session:
             points, other_targets = _points(session, wanted)
             failing, silent, good = timelines.since_last_pass(_held(points))
+            if good and not (failing or wanted.branch) and (trunk := Project(session, wanted.project).trunk):
+                points = timelines.points(session, wanted.project, good.entries[0].model, ResultRow.branch == trunk)
+                if (on_trunk := timelines.since_last_pass(_held(points)))[0]:
+                    failing, silent, good = on_trunk
         latest = next((_speaker(point) for point in (*failing, good, *silent) if point and point.answers), None)
         if latest is None:
             raise _never_answered(wanted)
@@ -138,7 +145,7 @@ class History:
         with self.database.reading() as session:
             known = Project(session, project)
             branch = known.branch_meant(branch)
-            against = known.branch_meant(against) if against else known.held_to(branch)
+            against = known.branch_meant(against) if against else known.trunk or branch
             rows = known.newest(branch, limit, abandoned=True)
             return Builds(items=Gatekeeper(known, against, Thresholds()).builds(rows))
 
@@ -161,7 +168,9 @@ class History:
         with self.database.reading() as session:
             known = Project(session, project)
             commit, branch = known.commit_meant(commit), branch and known.branch_meant(branch)
-            against = known.branch_meant(against) if against else known.held_to(branch or known.branch_of(commit))
+            against = known.branch_meant(against) if against else known.trunk
+            if against is None:
+                raise Unknown(f"No job of the project {project!r} names a branch, so there is no baseline.")
             return Gatekeeper(known, against, thresholds).judge(commit, branch)
 
 

@@ -140,7 +140,7 @@ def _contradiction() -> ColumnElement[str | None]:
     # As scalars they are asked row by row. Postgres would answer EXISTS by reading every failure.
     equal = select(other.job_id).where(other.trial == ResultRow.trial).limit(1).correlate(ResultRow)
     failure = equal.where(other.verdict.in_(["failed", "rejected"])).scalar_subquery()
-    success = equal.where(other.verdict == "passed").scalar_subquery()
+    success = equal.where(other.verdict == "passed").order_by(other.created.desc()).scalar_subquery()
     return case((ResultRow.verdict == "passed", failure), else_=success)
 
 
