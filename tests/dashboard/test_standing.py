@@ -6,11 +6,11 @@ from contextlib import closing
 import pytest
 
 from tests.support.api import client_of, serving, text_of
-from tests.support.browser import watched_page
+from tests.support.browser import expectations, watched_page
 from tests.support.servers import Postgres
 from tests.support.stores import NO_ANSWER, failed, passed, passed_on, ran, rejected, request_for
 
-expect = pytest.importorskip("playwright.sync_api", reason="Install playwright: `pip install playwright`.").expect
+expect = expectations()
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +89,9 @@ def test_a_cause_is_mended_only_when_each_model_passes_on_its_own_branch(tab, fa
 
 
 def test_what_the_gate_blocks_is_not_green_and_a_running_commit_shows(tab, farm):
-    build(farm, "c1", {"gone": passed(), "slow": passed()}, project="worse")
+    build(farm, "c1", dict.fromkeys(["gone", "gone too", "lost", "slow"], passed()), project="worse")
+    for k in range(10):
+        farm.workers.announce(f"rack-{k}", 1)
     build(farm, "c2", {"slow": passed(cycles=1740)}, project="worse")
     build(farm, "c3", {"slow": rejected()}, project="worse")
     queued = farm.admission.submit(request_for(farm, name="slow", project="worse", branch="main", commit="c4"))
@@ -99,6 +101,10 @@ def test_what_the_gate_blocks_is_not_green_and_a_running_commit_shows(tab, farm)
     expect(tab.locator("#broken li")).to_contain_text(
         ["slow is rejected", re.compile(r"Missing: gone.*\+74.0%", re.DOTALL)]
     )
+    for fold, hidden in (("and 1 more", "+74.0%"), ("and 2 more", "rack-9")):
+        expect(tab.get_by_text(hidden)).to_be_hidden()
+        tab.get_by_text(fold).click()
+        expect(tab.get_by_text(hidden)).to_be_visible()
     tab.get_by_role("link", name="worse / main", exact=True).click()
     expect(tab.locator("thead .status")).to_have_text(["Passed", "Worse", "Worse", "No answer"])
     expect(tab.locator("tbody a.failed")).to_contain_text(["Missing", "Slower"])

@@ -13,6 +13,8 @@ from .page_helpers import Choice, Visitor, page_router
 
 router = page_router()
 
+MAX_WORKING = 100
+
 SpanName = Literal["hour", "day", "week", "month"]
 
 
@@ -49,7 +51,7 @@ def overview_page(visit: Visitor, project: Choice = None, span: SpanName | None 
         most_tallied=MAX_TALLIED,
         load=store.queries.load(scope),
         workers=store.workers.alive(),
-        working=queries.working(scope, 12),
+        working=queries.working(scope, MAX_WORKING),
         devices=LabQueries(store.database).devices(scope),
         outlook=outlook,
         recent=recent,
