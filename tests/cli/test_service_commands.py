@@ -2,13 +2,14 @@
 
 import csv
 import json
+import shlex
 import sys
 
 import pytest
 
-from tests.support.api import serving
+from tests.support.api import client_of, serving
 from tests.support.repositories import Repository, without_ci
-from tests.support.stores import NO_ANSWER, failed, finish_next, passed, ran
+from tests.support.stores import NO_ANSWER, failed, finish_next, passed, ran, request_for
 from tilegate import cli
 from tilegate.report import markdown
 from tilegate.store.filters import Filter
@@ -18,7 +19,7 @@ from tilegate.store.filters import Filter
 def run(monkeypatch, capfd, tmp_path):
     def run(line, status=0):
         monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(sys, "argv", ["tilegate", *line.split()])
+        monkeypatch.setattr(sys, "argv", ["tilegate", *shlex.split(line)])
         with pytest.raises(SystemExit) as ended:
             cli.main()
         said = capfd.readouterr()
@@ -75,6 +76,25 @@ def test_the_gate_takes_its_commit_from_git_and_prints_its_notes(run, store, tmp
     finish_next(store, passed())
     assert "PASSED" in run(f"gate --commit {commit[:7]} --against main")
     assert "--commit, or --git" in run("gate --against main", 2)
+
+
+def test_spaces_around_a_projects_name_start_no_project(run, store, tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEGATE_DATABASE_URL", str(store.database.engine.url))
+    (tmp_path / "model.onnx").write_text("graph")
+    job = store.queries.job(run("submit model.onnx --project 'vision ' --branch main --commit c1").strip())
+    finish_next(store, failed())
+    run("waiver add model.onnx --project ' vision' --reason Known --days 1")
+    assert job.project == "vision" and "waived until" in run("gate --project 'vision ' --commit c1 --against main")
+    run("token create --project 'vision '")
+    assert [token.projects for token in store.tokens.all()] == [["vision"]]
+
+
+def test_a_project_stored_with_spaces_keeps_its_jobs_and_their_reruns(store):
+    request = request_for(store, project="vision ")
+    request.options = request.options.model_copy(update={"project": "vision "})
+    job = store.admission.submit(request)
+    assert store.admission.rerun(job).project == "vision "
+    assert len(client_of(store).get("/v1/jobs?project=vision%20").json()["items"]) == 2
 
 
 def test_each_question_of_history_has_a_command(run, jobs):

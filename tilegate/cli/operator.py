@@ -13,11 +13,18 @@ from tilegate.cli.service import blobs, data, database
 where = together(database, data)
 
 
-def _labels(_: click.Context, __: click.Parameter, given: str | tuple[str, ...] | None) -> object:
-    for label in [given] if isinstance(given, str) else given or ():
-        if not (0 < len(label) <= 255 and label.isprintable()):
-            raise click.BadParameter("it must be 1 to 255 printable characters.")
+def _label(_: click.Context, __: click.Parameter, given: str | None) -> str | None:
+    if given is not None and not (0 < len(given) <= 255 and given.isprintable()):
+        raise click.BadParameter("it must be 1 to 255 printable characters.")
     return given
+
+
+def _project(context: click.Context, parameter: click.Parameter, given: str | None) -> str | None:
+    return _label(context, parameter, given and given.strip())
+
+
+def _projects(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> tuple[str | None, ...]:
+    return tuple(_project(context, parameter, each) for each in given)
 
 
 @click.group()
@@ -26,7 +33,7 @@ def token() -> None:
 
 
 @token.command()
-@click.option("--name", default="token", callback=_labels, help="Whose it is.")
+@click.option("--name", default="token", callback=_label, help="Whose it is.")
 @click.option(
     "--scope",
     "scopes",
@@ -36,7 +43,7 @@ def token() -> None:
     show_default=True,
     help="Repeatable. `submit` includes `read`, and `admin` all the others.",
 )
-@click.option("--project", "projects", multiple=True, callback=_labels, help="Repeatable. Default: all projects.")
+@click.option("--project", "projects", multiple=True, callback=_projects, help="Repeatable. Default: all projects.")
 @where
 def create(name: str, scopes: tuple[Any, ...], projects: tuple[str, ...], database_url: str | None, data: Path) -> None:
     """Make a token, and print it. It cannot be shown again."""
@@ -88,7 +95,7 @@ def webhook() -> None:
 
 @webhook.command()
 @click.argument("url", callback=remote.http_url)
-@click.option("--project", callback=_labels, help="Only this project's batches. Default: all.")
+@click.option("--project", callback=_project, help="Only this project's batches. Default: all.")
 @where
 def add(url: str, project: str | None, database_url: str | None, data: Path) -> None:
     """Add a webhook, and print the secret that its messages are signed with."""

@@ -250,6 +250,8 @@ def _segment(text: str) -> str:
 
 
 def _query(query: Json) -> Json:
+    if project := (query.get("project") or "").strip():  # as the service trims it when work is sent
+        query = query | {"project": project}
     return {key.removesuffix("_"): _plain(value) for key, value in query.items()}
 
 

@@ -17,8 +17,7 @@ def upload_dialog(visit: Visitor, who: Submitter, project: Choice = None) -> Res
     """`project` is that of the page on which the files were dropped."""
     who.require(project)
     projects = visit.queries.projects(who.projects)
-    # A stored name is taken as it is, but a stray space in an address must not start a project.
-    chosen = project if project in projects else (project or "").strip() or _obvious(who.projects)
+    chosen = (project or "").strip() or _obvious(who.projects)  # the service trims it too
     return visit.page("upload", chosen=chosen, projects=projects, targets=targets.builtin_names())
 
 

@@ -8,7 +8,7 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ConfigDict, Field
 
 from tilegate.store.blobs.storage import CHUNK_BYTES
-from tilegate.store.jobs.request import Digest, Label
+from tilegate.store.jobs.request import Destination, Digest
 
 from ..access import Submitter
 from ..context import Service
@@ -22,7 +22,7 @@ BYTES = {"required": True, "content": {"application/octet-stream": {"schema": {"
 class Offer(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    project: Label = "default"
+    project: Destination = "default"
     digests: list[Digest] = Field(max_length=1000)
 
 
@@ -39,7 +39,7 @@ def find_missing_blobs(who: Submitter, offer: Offer, service: Service) -> Missin
 
 @router.put("/{digest}", status_code=204, openapi_extra={"requestBody": BYTES})
 async def put_blob(
-    who: Submitter, digest: Digest, request: Request, service: Service, project: Label = "default"
+    who: Submitter, digest: Digest, request: Request, service: Service, project: Destination = "default"
 ) -> None:
     """Store the body for the project. It is kept for as long as a job needs it, and for some hours without one."""
     who.require(project)

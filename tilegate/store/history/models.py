@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tilegate.report import Finding, Report, Status, Verdict
 from tilegate.report.model import Run
-from tilegate.store.jobs.request import Label, Prose, Time
+from tilegate.store.jobs.request import Destination, Label, Prose, Time
 from tilegate.store.views import State, View
 
 Waivable = Literal["new_failure", "flaky", "missing", "cycles", "memory"]
@@ -152,7 +152,7 @@ class JobDiff(View):
 class NewWaiver(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    project: Label = "default"
+    project: Destination = "default"
     name: Label = Field(description="The model.")
     target: Label | None = Field(None, description="By default, any.")
     change: Waivable | None = Field(None, description="By default, any.")

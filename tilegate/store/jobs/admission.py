@@ -70,7 +70,7 @@ class Admission:
 
     def rerun(self, job: Job, key: str | None = None) -> Job:
         """Queue the same request, to be run afresh. In history it takes the place of the jobs that equal it."""
-        request = JobRequest.model_validate_json(job.request)
+        request = _request_of(job)
         afresh = {"fresh": True, "priority": job.priority, "replaces": None}  # what the first replaced stays replaced
         request.options = request.options.model_copy(update=afresh)
         return self.submit(request, key, source=job)
@@ -130,8 +130,15 @@ class Admission:
         self._depths[project] = depth + count
 
 
+def _request_of(job: Job) -> JobRequest:
+    request = JobRequest.model_validate_json(job.request)
+    # Reading trims the name, and an earlier release may have stored the job and its files under an untrimmed one.
+    request.options = request.options.model_copy(update={"project": job.project})
+    return request
+
+
 def _derived(job: Job, kind: Kind, seconds: float | None = None) -> JobRequest:
-    return JobRequest.model_validate_json(job.request).model_copy(update={"kind": kind, "seconds": seconds})
+    return _request_of(job).model_copy(update={"kind": kind, "seconds": seconds})
 
 
 def _new_job(request: JobRequest, **links: Any) -> NewJob:

@@ -29,12 +29,18 @@ def _without_nul(text: str) -> str:
     return text
 
 
+def _trimmed(text: str) -> str:
+    return text.strip() or text
+
+
 def _read_time(given: object) -> object:
     return read_time(given) if isinstance(given, str | int | float) and not isinstance(given, bool) else given
 
 
 # Short enough for a Postgres index even at four bytes a character.
 Label = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_without_nul)]
+# Where work is sent, since a stray space must not start a project. A query takes a name as it is stored.
+Destination = Annotated[Label, AfterValidator(_trimmed)]
 Prose = Annotated[str, Field(min_length=1, max_length=2000), AfterValidator(_without_nul)]
 Time = Annotated[datetime, BeforeValidator(_read_time), AfterValidator(in_utc)]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$", description="The SHA-256 of a file's content.")]
@@ -44,7 +50,7 @@ Priority = Annotated[int, Field(ge=-1000, le=1000, description="Higher runs soon
 class JobOptions(CheckOptions):
     """The options of a check, and the labels that its job is found by."""
 
-    project: Label = "default"
+    project: Destination = "default"
     name: Label | None = Field(None, description="The graph's file name, unless given.")
     branch: Label | None = None
     commit: Label | None = None
