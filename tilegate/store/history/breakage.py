@@ -1,20 +1,20 @@
 """Whether a bug is still there. It is mended only when each job that showed it passes again on its own branch."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, func, select, tuple_
+from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
 
 from tilegate.store.filters import among
 from tilegate.store.history import pairing, results, timelines
 from tilegate.store.history.builds import Project
 from tilegate.store.history.models import Cause, Result
-from tilegate.store.history.results import DONE, Entry, Model, key_of
+from tilegate.store.history.results import DONE, Entry, Model
 from tilegate.store.tables import Job, ResultRow
 from tilegate.store.tokens import Projects
 
@@ -56,6 +56,7 @@ class _Bug(NamedTuple):
     jobs: int
     last: Result
     first_seen: datetime | None
+    members: ColumnElement[bool]  # selects the results that showed it
 
 
 class Tracker:
@@ -70,13 +71,8 @@ class Tracker:
 
     def of_cause(self, cause: Cause) -> Breakage | None:
         """Follow a cause. None if each of its jobs was withdrawn."""
-        labels = (ResultRow.branch, ResultRow.name, ResultRow.target)
-        found = select(*labels, func.max(ResultRow.rank)).where(ResultRow.cause == cause.id).group_by(*labels)
-        sightings = [
-            Sighting(branch, (name, target), rank) for branch, name, target, rank in self.session.execute(found)
-        ]
-        bug = _Bug(cause.id, cause, cause.jobs, cause.last, cause.first_seen)
-        return self._follow(self.project(cause.project), bug, sightings)
+        bug = _Bug(cause.id, cause, cause.jobs, cause.last, cause.first_seen, ResultRow.cause == cause.id)
+        return self._follow(self.project(cause.project), bug)
 
     def rejections(self, projects: Projects, limit: int) -> list[Breakage]:
         """Follow the latest rejections, grouped as the gate groups them."""
@@ -91,22 +87,21 @@ class Tracker:
         return list(islice(filter(None, found), limit))
 
     def _of_rejections(self, project: str, fault: str, jobs: Sequence[Entry]) -> Breakage | None:
-        ranks = {(job.branch, job.model): job.rank or 0 for job in sorted(jobs, key=lambda job: job.rank or 0)}
-        sightings = [Sighting(*place, rank) for place, rank in ranks.items()]
-        return self._follow(self.project(project), _Bug(fault, None, len(jobs), jobs[0].result, None), sightings)
+        members = ResultRow.job_id.in_([job.job_id for job in jobs])
+        return self._follow(self.project(project), _Bug(fault, None, len(jobs), jobs[0].result, None, members))
 
-    def _follow(self, project: Project, bug: _Bug, sightings: list[Sighting]) -> Breakage | None:
-        sightings = sorted(sightings, key=lambda each: (each.branch != project.trunk, -each.rank))
-        followed = sightings[:MAX_SIGHTINGS]
-        for branch in dict.fromkeys([project.trunk, *(each.branch for each in followed)]):
-            if job := next((each for each in project.tip_jobs(branch) if each.fault == bug.fault), None):
-                return self._still_there(project, bug, job)
+    def _follow(self, project: Project, bug: _Bug) -> Breakage | None:
+        if job := _at_a_tip(project, bug.fault, [project.trunk]):
+            return self._still_there(project, bug, job)
+        seen = _sightings(project, bug)
+        if job := _at_a_tip(project, bug.fault, dict.fromkeys(each.branch for each in seen)):
+            return self._still_there(project, bug, job)
         successors = []
-        for job in _successors(project, bug.fault, followed):
+        for job in _successors(project, bug.fault, seen):
             if job.fault == bug.fault or job.flaky:
                 return self._still_there(project, bug, job)
             successors.append(job)
-        if sightings[MAX_SIGHTINGS:]:
+        if len(seen) > MAX_SIGHTINGS:
             return Breakage(project.name, bug.cause, bug.jobs, "known", bug.last)
         if (now := min(successors, key=lambda job: job.sound, default=None)) is None:
             return None
@@ -126,11 +121,29 @@ class Tracker:
         return Breakage(project.name, bug.cause, bug.jobs, fate, job.result, since=since, last_good=good)
 
 
-def _successors(project: Project, fault: str, sightings: Sequence[Sighting]) -> Iterator[Entry]:
+def _at_a_tip(project: Project, fault: str, branches: Iterable[str | None]) -> Entry | None:
+    tips = (jobs for branch in branches for jobs in project.tip_jobs(branch).values())
+    return next((job for jobs in tips for job in jobs if job.fault == fault), None)
+
+
+def _sightings(project: Project, bug: _Bug) -> dict[Sighting, list[Entry]]:
+    """Find where a bug was last seen, each with all the model's jobs there: the trunk first, and then the newest."""
+    labels, rank = (ResultRow.model, ResultRow.branch), func.max(ResultRow.rank).label("rank")
+    last = select(*labels, rank).where(bug.members).group_by(*labels).order_by(rank.desc())
+    at = last.limit(MAX_SIGHTINGS + 1).subquery()
+    # The function keeps both databases on the index of models, which also serves the jobs of no branch.
+    same_branch = func.coalesce(ResultRow.branch, "") == func.coalesce(at.c.branch, "")
+    query = DONE.join(at, (ResultRow.model == at.c.model) & (ResultRow.rank == at.c.rank) & same_branch)
+    jobs = defaultdict(list)
+    for entry in results.read(project.session, query):
+        jobs[Sighting(entry.branch, entry.model, entry.rank or 0)].append(entry)
+    return {each: jobs[each] for each in sorted(jobs, key=lambda each: (each.branch != project.trunk, -each.rank))}
+
+
+def _successors(project: Project, fault: str, seen: Mapping[Sighting, Sequence[Entry]]) -> Iterator[Entry]:
     """Yield the newest answer for each job that showed a fault, which is the job itself if it has not run since."""
-    seen = _jobs_at(project, sightings)
-    for sighting in sightings:
-        jobs = results.counted(seen[sighting], answers_stand=True)
+    for sighting, entries in seen.items():
+        jobs = results.counted(entries, answers_stand=True)
         # If none has the fault, a later job at that commit took the place of the one that did.
         suspects = [job for job in jobs if job.fault == fault] or [job for job in jobs if job.answered]
         for later in _later(project, sighting, in_build=all(job.commit for job in jobs)) if suspects else ():
@@ -142,22 +155,10 @@ def _successors(project: Project, fault: str, sightings: Sequence[Sighting]) -> 
         yield from suspects
 
 
-def _jobs_at(project: Project, sightings: Sequence[Sighting]) -> dict[Sighting, list[Entry]]:
-    places = [(key_of(project.name, *each.model), each.rank) for each in sightings]
-    # The first two conditions follow from the third, but only they let SQLite use its index.
-    query = DONE.where(
-        ResultRow.model.in_({model for model, _ in places}), ResultRow.rank.in_({rank for _, rank in places})
-    )
-    jobs = defaultdict(list)
-    for entry in results.read(project.session, query.where(tuple_(ResultRow.model, ResultRow.rank).in_(places))):
-        jobs[Sighting(entry.branch, entry.model, entry.rank or 0)].append(entry)
-    return jobs
-
-
 def _later(project: Project, sighting: Sighting, in_build: bool) -> Iterator[Iterable[Entry]]:
     """Yield a model's jobs at each commit since a sighting, newest first. Only a build can mend what a build broke."""
     if in_build:
-        yield (job for job in project.tip_jobs(sighting.branch) if job.model == sighting.model)
+        yield project.tip_jobs(sighting.branch).get(sighting.model, [])
     since = (_on(sighting.branch), ResultRow.rank > sighting.rank)
     for point in timelines.points(project.session, project.name, sighting.model, *since):
         if not point.abandoned and (point.commit or not in_build):

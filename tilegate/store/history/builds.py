@@ -6,23 +6,40 @@ A build is the jobs that count among those that one branch sent for one commit. 
 import heapq
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
+from typing import Any, NamedTuple
 
-from sqlalchemy import literal, select, tuple_
+from sqlalchemy import Select, bindparam, literal, select, tuple_
 from sqlalchemy.orm import Session, aliased
 
 from tilegate.errors import Rejected
 from tilegate.store import refs
 from tilegate.store.history import results
 from tilegate.store.history.models import Unknown
-from tilegate.store.history.results import Entry
+from tilegate.store.history.results import Entry, Model
 from tilegate.store.tables import BuildRow, Commit, Job, ParentRow
 
 MAX_ANCESTORS = 1000
-READ_AHEAD = 16  # commits to a query
+READ_AHEAD = 32  # commits to a query
 TRUNKS = ("main", "master", "trunk", "develop")
 
 NEWEST_BUILD_FIRST = (BuildRow.rank.desc(), BuildRow.created.desc())
+
+
+class Built(NamedTuple):
+    """That a branch built a commit, and what has become of the build."""
+
+    project: str
+    branch: str | None
+    commit: str
+    rank: int
+    created: datetime
+    abandoned: bool
+    pruned: bool
+
+
+_BUILT = [getattr(BuildRow, name) for name in Built._fields]
 
 
 @dataclass
@@ -32,7 +49,7 @@ class Node:
     commit: str
     rank: int
     parents: list[str] = field(default_factory=list)
-    builds: dict[str | None, BuildRow] = field(default_factory=dict)
+    builds: dict[str | None, Built] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -40,9 +57,27 @@ class Baseline:
     """The commit that another is held to."""
 
     commit: str
-    build: BuildRow | None  # None if retention has removed jobs of it
+    build: Built | None  # None if retention has removed jobs of it
     is_ancestor: bool
     passed_over: str | None  # a newer ancestor that the branch built, and a force-push then abandoned
+
+
+def _near() -> Select[*tuple[Any, ...]]:
+    """Select a commit and those just before it, with a row for each of their builds and parents."""
+    project, commit = (bindparam(name, type_=Commit.commit.type) for name in ("project", "commit"))
+    top = aliased(Commit)
+    rank = select(top.rank).where(top.project == project, top.commit == commit).scalar_subquery()
+    below = select(Commit).where(Commit.project == project, Commit.rank <= rank)
+    below = below.where(tuple_(Commit.rank, Commit.commit) <= tuple_(rank, commit))
+    near = below.order_by(Commit.rank.desc(), Commit.commit.desc()).limit(READ_AHEAD).subquery()
+    labels = (near.c.project, BuildRow.branch, near.c.commit, near.c.rank)
+    query = select(*labels, BuildRow.created, BuildRow.abandoned, BuildRow.pruned, ParentRow.parent).select_from(near)
+    for table in (BuildRow, ParentRow):
+        query = query.outerjoin(table, (table.project == near.c.project) & (table.commit == near.c.commit))
+    return query.order_by(ParentRow.position)
+
+
+_NEAR = _near()  # built once, and run past the ORM: every judgement asks it
 
 
 class Project:
@@ -52,7 +87,7 @@ class Project:
         self.session, self.name = session, name
         self._nodes: dict[str, Node | None] = {}
         self._jobs: dict[str, list[Entry]] = {}
-        self._tips: dict[str, list[Entry]] = {}
+        self._tips: dict[str, dict[Model, list[Entry]]] = {}
 
     def commit_meant(self, given: str) -> str:
         meant = refs.commits_meant(self.session, Commit.commit, given, Commit.project == self.name)
@@ -76,23 +111,23 @@ class Project:
             first.order_by(BuildRow.created).limit(1)
         )
 
-    def newest(self, branch: str, limit: int, abandoned: bool = False) -> list[BuildRow]:
+    def newest(self, branch: str, limit: int, abandoned: bool = False) -> list[Built]:
         """List a branch's newest builds that retention has left whole, the newest first."""
-        builds = select(BuildRow).filter_by(project=self.name, branch=branch, pruned=False)
+        builds = select(*_BUILT).filter_by(project=self.name, branch=branch, pruned=False)
         builds = builds if abandoned else builds.filter_by(abandoned=False)
-        return list(self.session.scalars(builds.order_by(*NEWEST_BUILD_FIRST).limit(limit)))
+        return list(map(Built._make, self.session.execute(builds.order_by(*NEWEST_BUILD_FIRST).limit(limit))))
 
     def jobs(self, commit: str, branch: str | None, answers_stand: bool = False) -> list[Entry]:
         """List a build's jobs that count. With no branch, those of every branch count together."""
         self.read_jobs([commit])
         return results.counted((job for job in self._jobs[commit] if branch in (None, job.branch)), answers_stand)
 
-    def tip_jobs(self, branch: str | None) -> list[Entry]:
-        """List the jobs of a branch's newest build, with the last answer of each."""
+    def tip_jobs(self, branch: str | None) -> dict[Model, list[Entry]]:
+        """Give the jobs of a branch's newest build by model, with the last answer of each."""
         if branch and branch not in self._tips:
             tips = self.newest(branch, 1)
-            self._tips[branch] = self.jobs(tips[0].commit, branch, answers_stand=True) if tips else []
-        return self._tips[branch] if branch else []
+            self._tips[branch] = results.by_model(self.jobs(tips[0].commit, branch, answers_stand=True) if tips else [])
+        return self._tips[branch] if branch else {}
 
     def read_jobs(self, commits: Iterable[str]) -> None:
         """Read the jobs of several commits at once."""
@@ -166,18 +201,11 @@ class Project:
 
     def _read_down_from(self, commit: str) -> dict[str, Node]:
         """Read a commit, and those just before it, which a walk through its ancestors is likely to want."""
-        top = aliased(Commit)
-        rank = select(top.rank).where(top.project == self.name, top.commit == commit).scalar_subquery()
-        near = select(Commit.commit, Commit.rank).filter_by(project=self.name)
-        near = near.where(Commit.rank <= rank, tuple_(Commit.rank, Commit.commit) <= tuple_(rank, literal(commit)))
-        found = self.session.execute(near.order_by(Commit.rank.desc(), Commit.commit.desc()).limit(READ_AHEAD))
-        if nodes := {row.commit: Node(row.commit, row.rank) for row in found}:
-            links = select(ParentRow.commit, ParentRow.parent).filter_by(project=self.name)
-            for child, parent in self.session.execute(
-                links.where(ParentRow.commit.in_(nodes)).order_by(ParentRow.position)
-            ):
-                nodes[child].parents.append(parent)
-            builds = select(BuildRow).filter_by(project=self.name).where(BuildRow.commit.in_(nodes))
-            for build in self.session.scalars(builds):
-                nodes[build.commit].builds[build.branch] = build
+        nodes: dict[str, Node] = {}
+        for row in self.session.connection().execute(_NEAR, {"project": self.name, "commit": commit}):
+            node = nodes.get(row.commit) or nodes.setdefault(row.commit, Node(row.commit, row.rank))
+            if row.parent and row.parent not in node.parents:
+                node.parents.append(row.parent)
+            if row.created:
+                node.builds[row.branch] = Built._make(row[: len(Built._fields)])
         return nodes

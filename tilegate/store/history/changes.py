@@ -105,7 +105,7 @@ def _remarks(old: Entry | None, new: Entry, stand_in: Entry | None, thresholds: 
         yield "added", "It passes, and there is no earlier answer to compare it with."
     elif answer.verdict != "passed":
         yield "fixed", f"Before: {answer.summary}"
-    elif answer.measures and new.measures:
+    elif answer.costs_text != new.costs_text and answer.measures and new.measures:
         since = "" if answer is old else f" That is since {answer.commit}, as the baseline has no sure answer for it."
         drifts = _drifts(answer.measures.input_sets, new.measures.input_sets, thresholds)
         yield from ((kind, detail + since) for kind, detail in drifts)
@@ -125,8 +125,6 @@ def _failure(old: Entry | None, new: Entry, answer: Entry | None) -> Remark:
 
 def _drifts(olds: Sequence[SetMeasures], news: Sequence[SetMeasures], thresholds: Thresholds) -> Iterator[Remark]:
     """Compare input sets one by one, so that adding or dropping one changes nothing."""
-    if olds == news:
-        return
     paired = pairing.input_sets(olds, news)
 
     def shifts(what: str, measure: Callable[[SetMeasures], int | None]) -> Iterator[Shift]:

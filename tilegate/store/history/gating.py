@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from tilegate.store.history import changes, pairing, results, timelines, waivers
-from tilegate.store.history.builds import Baseline, Project
+from tilegate.store.history.builds import Baseline, Built, Project
 from tilegate.store.history.models import (
     Build,
     Change,
@@ -24,7 +24,6 @@ from tilegate.store.history.models import (
 )
 from tilegate.store.history.results import Entry, Model, by_model
 from tilegate.store.jobs.batches import worst
-from tilegate.store.tables import BuildRow
 
 MAX_NAMED = 5  # models in a note
 BLOCKING = {
@@ -46,18 +45,19 @@ class Gatekeeper:
 
     def judge(self, commit: str, branch: str | None) -> Gate:
         """Judge one branch's build of a commit, or with no branch all the commit's jobs."""
+        baseline = self.project.baseline(commit, self.against)
+        before = self.project.baseline(baseline.commit, self.against) if baseline and baseline.build else None
+        self.project.read_jobs([commit, *(each.commit for each in (baseline, before) if each)])
         if not (head := self.project.jobs(commit, branch)):
             lack = "no job left" if self.project.is_pruned(commit, branch) else "no job"
             where = f" on the branch {branch!r}" if branch else ""
             raise Unknown(f"The project {self.project.name!r} has {lack} of the commit {commit!r}{where}.")
-        baseline = self.project.baseline(commit, self.against)
         judgement, judged = self._compare(commit, branch, head, baseline)
         models = {job.model for job in (*head, *self._jobs_of(baseline))}
-        return Gate(
-            **dict(judgement), changes=judged, notes=[*self._about(baseline, commit), *self._idle_waivers(models)]
-        )
+        notes = [*self._about(baseline, before, commit), *self._idle_waivers(models)]
+        return Gate(**dict(judgement), changes=judged, notes=notes)
 
-    def builds(self, rows: Sequence[BuildRow], with_results: bool = True) -> list[Build]:
+    def builds(self, rows: Sequence[Built], with_results: bool = True) -> list[Build]:
         """Judge some builds, whose jobs and whose baselines' are read at once."""
         baselines = [self.project.baseline(row.commit, self.against) for row in rows]
         self.project.read_jobs([row.commit for row in rows] + [each.commit for each in baselines if each])
@@ -120,14 +120,13 @@ class Gatekeeper:
         if baseline is None or baseline.build is None:
             return {}
         session, olds, news = self.project.session, by_model(base), by_model(head)
-        unpaired = {new.model for old, new in pairing.pairs(base, head) if new and not old}
         found: dict[str, Entry] = {}
         for model, jobs in news.items():
             had = olds.get(model, [])
             if silent := {job.job_id for job in had if not (job.answered or job.open)}:
                 earlier = timelines.stand_ins(session, baseline.build, had)
                 found |= {job_id: earlier[job_id] for job_id in silent & earlier.keys()}
-            if model in unpaired:
+            if not pairing.is_plain(had, jobs) and any(old is None for old, _ in pairing.pairs(had, jobs)):
                 found |= timelines.stand_ins(session, baseline.build, jobs)
         if flaky := {job.job_id: job.contradicted_by for job in base if job.flaky and job.verdict != "passed"}:
             passes = results.by_id(session, filter(None, flaky.values()))
@@ -139,8 +138,8 @@ class Gatekeeper:
         waiver = next((each for each in self.waivers if _covers(each, change)), None) if waivable else None
         return JudgedChange(**dict(change), blocks=change.kind in BLOCKING and waiver is None, waiver=waiver)
 
-    def _about(self, baseline: Baseline | None, commit: str) -> Iterator[str]:
-        """Point out what makes a baseline less than it seems."""
+    def _about(self, baseline: Baseline | None, before: Baseline | None, commit: str) -> Iterator[str]:
+        """Point out what makes a baseline less than it seems. `before` is the baseline's own."""
         if baseline is None or baseline.build is None:
             return
         if not baseline.is_ancestor and self.project.node(commit).parents:
@@ -148,7 +147,7 @@ class Gatekeeper:
         base = self._jobs_of(baseline)
         if silent := [job for job in base if not (job.answered or job.open)]:
             yield f"The baseline gave no answer for {_listed(silent)}."
-        if before := self.project.baseline(baseline.commit, self.against):
+        if before:
             pairs = pairing.pairs(self._jobs_of(before), base)
             if lacking := [old for old, new in pairs if old and not new and not old.bisects]:
                 yield f"The baseline lacks {_listed(lacking)}, which {before.commit} had before it."
@@ -193,7 +192,9 @@ def _conclusion(judged: list[JudgedChange], models: int) -> tuple[GateVerdict, s
 
 def _unmeasured(base: Sequence[Entry], head: Sequence[Entry]) -> str:
     """Word how many models pass with no cycles, where the baseline has some."""
-    bare = {job.model for job in head if job.verdict == "passed" and not job.bisects and not _has_cycles(job)}
+    as_before = {(job.model, job.costs_text) for job in base}
+    changed = (job for job in head if (job.model, job.costs_text) not in as_before)
+    bare = {job.model for job in changed if job.verdict == "passed" and not job.bisects and not _has_cycles(job)}
     lost = {job.model for job in base if job.model in bare and _has_cycles(job)}
     return f" Cycles and memory were not compared for {_models(len(lost))} with no machine program." if lost else ""
 

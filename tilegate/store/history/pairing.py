@@ -35,11 +35,16 @@ def pairs(before: Iterable[Entry], after: Iterable[Entry]) -> Iterator[Pair]:
     old, new = by_model(before), by_model(after)
     for model in sorted(old.keys() | new.keys()):
         olds, news = old.get(model, []), new.get(model, [])
-        if len(olds) == len(news) == 1 and olds[0].bisects == news[0].bisects:
+        if is_plain(olds, news):
             yield olds[0], news[0]
             continue
         for bisects in (False, True):
             yield from _closest_first(*([job for job in side if job.bisects == bisects] for side in (olds, news)))
+
+
+def is_plain(olds: Sequence[Entry], news: Sequence[Entry]) -> bool:
+    """Tell whether a model has one job on each side, and those two pair, as is nearly always so."""
+    return len(olds) == len(news) == 1 and olds[0].bisects == news[0].bisects
 
 
 def counterparts(subjects: Iterable[Entry], others: Iterable[Entry]) -> dict[str, Entry]:

@@ -73,6 +73,11 @@ class Entry:
     def measures(self) -> Measures | None:
         return Measures.model_validate_json(self.measures_text) if self.measures_text else None
 
+    @property
+    def costs_text(self) -> str:
+        """The stored measures from the input sets on. Most commits change none, which this shows without parsing."""
+        return (self.measures_text or "").partition('"input_sets"')[2]
+
     @cached_property
     def result(self) -> Result:
         return Result.model_validate(vars(self) | {"measures": self.measures, "flaky": self.flaky})

@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from tilegate.store.history import pairing, results
+from tilegate.store.history.builds import Built
 from tilegate.store.history.results import DONE, NEWEST_FIRST, Entry, Model, key_of
 from tilegate.store.tables import BuildRow, ResultRow
 
@@ -49,7 +50,7 @@ def points(
     yield from _grouped(session, project, found)
 
 
-def stand_ins(session: Session, baseline: BuildRow, jobs: Sequence[Entry]) -> dict[str, Entry]:
+def stand_ins(session: Session, baseline: Built, jobs: Sequence[Entry]) -> dict[str, Entry]:
     """Find, for each of a model's jobs, the last answer of the same sizes that a branch gave before a build."""
     earlier = (
         ResultRow.branch == baseline.branch,
