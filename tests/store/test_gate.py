@@ -359,6 +359,8 @@ def test_the_trunk_of_a_project_with_no_main_is_its_first_branch(sqlite_store):
 def test_an_unmerged_branch_does_not_mend_a_model_that_fails_on_the_trunk(sqlite_store):
     ran(sqlite_store, failed(), **BASE)
     ran(sqlite_store, passed(), **HEAD, parent="base")
-    onset = sqlite_store.history.first_bad_commit(ModelFilter(name="model.onnx"))
-    assert onset.failing and onset.first_failed.commit == "base"
+    for commit in ("base", "next"):
+        ran(sqlite_store, failed(), branch="main", commit=commit)
+        onset = sqlite_store.history.first_bad_commit(ModelFilter(name="model.onnx"))
+        assert (onset.failing, onset.first_failed.commit, onset.last_passed) == (True, "base", None)
     assert not sqlite_store.history.first_bad_commit(ModelFilter(name="model.onnx", branch="topic")).failing

@@ -71,7 +71,7 @@ class History:
         with self.database.reading() as session:
             points, other_targets = _points(session, wanted)
             failing, silent, good = timelines.since_last_pass(_held(points))
-            if good and not (failing or wanted.branch) and (trunk := Project(session, wanted.project).trunk):
+            if good and not wanted.branch and (trunk := Project(session, wanted.project).trunk):
                 points = timelines.points(session, wanted.project, good.entries[0].model, ResultRow.branch == trunk)
                 if (on_trunk := timelines.since_last_pass(_held(points)))[0]:
                     failing, silent, good = on_trunk
