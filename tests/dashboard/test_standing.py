@@ -21,7 +21,7 @@ def farm(stores, request, tmp_path_factory):
         yield store
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def tab(browser, farm):
     with serving(farm) as url, watched_page(browser, f"{url}/") as page:
         yield page

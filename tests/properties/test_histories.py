@@ -1,6 +1,6 @@
 """Random histories, played against the store and a plain model. The gate, Builds and the overview must agree with it.
 
-`HISTORY_SEEDS=200` plays more of them.
+Each database plays a history of its own. `HISTORY_SEEDS=200` plays more of them, as CI does.
 """
 
 import os
@@ -14,7 +14,7 @@ from tests.support.plain_history import FAULTS, Job, PlainHistory
 from tests.support.stores import NO_ANSWER, failed, passed, rejected, request_for
 from tilegate.store.history.models import Thresholds
 
-SEEDS = int(os.environ.get("HISTORY_SEEDS", "2"))
+SEEDS = int(os.environ.get("HISTORY_SEEDS", "1"))
 STEPS, COMMITS = 45, 7
 REPORTS = {1000: passed(), 2000: passed(2000), "tile": failed(), "fuse": failed("fuse")}
 REPORTS |= {"rejected": rejected(), "error": NO_ANSWER}

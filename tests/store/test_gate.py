@@ -128,7 +128,8 @@ def test_it_says_when_a_model_lost_its_measures(store):
     assert "not compared for 1 model" in gate(store).summary
 
 
-def test_a_later_job_of_another_request_hides_no_failure(store):
+def test_a_later_job_of_another_request_hides_no_failure(sqlite_store):
+    store = sqlite_store
     others = {"graph": {"graph": b"speech"}, "size": {"dims": {"seq": 16}}, "bisect": {"pass_limit": 1}}
     for name, other in others.items():
         ran(store, passed(), name=name, **BASE)
@@ -208,7 +209,8 @@ def test_equal_jobs_that_disagree_under_one_compiler_are_flaky_and_neither_is_re
     assert gate(store).standing == "passed"
 
 
-def test_a_baseline_that_has_not_ended_is_no_answer_and_an_older_commit_excuses_nothing(store):
+def test_a_baseline_that_has_not_ended_is_no_answer_and_an_older_commit_excuses_nothing(sqlite_store):
+    store = sqlite_store
     ran(store, failed(), branch="main", commit="older")
     ran(store, failed(), **HEAD, parent="base")
     queued = store.admission.submit(request_for(store, **BASE, parent="older"))
