@@ -13,6 +13,7 @@ from tests.support.api import client_of, text_of
 from tests.support.plain_history import FAULTS, Job, PlainHistory
 from tests.support.stores import NO_ANSWER, failed, passed, rejected, request_for
 from tilegate.store.history.models import Thresholds
+from tilegate.store.history.outlook import COMMITS_OFF_TRUNK
 
 SEEDS = int(os.environ.get("HISTORY_SEEDS", "1"))
 STEPS, COMMITS = 45, 7
@@ -90,7 +91,8 @@ class Farm:
             held = sorted(model.held(branch))
             heads = (f"c{c} {standing}{' abandoned' * (c not in held)}" for c, standing in standings.items())
             assert f"model {' '.join(heads)} " in self.page("/builds", branch=branch)
-            assert f"/ {branch} {' '.join(f'c{commit}: {standings[commit]}' for commit in held)} " in overview
+            strip = held if branch == "main" else held[-COMMITS_OFF_TRUNK:]
+            assert f"/ {branch} {' '.join(f'c{commit}: {standings[commit]}' for commit in strip)} " in overview
             for job in model.build(held[-1], branch, answers_stand=True).values():
                 if job.outcome in FAULTS:
                     words = r"\w is rejected" if job.outcome == "rejected" else f"{job.outcome} breaks"

@@ -16,6 +16,7 @@ MAX_BREAKAGES = 8  # of causes, and as many of rejections
 MAX_STRIPS = 3
 MAX_BRANCHES = 12
 COMMITS = 8
+COMMITS_OFF_TRUNK = 4  # each of these has a baseline of its own to read
 
 
 class Branch(NamedTuple):
@@ -48,7 +49,7 @@ def survey(
     for position, branch in enumerate(branches):
         project = tracker.project(branch.project)
         against = project.trunk or branch.name
-        rows = project.newest(branch.name, COMMITS + 1)
+        rows = project.newest(branch.name, COMMITS + 1 if against == branch.name else COMMITS_OFF_TRUNK)
         # Each build of the trunk is held to the one before. Another branch's newest repeats all that is still wrong.
         recent = [row for row in (rows if against == branch.name else rows[:1]) if row.created >= since]
         more_builds |= bool(recent[COMMITS:] or (recent and position >= MAX_BRANCHES))
