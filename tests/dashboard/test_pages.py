@@ -150,7 +150,9 @@ def test_every_page_opens_and_is_the_same_with_a_parameter_that_it_does_not_know
     pages |= {"/trend": model, "/build": {"project": HOSTILE, "commit": f"3{HOSTILE}"}}
     pages |= {"/compare": {"job": [shown.passed, shown.race]}}
     for path, query in pages.items():
-        assert text_of(api.get(path, params=query | {"utm": "x"})) == text_of(api.get(path, params=query)), path
+        before, stray = (text_of(api.get(path, params=query | more)) for more in ({}, {"utm": "x"}))
+        # The clock may change a page between two requests, as when a device's lease runs out.
+        assert stray == before or stray == text_of(api.get(path, params=query)), path
     listing = api.get("/jobs?rule=pipe-race&limit=5&verdikt=passed")
     assert "ignored: limit , verdikt" in text_of(listing) and "verdikt=" not in listing.text
     assert re.findall(r'href="/jobs/(\w+)"', listing.text) == [shown.race]
