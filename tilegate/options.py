@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 Precision = Literal["float32", "float16", "bfloat16", "int8"]
+Goal = Literal["speed", "size"]
 Length = Annotated[int, Field(ge=0, le=2**31)]
 
 
@@ -45,6 +46,7 @@ class CheckOptions(BaseModel):
     seed: int = Field(0, ge=0, lt=2**63, description="Seeds generated inputs and the site of an injected fault.")
     harsh: bool = Field(False, description="Add harsh input sets: negatives, ties, NaN, large integers, odd sizes.")
     opt_level: int = Field(1, ge=0, le=1, description="0 leaves out the passes that only make the program faster.")
+    optimise: Goal = Field("speed", description="Plan for the fewest cycles, or for the least on-chip memory.")
     forbid_host: bool = Field(False, description="Fail if any op has to run on the host.")
     inject: str | None = Field(None, max_length=200, description="FAULT@PASS: damage the result of that pass.")
     tolerance: float | None = Field(

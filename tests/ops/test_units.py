@@ -29,12 +29,12 @@ PATHS = [
     ("UB", "L1", "MTE3", ["tiny", "default", "ascend-950"]),
     ("L1", "L0A", "MTE1", ["default", "ascend-910b", "ascend-950"]),
     ("L1", "L0B", "MTE1", ["default", "ascend-910b", "ascend-950"]),
+    ("L1", "DDR", "MTE3", ["ascend-910b"]),
+    ("L1", "UB", "MTE1", ["ascend-950"]),
     ("L0C", "DDR", "FIX", ["default", "ascend-910b", "ascend-950"]),
     ("L0C", "L1", "FIX", ["default", "ascend-910b", "ascend-950"]),
     ("L0C", "UB", "FIX", ["default", "ascend-950"]),
 ]
-# The description has these too, but the target files do not.
-MISSING_PATHS = [("L1", "DDR", "MTE3", "ascend-910b"), ("L1", "UB", "MTE1", "ascend-950")]
 
 on_every_target = pytest.mark.parametrize("target", TARGETS)
 
@@ -136,12 +136,6 @@ def test_a_copy_has_the_pipe_of_its_path_and_none_where_there_is_no_path(target,
         for source, destination in want
     }
     assert got == want
-
-
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="the target file lacks it; once added, move it to PATHS")
-@pytest.mark.parametrize(("source", "destination", "pipe", "target"), MISSING_PATHS)
-def test_an_ascend_target_has_its_own_path_out_of_l1(source, destination, pipe, target):
-    assert pipe_of(*asking(target, "copy", "float32", source=source, destination=destination)) == pipe
 
 
 @pytest.mark.parametrize(

@@ -38,13 +38,13 @@ class Verifier:
         """Return all that the lowest failing layer of rules finds. `after` names the pass that has just run."""
         entry = module.functions.get(module.entry, Function(module.entry, Region()))
         surroundings = module.has("tiled"), scopes.global_sizes(module)
+        layout = module.guards, module.derived  # on which the entry function's addresses depend
         # A function is judged against its callees' signatures, not their bodies.
-        subjects = {
-            (function, tuple(_signature(module, name) for name in function.callees), surroundings): Subject(
-                function, module, self.context
-            )
-            for function in {**module.functions, entry.name: entry}.values()
-        }
+        subjects: dict[object, Subject] = {}
+        for function in {**module.functions, entry.name: entry}.values():
+            callees = tuple(_signature(module, name) for name in function.callees)
+            key = function, callees, surroundings, layout if function is entry else None
+            subjects[key] = Subject(function, module, self.context)
 
         def apply(rule: Rule) -> list[Finding]:
             covered = ((key, each) for key, each in subjects.items() if _COVERS[rule.on](each.function, entry))
@@ -90,4 +90,5 @@ def _signature(module: Module, name: str) -> object:
     if (callee := module.functions.get(name)) is None:
         return None
     types_ = [*(param.type for param in callee.body.params), *map(callee.types.get, callee.body.yields)]
-    return callee.primitive, len(callee.body.params), tuple(type_ and (type_.dtype, type_.shape) for type_ in types_)
+    ends = tuple(type_ and (type_.dtype, type_.shape, type_.tier) for type_ in types_)
+    return callee.primitive, len(callee.body.params), ends

@@ -97,6 +97,13 @@ generating = together(
 compiling = together(
     generating,
     click.option("-O", "--opt-level", type=int, metavar="0|1", help="0 leaves out the passes that only add speed."),
+    click.option(
+        "--optimise",
+        "--optimize",
+        "optimise",
+        type=click.Choice(["speed", "size"], case_sensitive=False),
+        help="Plan for the fewest cycles, the default, or for the least on-chip memory.",
+    ),
     click.option("--inject", metavar="FAULT@PASS", help="Damage the result of a pass, to see it caught."),
 )
 checking = together(

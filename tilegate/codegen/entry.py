@@ -31,7 +31,7 @@ class EntryWriter:
         self.main, self.ids = module.main, Identifiers(size_names(module))
 
     def write_plan(self, room: int) -> None:
-        """`room` is the bytes of DDR that the weights leave."""
+        """`room` is where the arena must end, to leave room for the weights."""
         module, ids, out = self.module, self.ids, self.out
         out.add("/* Checks the inputs, and gives the size of the arena that they need. */")
         with out.function("static tg_size plan", "const tg_tile *inputs"):

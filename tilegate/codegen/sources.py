@@ -15,11 +15,11 @@ from tilegate.codegen.tensors import packed, write_tensors
 from tilegate.errors import Rejected
 from tilegate.ir import Constant, Module
 from tilegate.ir.dtypes import DTYPES
-from tilegate.ops.attributes import Const, Host
+from tilegate.ops.attributes import Const, host_reason
 from tilegate.ops.layout import dense_bytes
 from tilegate.simulator import bind
 from tilegate.simulator.functional.memory import scratch_bytes
-from tilegate.targets import DDR, Target
+from tilegate.targets import Target
 
 _NOTICE = "/* Written by tilegate. The intrinsics are in tg.h, and the graph's own names in manifest.json. */"
 
@@ -57,9 +57,9 @@ def _require_machine_program(module: Module) -> None:
     if not module.has("synchronized"):
         raise Rejected("Only a machine program can be written as C, and this module has not been through insert-sync.")
     for op in module.main.ops:
-        if op.kind == "host":
+        if reason := host_reason(op):
             nodes = ", ".join(map(str, op.origin)) or module.main.label(op)
-            raise Rejected(f"{nodes} runs on the host ({Host(op).reason.rstrip('.')}), so the graph has no C form.")
+            raise Rejected(f"{nodes} runs on the host ({reason.rstrip('.')}), so the graph has no C form.")
     for name, type_ in module.main.types.items():
         if type_.dtype not in DTYPES:
             raise Rejected(f"{name} is of type {type_.dtype}, which only the host holds, so the graph has no C form.")
@@ -70,7 +70,7 @@ def _lay_out(module: Module, target: Target) -> tuple[dict[Constant, int], int]:
     offsets: dict[Constant, int] = {}
     end = 0
     for constant in dict.fromkeys(Const(op).value for op in module.main.ops if op.kind == "const"):
-        offsets[constant] = end + -end % target.tiers[DDR].alignment
+        offsets[constant] = end + -end % target.tiers[target.off_chip].alignment
         end = offsets[constant] + dense_bytes(constant.dtype, constant.array.shape)
     return offsets, end
 
@@ -80,6 +80,8 @@ def _header(target: Target, kernels: Mapping[str, str]) -> str:
     out.add(comment(f"The target {target.name}."))
     out.add(f"enum {{ {', '.join(f'TIER_{tier}' for tier in target.tiers)} }};")
     out.add(f"enum {{ {', '.join(f'PIPE_{pipe}' for pipe in target.pipes)} }};")
+    for tier, base in target.bases.items() if target.shared_on_chip else ():
+        out.add(f"#define ARENA_BASE_{tier} {base}")
     out.lines += ["", *(f"tg_kernel {name};" for name in kernels.values()), "", "#endif"]
     return str(out)
 
@@ -96,12 +98,13 @@ def _program(
 ) -> str:
     out = _source_file()
     entry = EntryWriter(module, kernels, weights, out)
-    entry.write_plan(target.tiers[DDR].capacity - weight_bytes)
+    entry.write_plan(target.bases[target.off_chip] + target.tiers[target.off_chip].capacity - weight_bytes)
     entry.write_run()
-    out.add("/* One core's tiers. Its share of DDR is scratch, for tiles that have no direct path. */")
+    out.add("/* One core's tiers. Its share of the off-chip one is scratch, for tiles that have no direct path. */")
     with out.block("static const tg_tier tiers[] =", end=";\n"):
         for name, tier in target.tiers.items():
-            capacity = scratch_bytes(module) if name == DDR else tier.capacity
+            scratch = scratch_bytes(module, target) if name == target.off_chip else 0
+            capacity = scratch if target.is_shared(name) else tier.capacity
             out.add(f"[TIER_{name}] = {{.bytes = {capacity}, .row_alignment = {target.row_alignment(name)}}},")
     body = module.main.body
     fields = {"cores": target.cores, "pipes": len(target.pipes), "flag_ids": target.flag_ids}

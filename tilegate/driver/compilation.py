@@ -26,6 +26,7 @@ from tilegate.plugins.guards import left_alone
 from tilegate.plugins.pipelines import IMPORT
 from tilegate.runtimes.witnesses import onnx_witnesses
 from tilegate.simulator import bind
+from tilegate.targets import Target
 
 
 class Import(Pass):
@@ -106,7 +107,8 @@ class _Compilation:
         self.session, self.importer, self.until = session, importer, until
         options = session.options
         self.pipeline = _with_injection(PassSequence("check", (importer, passes)), options)
-        self.steps = [step for step in self.pipeline.leaves() if step.level <= options.opt_level]
+        _require_for_the_target(self.pipeline, until, session.context.target)
+        self.steps = [step for step in self.pipeline.leaves() if session.context.includes(step)]
         self.done: list[Pass] = []  # before the module was submitted
         self.count = 0  # of the passes that have run after the import
 
@@ -127,7 +129,8 @@ class _Compilation:
                 raise Rejected(f"There is no site for the fault: the module has been through {step.name} already.")
         elif is_first or limit is None or self.count < limit:
             is_input = is_first and isinstance(self.importer.source, NativeSource)
-            session.observe(step, lambda: self._apply(step, module), _is_built_in(step), is_input)
+            keeps_each_value = _is_built_in(step) and step.precision is None
+            session.observe(step, lambda: self._apply(step, module), keeps_each_value, is_input)
             if not is_first:
                 self.count += 1
         if is_first and not session.has_ended:
@@ -186,6 +189,15 @@ def _passes_behind(module: Module, steps: Sequence[Pass]) -> list[Pass]:
         if step.provides and module.has(step.provides):
             count = position + 1
     return list(steps[:count])
+
+
+def _require_for_the_target(pipeline: Pass, until: str | None, target: Target) -> None:
+    for step in (step for step in pipeline.leaves() if not step.suits(target)):
+        words = f'pass {step.name} has nothing to do for target "{target.name}", and does not run.'
+        if isinstance(step, Injected):
+            raise Rejected(f"There is no site for the fault: the {words}")
+        if step.name == until:
+            raise Rejected(f"The {words}")
 
 
 def _with_injection(pipeline: Pass, options: CheckOptions) -> Pass:

@@ -22,7 +22,7 @@ from tilegate.simulator import bind
 from tilegate.simulator.binding import derive
 from tilegate.simulator.stream.unrolling import Launch
 from tilegate.simulator.timing.accounting import account
-from tilegate.targets import DDR, Target
+from tilegate.targets import Target
 
 
 @dataclass(frozen=True)
@@ -97,12 +97,12 @@ def record_of(session: Session, request: Request) -> Record:
 
 def require_room_in_ddr(record: Record) -> None:
     target: Target = record.request.config.target
-    capacity = target.tiers[DDR].capacity
+    capacity = target.tiers[memory := target.off_chip].capacity
     for run in (each.run for program in record.programs for each in program.served.values() if each.run):
-        if (needed := run.peak_bytes[DDR]) > capacity:
+        if (needed := run.peak_bytes[memory]) > capacity:
             raise Rejected(
-                f"The program needs {needed:,} bytes of {DDR}, {run.arena_bytes:,} of them between kernels, and target "
-                f'"{target.name}" has {capacity:,}: {needed - capacity:,} too few.'
+                f"The program needs {needed:,} bytes of {memory}, {run.arena_bytes:,} of them between kernels, and "
+                f'target "{target.name}" has {capacity:,}: {needed - capacity:,} too few.'
             )
 
 

@@ -28,13 +28,14 @@ def report_of(session: Session, record: Record, ending: Ending | None) -> Report
     programs = [each for each in assessments if each.is_program]
     runs = {index: each.run for program in record.programs for index, each in program.served.items() if each.run}
     notes = [*record.request.notes, *idle(record.request), *(note for each in assessments for note in each.notes)]
+    target = config.target
     report = Report(
         verdict="passed",
         summary="",
         passes=recorder.reports(),
         programs=session.programs,
         runs=[runs[index] for index in sorted(runs)],
-        target=TargetSummary(name=config.target.name, capacity_bytes=config.target.capacities()),
+        target=TargetSummary(name=target.name, capacity_bytes=target.capacities(), off_chip=target.off_chip),
         seed=config.options.seed,
         witness=_witnesses(programs or assessments),
         tolerances={name: share for each in assessments for name, share in each.tolerances.items()},
@@ -45,8 +46,8 @@ def report_of(session: Session, record: Record, ending: Ending | None) -> Report
     )
     if record.programs:
         hosts = {node: witness for each in programs for node, witness in each.host_witnesses.items()}
-        imports = [program.imported for program in record.programs]
-        report.placement = placement([each.module for each in imports], _nodes(record), hosts)
+        modules = [module for each in record.programs for module in (each.imported.module, each.module)]
+        report.placement = placement(modules, _nodes(record), hosts, report.witness)
     if ending is not None:
         report.verdict, report.summary, report.out_of_memory = ending
     elif recorder.blame is not None and recorder.cause is not None:

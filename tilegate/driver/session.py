@@ -49,7 +49,8 @@ class Session:
         self.options = config.options
         self.input_sets = input_sets
         self.checks = checks
-        self.context = Context(config.target, self.options.opt_level, [*instruments, *config.registry.instruments()])
+        instruments = [*instruments, *config.registry.instruments()]
+        self.context = Context(config.target, self.options.opt_level, instruments, self.options.optimise)
         self.recorder, self.policy = Recorder(progress), Policy(self.options)
         self.verifier = Verifier(self.context, self.options.check_types, config.registry.rules)
         self.assessments: list[Assessment] = []

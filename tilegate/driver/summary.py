@@ -13,6 +13,7 @@ from tilegate.frontends.reading import onnx_file
 from tilegate.ir import Module
 from tilegate.ir.dims import Range, is_a_range, ranges_of
 from tilegate.report import Blame, Finding, Report
+from tilegate.targets import Target, Vector
 
 SHOWN_NODES = 3
 
@@ -151,8 +152,19 @@ def _caveats(report: Report, record: Record, assessments: Sequence[Assessment]) 
         yield f"{len(hosted)} of the graph's ops ran on the host" + (
             f", {unwitnessed} unwitnessed" if unwitnessed else ""
         )
+    yield from _idle_cubes(report, record.request.config.target)
     if report.coverage and (left := report.coverage.cases - report.coverage.reached):
         yield f"no input reached {left:,} of {report.coverage.cases:,} cases"
+
+
+def _idle_cubes(report: Report, target: Target) -> Iterator[str]:
+    """Point out the multiplies that a vector unit did, on a target that has a cube for them in other types."""
+    if not report.runs or not target.cubes:
+        return
+    run = report.runs[0]
+    for name, by_type in run.macs_by_unit.items():
+        if isinstance(target.all_units[name], Vector) and (share := sum(by_type.values()) / run.macs) >= 0.01:
+            yield f"{share:.0%} of its MACs ran on the {name} unit, since no cube takes {' or '.join(by_type)}"
 
 
 def _input_sets(count: int, report: Report) -> str:

@@ -110,6 +110,9 @@ class Injected(Pass):
         self.exact, self.repairs = inner.exact, inner.repairs
         self.foreign, self.precision, self.replaces = inner.foreign, inner.precision, inner.replaces
 
+    def suits(self, target: Target) -> bool:
+        return self.inner.suits(target)
+
     def run(self, module: Module, context: Context) -> Module:
         module = context.apply(self.inner, module)
         draw = random.Random(f"{self.seed} {self.fault.name} {self.name}")

@@ -9,7 +9,6 @@ from tilegate.ir.sizes import bounds, maximum, names_in, substitute
 from tilegate.ops import Trait, has
 from tilegate.ops.attributes import Copy, Loop, Matmul, Shaped, named_pipe
 from tilegate.ops.tiles import clamped
-from tilegate.targets import DDR
 
 
 def _with(sizes: tuple[Size, ...], index: int, size: Size) -> tuple[Size, ...]:
@@ -130,7 +129,7 @@ def wrong_tier(site: Site) -> Damage:
     """A result is put in a tier that its unit cannot write."""
     if not has(site.op, Trait.COMPUTE) or site.op.kind == "fill":
         return None
-    others = [tier for tier in site.target.tiers if tier not in (DDR, site.op.result.type.tier)]
+    others = [tier for tier in site.target.tiers if tier not in (site.target.off_chip, site.op.result.type.tier)]
     return site.retyped(tier=site.random.choice(others)) if others else None
 
 
@@ -138,7 +137,7 @@ def wrong_tier(site: Site) -> Damage:
 def convert_dropped(site: Site) -> Damage:
     """A unit is left to read a view in DDR."""
     op = site.op
-    if op.kind != "convert" or site.types[op.operands[0]].tier != DDR:
+    if op.kind != "convert" or not site.target.is_shared(site.types[op.operands[0]].tier):
         return None
     if all(reader.kind == "view" for reader in site.function.ops if op.result.name in reader.operands):
         return None  # a view may bring its part on chip by itself
@@ -169,7 +168,7 @@ def convert_left(site: Site) -> Damage:
     """A `convert` is not turned into a copy."""
     if site.op.kind != "copy_in":
         return None
-    view = site.fresh("view", replace(site.op.result.type, tier=DDR))
+    view = site.fresh("view", replace(site.op.result.type, tier=site.types[site.op.operands[0]].tier))
     convert = Op("convert", (view.name,), site.op.results, origin=site.op.origin)
     return [replace(with_attrs(site.op, pipe=None), kind="view", results=(view,)), convert]
 

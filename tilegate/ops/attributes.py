@@ -69,6 +69,12 @@ class GraphLoop(View):
         return self.op.regions[0]
 
 
+class Call(View):
+    """A `call`."""
+
+    in_place = Defaulted[int | None](None)  # the operand that its result is to be written over
+
+
 class Copy(View):
     """A view, an assemble or a copy, with the descriptor that `tilegate.ops.boxes` explains."""
 
@@ -227,6 +233,11 @@ class Host(View):
 
     model = Required[Constant]()
     reason = Required[str]()
+
+
+def host_reason(op: Op) -> str | None:
+    """Say why an op runs on the host, if it does: it is a `host` op, or a primitive that is marked as the host's."""
+    return op.attrs.get("reason" if op.kind == "host" else "host")
 
 
 def named_pipe(op: Op) -> str | None:

@@ -1,6 +1,6 @@
 """Ops that bind, call, branch and repeat. Their type rules need their regions and callees, so are in `typing`."""
 
-from tilegate.ops.primitive import BOOL, MANY, NAME, NAMES, SIZE, SIZES, TENSOR, TEXT, Trait, define
+from tilegate.ops.primitive import BOOL, INT, MANY, NAME, NAMES, SIZE, SIZES, TENSOR, TEXT, Trait, define
 
 _ANY = (0, MANY)
 _IN_A_GRAPH = Trait.GRAPH | Trait.CONTROL | Trait.SEQUENCED
@@ -8,7 +8,8 @@ _IN_A_GRAPH = Trait.GRAPH | Trait.CONTROL | Trait.SEQUENCED
 # Another name for its operand, or for the function `callee`.
 define("let", _IN_A_GRAPH | Trait.RENAMES, (0, 1), attrs={"callee": TEXT.optional()})
 # Calls `callee`, or without one its first operand.
-define("call", _IN_A_GRAPH, _ANY, attrs={"callee": TEXT.optional()}, results=_ANY)
+# A kernel's one result may be written over the operand whose position `in_place` gives.
+define("call", _IN_A_GRAPH, _ANY, attrs={"callee": TEXT.optional(), "in_place": INT.optional()}, results=_ANY)
 # The results of its first region if its operand is true, else of its second.
 define("if", _IN_A_GRAPH, 1, results=_ANY, regions=2)
 # Carries its operands through `trips` trips, which the size `var` counts. What the body yields beyond those is

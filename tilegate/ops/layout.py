@@ -1,12 +1,13 @@
 """How many bytes a value takes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from tilegate.ir import Size, Type
+from tilegate.ir import Op, Size, Type
 from tilegate.ir.dtypes import DTYPES
 from tilegate.ir.sizes import ceil_div, product
+from tilegate.ops.attributes import Call
 
 
 def tensor_bytes(type_: Type) -> Size:
@@ -37,3 +38,13 @@ def tile_layout(dtype: str, shape: tuple[int, ...], alignment: int) -> tuple[tup
 def tile_bytes(type_: Type, alignment: int) -> int:
     """Count the bytes of one slot of a tile. A tile's shape is always static."""
     return tile_layout(type_.dtype, type_.shape, alignment)[1]
+
+
+def overwritten_operand(call: Op, types: Mapping[str, Type]) -> int | None:
+    """Find the operand that a call's result lies on, element for element, if the call says that it runs in place."""
+    index = Call(call).in_place
+    if index is None or not 0 <= index < len(call.operands) or len(call.results) != 1:
+        return None
+    old, new = types[call.operands[index]], call.result.type
+    is_on_it = new.address is not None and (old.address, old.shape) == (new.address, new.shape)
+    return index if is_on_it and tensor_bytes(old) == tensor_bytes(new) else None

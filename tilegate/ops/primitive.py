@@ -105,10 +105,12 @@ PRIMITIVES: dict[str, Primitive] = {}
 
 
 def define(kind: str, traits: Trait, operands: int | tuple[int, int], **parts: Any) -> None:
-    """Add a kind of op to `PRIMITIVES`. An instruction also gets the attribute `pipe`."""
+    """Add a kind of op to `PRIMITIVES`. An instruction also gets the attribute `pipe`, and a graph's op `host`."""
     arity = (operands, operands) if isinstance(operands, int) else operands
     if traits & (Trait.COMPUTE | Trait.COPY):
         parts["attrs"] = {**parts.get("attrs", {}), "pipe": TEXT.optional()}
+    if traits & Trait.GRAPH and not traits & Trait.SEQUENCED:
+        parts["attrs"] = {**parts.get("attrs", {}), "host": TEXT.optional()}
     PRIMITIVES[kind] = Primitive(kind, traits, arity, **parts)
 
 

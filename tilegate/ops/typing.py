@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from tilegate.ir import UNTYPED, Function, Module, Op, Region, Type
 from tilegate.ir.dtypes import DTYPES, FUNCTION
 from tilegate.ir.sizes import product
-from tilegate.ops.attributes import GraphLoop, Loop
+from tilegate.ops.attributes import Call, GraphLoop, Loop
 from tilegate.ops.primitive import PRIMITIVES, IllTyped, require
 
 
@@ -75,6 +75,7 @@ def _call(op: Op, types: Mapping[str, Type], module: Module, known: Mapping[str,
     if op.callee is None:
         require(bool(op.operands) and types[op.operands[0]].dtype == FUNCTION, "it calls what is not a function")
     name, arguments = call_parts(op, known)
+    require(Call(op).in_place in (None, *range(len(op.operands))), "`in_place` is the position of none of its operands")
     if name is None or name not in module.functions:
         return _declared(op)
     callee = module.functions[name]

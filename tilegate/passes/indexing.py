@@ -19,7 +19,7 @@ class Index:
 
     def through(self, op: Op, source: Shape) -> "Index":
         """Name the same elements in the op's operand instead of its result."""
-        start, walks = _axis_map(op, source)
+        start, walks = axis_map(op, source)
         offset = list(start)
         for (axis, step), position in zip(walks, self.offset, strict=True):
             if step != 0:
@@ -32,7 +32,7 @@ class Index:
         return {"offset": self.offset, "axes": axes, "steps": steps}
 
 
-def _axis_map(op: Op, source: Shape) -> tuple[Shape, list[Walk]]:
+def axis_map(op: Op, source: Shape) -> tuple[Shape, list[Walk]]:
     """Find where the result's first element lies in the source, and how each of its axes walks from there."""
     origin, rank = (0,) * len(source), op.result.type.rank
     match op.kind:

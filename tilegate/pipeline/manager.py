@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from tilegate.errors import Rejected
 from tilegate.ir import Function, Module, Region
-from tilegate.options import Precision
+from tilegate.options import Goal, Precision
 from tilegate.pipeline.analyses import Analysis
 from tilegate.targets import Target
 
@@ -30,6 +30,10 @@ class Pass:
     foreign: bool = False  # it is a plug-in's or a command, so it can stand in for any pass
     precision: Precision | None = None  # it loses precision on purpose, and is held to this type's noise
     replaces: str | None = None  # it stands in for this pass, and is held to the same conditions
+
+    def suits(self, target: Target) -> bool:
+        """Tell whether it has a place in the pipeline for this target."""
+        return True
 
     def run(self, module: Module, context: Context) -> Module:
         raise NotImplementedError
@@ -111,7 +115,10 @@ class Instrument:
 class Context:
     """One run of a pipeline: its target and options, its instruments, and the analyses computed so far."""
 
-    def __init__(self, target: Target, opt_level: int = 1, instruments: Sequence[Instrument] = ()) -> None:
+    def __init__(
+        self, target: Target, opt_level: int = 1, instruments: Sequence[Instrument] = (), optimise: Goal = "speed"
+    ) -> None:
+        self.optimise = optimise
         self.target, self.opt_level, self.instruments = target, opt_level, tuple(instruments)
         self.path: list[str] = []
         self._analyses: dict[Hashable, Any] = {}
@@ -137,8 +144,12 @@ class Context:
         for instrument in reversed(self.instruments):
             instrument.after_pipeline(self._latest, self)
 
+    def includes(self, step: Pass) -> bool:
+        """Tell whether a pass is for this level of optimisation, and for this target."""
+        return step.level <= self.opt_level and step.suits(self.target)
+
     def run_pass(self, step: Pass, module: Module) -> Module:
-        if step.level > self.opt_level:
+        if not self.includes(step):
             return module
         if isinstance(step, PassSequence):
             return step.run(module, self)

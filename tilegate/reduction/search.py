@@ -18,7 +18,7 @@ from tilegate.errors import Rejected
 from tilegate.frontends import read_graph
 from tilegate.frontends.inputs.writing import write_npz
 from tilegate.frontends.reading import onnx_file
-from tilegate.pipeline import Pass
+from tilegate.pipeline import Context, Pass
 from tilegate.plugins.pipelines import IMPORT
 from tilegate.reduction.native import ModuleTestCase
 from tilegate.reduction.onnx import OnnxTestCase
@@ -200,7 +200,8 @@ class _Search:
                 return
 
     def _drop_passes(self) -> None:
-        steps = [step for step in self.config.passes.leaves() if step.level <= self.config.options.opt_level]
+        level = self.config.options.opt_level
+        steps = [step for step in self.config.passes.leaves() if Context(self.config.target, level).includes(step)]
         guilty = next((k + 1 for k, step in enumerate(steps) if step.name == self.failure[0]), 0)
 
         def suffice(passes: list[Pass]) -> bool:

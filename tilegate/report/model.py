@@ -155,11 +155,13 @@ class Run(Record):
     dims: dict[str, int] = {}
     cycles: int | None = None
     lower_bound_cycles: int | None = None
+    work_bound_cycles: int | None = Field(None, description="A lower bound that counts the vector units' work too.")
     instructions: int = 0
     macs: int = 0
+    macs_by_unit: dict[str, dict[str, int]] = Field({}, description="By unit, and then by the operands' types.")
     flags: int = 0
     barriers: int = 0
-    peak_bytes: dict[str, int] = Field({}, description="By tier, for one core. DDR is shared.")
+    peak_bytes: dict[str, int] = Field({}, description="By tier: of one core, or the whole of a shared one.")
     moved_bytes: dict[str, int] = {}
     arena_bytes: int = Field(0, description="DDR set aside for the tensors between kernels.")
     live_bytes: int = Field(0, description="The most of those tensors that is live at once.")
@@ -171,6 +173,7 @@ class Run(Record):
 class TargetSummary(Record):
     name: str
     capacity_bytes: dict[str, int]
+    off_chip: str = Field("DDR", description="The tier that holds inputs, outputs and weights.")
 
 
 class DeviceRun(Record):

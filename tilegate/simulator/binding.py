@@ -8,7 +8,7 @@ from tilegate.ir import Constant, Guard, Module, Value
 from tilegate.ir.dtypes import OBJECT, dtype_name
 from tilegate.ir.sizes import Bindings, Expr, evaluate, names_in
 from tilegate.ops.layout import tensor_bytes
-from tilegate.targets import DDR, Target
+from tilegate.targets import Target
 
 
 class BrokenGuard(Rejected):
@@ -83,7 +83,7 @@ def require_room(module: Module, inputs: Mapping[str, Any], target: Target) -> N
 
 def oversized(module: Module, sizes: Bindings, target: Target) -> str | None:
     """Say which tensor is larger than DDR at these sizes, if one is."""
-    limit = target.tiers[DDR].capacity
+    limit = target.tiers[target.off_chip].capacity
     for function in module.functions.values():
         for op in function.ops:
             for value in op.results:
@@ -91,7 +91,7 @@ def oversized(module: Module, sizes: Bindings, target: Target) -> str | None:
                 if names_in(size) <= sizes.keys() and (needed := evaluate(size, sizes)) > limit:
                     node = next((f", from {name}," for name in op.origin if isinstance(name, str)), "")
                     return (
-                        f"The tensor {value.name} ({value.type}){node} needs {needed:,} bytes of {DDR}: "
+                        f"The tensor {value.name} ({value.type}){node} needs {needed:,} bytes of {target.off_chip}: "
                         f'{needed - limit:,} past the limit of {limit:,} on target "{target.name}".'
                     )
     return None

@@ -158,8 +158,8 @@ def _move_on_path(function: Function, target: Target) -> Faults:
 @reading_of("operand-in-unit-tier", FORM, since="moved")
 def _operand_in_unit_tier(function: Function, target: Target) -> Faults:
     for op in (op for op in function.operations if _READS_ON_CHIP.fullmatch(op.opcode)):
-        on_cube = op.opcode.startswith("A_MUL")
-        wanted = [target.cube.left, target.cube.right] if on_cube else [target.vector.tier] * len(op.ioperands)
+        cube = target.cube if op.opcode.startswith("A_MUL") else None
+        wanted = [cube.left, cube.right] if cube else [target.vector.tier] * len(op.ioperands)
         for magic, tier in zip(op.ioperands, wanted, strict=False):
             if function.tensors[magic].tier not in (tier, None):
                 yield op, f"needs tensor {magic} in {tier}, but it is in {function.tensors[magic].tier}"

@@ -41,7 +41,7 @@ class Assessment:
 def assess(validator: Validator) -> Assessment:
     baseline, last = validator.baseline, validator.rows[-1].left.module
     runs = [run for run in baseline.runs if run.outputs is not None]
-    passes = validator.rows[1:]
+    passes = [row for row in validator.rows[1:] if row.report.changed]
     first = baseline.snapshot.imported(baseline.runs[0].input_set.taken_by(baseline.snapshot)) if last else None
     flows = [track.verified.flow for track in validator.tracks]
     outputs = (term.value for flow in flows if flow for term in flow.outputs.values())
@@ -62,7 +62,7 @@ def assess(validator: Validator) -> Assessment:
 
 
 def _final_runs(validator: Validator, runs: Sequence[FirstRun], module: Module) -> dict[int, WholeRun]:
-    tolerance = validator.policy.for_outputs(row.step for row in validator.recorder.rows)
+    tolerance = validator.policy.for_outputs(row.step for row in validator.recorder.rows if row.report.changed)
     found: dict[int, WholeRun] = {}
     for run in runs:
         final = FinalRun(validator, run, tolerance)

@@ -25,7 +25,7 @@ from tilegate.checks.snapshot import Snapshot
 from tilegate.errors import PastLimit, Rejected
 from tilegate.frontends.source import Arrays, Imported
 from tilegate.ir import Module
-from tilegate.pipeline import Context
+from tilegate.pipeline import Context, Pass
 from tilegate.report import Finding
 from tilegate.simulator import ExecutionError
 from tilegate.simulator.limits import TOO_MANY_TRIPS
@@ -43,6 +43,11 @@ class Anchor:
     @property
     def has_every_call(self) -> bool:
         return self.flow is None or not any(term.assumed for term in self.flow.terms)
+
+
+def _may_move(rows: Sequence[Row]) -> list[Pass]:
+    """List the rows' passes. One that changed nothing lends the others none of the precision that it declares."""
+    return [row.step for row in rows if row.report.changed or row is rows[-1] or row.step.precision is None]
 
 
 class Transitions:
@@ -73,7 +78,7 @@ class Transitions:
                 narrowed = INTERFACE_KEPT.finding(f"It no longer takes inputs that it took. {reason}")
                 return Outcome("it refuses the inputs", compared=False, other_findings=[narrowed]), None
             imported = None
-        tolerance = self.policy.for_passes(row.step for row in rows)
+        tolerance = self.policy.for_passes(_may_move(rows))
         if imported is None or anchor.flow is None:
             return self._by_runtime(anchor, snapshot, input_set, tolerance).outcome(), None
         outcome, flow = self._sweep(anchor, imported, rows, input_set, tolerance, first_calls)

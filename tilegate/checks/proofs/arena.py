@@ -9,17 +9,19 @@ from tilegate.checks.sanitizers.shadow import MISALIGNED_ADDRESS, OVERWRITTEN_WH
 from tilegate.ir import Module, Op, Region, Size, Type, symbol
 from tilegate.ir.sizes import Atom, Bindings, bounds, evaluate, names_in, terms_of
 from tilegate.ops.attributes import GraphLoop
-from tilegate.ops.layout import tensor_bytes
+from tilegate.ops.layout import overwritten_operand, tensor_bytes
+from tilegate.simulator.stream.unrolling import sizes_used
 from tilegate.targets import DDR, Target
 
 
 class Extent(NamedTuple):
     start: Size
     end: Size
+    tier: str
 
     @classmethod
     def of(cls, type_: Type) -> "Extent":
-        return cls(type_.start, type_.start + tensor_bytes(type_))
+        return cls(type_.start, type_.start + tensor_bytes(type_), type_.tier or DDR)
 
     def overlaps(self, other: "Extent") -> Formula:
         return all_of(below(start, end) for start in (self.start, other.start) for end in (self.end, other.end))
@@ -29,7 +31,8 @@ class ArenaClaims:
     """Walks the entry function backwards, knowing which tensors are live. Each claim comes with its op and its path."""
 
     def __init__(self, module: Module, target: Target) -> None:
-        self.module, self.alignment = module, target.tiers[DDR].alignment
+        self.module, self.target = module, target
+        self.alignment = target.tiers[target.off_chip].alignment  # on chip, addresses are fixed and a rule judges them
         placed = {name: type_ for name, type_ in module.main.types.items() if type_.address is not None}
         self.extents = {name: Extent.of(type_) for name, type_ in placed.items()}
         self.aligned: set[str] = set()  # the derived sizes that are plainly multiples of the alignment, from 0 up
@@ -46,7 +49,7 @@ class ArenaClaims:
             made = self._placed(tuple(value.name for value in op.results))
             live = {name: extent for name, extent in live.items() if name not in made}
             if op.kind == "call":  # a kernel writes while it still reads, so its operands count as live
-                yield from ((each, op, path) for each in self._of_call(op, live | self._placed(op.operands), path))
+                yield from ((each, op, path) for each in self._of_call(op, live | self._read_throughout(op), path))
             elif op.kind == "loop":
                 yield from self._loop(op, live, path.into(op))
             else:
@@ -54,14 +57,20 @@ class ArenaClaims:
                     yield from self._region(branch, live, path.into(op))
             live |= self._placed(op.reads)
 
+    def _read_throughout(self, call: Op) -> dict[str, Extent]:
+        """List a call's operands, but for one that it overwrites in place, if one run stands for all sizes."""
+        index, kernel = overwritten_operand(call, self.module.main.types), self.module.functions[str(call.callee)]
+        is_static = index is not None and not sizes_used.compute(kernel)
+        return self._placed(tuple(name for k, name in enumerate(call.operands) if not (is_static and k == index)))
+
     def _loop(self, op: Op, after: Mapping[str, Extent], path: Path) -> Iterator[tuple[Claim, Op, Path]]:
         """The next trip needs what the body captures, and the rows that have been stacked so far stay."""
         body, trip = GraphLoop(op).body, symbol(GraphLoop(op).var)
         live = {**after, **self._placed(body.captures)}
         for stack, row in list(zip(op.results, body.yields, strict=True))[len(body.params) :]:
             if stack.name in self.extents and row in self.extents:
-                start, (at, end) = self.extents[stack.name].start, self.extents[row]
-                live[stack.name] = Extent(start, start + trip * (end - at))
+                whole, (at, end, _) = self.extents[stack.name], self.extents[row]
+                live[stack.name] = whole._replace(end=whole.start + trip * (end - at))
                 yield _next_in_its_stack(op, row, self.extents[row], live[stack.name].end), op, path
         yield from self._region(body, live, path)
 
@@ -75,14 +84,14 @@ class ArenaClaims:
 
     def _is_aligned(self, op: Op, name: str, extent: Extent) -> Claim:
         def describe(sizes: Bindings) -> Breach:
-            where = f"byte {evaluate(extent.start, sizes):,} of {DDR}"
+            where = f"byte {evaluate(extent.start, sizes):,} of {extent.tier}"
             message = f"puts %{name} at {where}, which is no multiple of {self.alignment} from 0 up"
             return Breach(MISALIGNED_ADDRESS.name, op, message)
 
-        if self._is_plainly_aligned(extent.start):
+        if extent.tier in self.target.shared_on_chip or self._is_plainly_aligned(extent.start):
             return Claim(Topic.ALIGNMENT, NEVER)
         is_off = below(0, extent.start % self.alignment), below(extent.start, 0)
-        return Claim(Topic.ALIGNMENT, ((below(*extent),), is_off), describe)
+        return Claim(Topic.ALIGNMENT, ((below(extent.start, extent.end),), is_off), describe)
 
     def _is_plainly_aligned(self, size: Size) -> bool:
         def is_aligned(atom: Atom) -> bool:
@@ -100,8 +109,8 @@ class ArenaClaims:
 
 def _apart(op: Op, new: Extent, name: str, old: Extent) -> Claim:
     def describe(sizes: Bindings) -> Breach:
-        starts, ends = zip(*evaluate((old, new), sizes), strict=True)
-        message = f"overwrites bytes {max(starts):,} to {min(ends):,} of {DDR}, where %{name} is live"
+        starts, ends = zip(*evaluate((old[:2], new[:2]), sizes), strict=True)
+        message = f"overwrites bytes {max(starts):,} to {min(ends):,} of {new.tier}, where %{name} is live"
         return Breach(OVERWRITTEN_WHILE_LIVE.name, op, message)
 
     return Claim(Topic.ARENA, old.overlaps(new), describe)
@@ -110,6 +119,7 @@ def _apart(op: Op, new: Extent, name: str, old: Extent) -> Claim:
 def _next_in_its_stack(loop: Op, row: str, extent: Extent, place: Size) -> Claim:
     def describe(sizes: Bindings) -> Breach:
         got, want = evaluate((extent.start, place), sizes)
-        return Breach(READ_OF_UNWRITTEN.name, loop, f"stacks %{row} from byte {want:,} of {DDR}, and it is at {got:,}")
+        message = f"stacks %{row} from byte {want:,} of {extent.tier}, and it is at {got:,}"
+        return Breach(READ_OF_UNWRITTEN.name, loop, message)
 
-    return Claim(Topic.ARENA, ((below(*extent),), unequal(extent.start, place)), describe)
+    return Claim(Topic.ARENA, ((below(extent.start, extent.end),), unequal(extent.start, place)), describe)

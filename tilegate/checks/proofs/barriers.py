@@ -86,4 +86,8 @@ class BarrierClaims:
         written = [value.name for value in running.call.results]
         for name in dict.fromkeys([*running.call.operands, *written]):
             if (type_ := self.module.main.types[name]).address is not None:
-                yield Extent(*(substitute(end, running.earlier) for end in Extent.of(type_))), name in written
+                start, end, tier = Extent.of(type_)
+                yield (
+                    Extent(substitute(start, running.earlier), substitute(end, running.earlier), tier),
+                    name in written,
+                )

@@ -32,7 +32,6 @@ from tilegate.pipeline import Context
 from tilegate.pipeline.analyses import analysis
 from tilegate.report import Finding
 from tilegate.report.model import Proofs
-from tilegate.targets import DDR
 
 Simulation = Callable[[Bindings], list[Finding]]  # raises `TooLarge`
 
@@ -75,7 +74,8 @@ class Prover:
         return all_of(needs_of(earlier.kernel)) if earlier and site.path != Path() else ()
 
     def fits_in_ddr(self, sizes: Bindings) -> bool:
-        capacity = self.context.target.tiers[DDR].capacity
+        target = self.context.target
+        capacity = target.tiers[target.off_chip].capacity
         return all(evaluate(size, sizes) <= capacity for size in self._tensor_bytes if names_in(size) <= sizes.keys())
 
     @cached_property

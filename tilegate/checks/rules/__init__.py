@@ -1,3 +1,3 @@
 """The rules of our IR. Importing this package declares them."""
 
-from tilegate.checks.rules import graph, machine, moves, scopes, shapes, structure, types  # noqa: F401
+from tilegate.checks.rules import graph, machine, moves, scopes, shapes, structure, targets, types  # noqa: F401

@@ -7,7 +7,7 @@ from tilegate.ir import Op
 from tilegate.ir.dtypes import DTYPES
 from tilegate.ir.sizes import names_in
 from tilegate.ops import Trait, has
-from tilegate.ops.attributes import Fill
+from tilegate.ops.attributes import Fill, host_reason
 
 
 @rule("constants-folded", "OP_NOT_FOLDED", on="graph", after="fold-constants")
@@ -55,7 +55,7 @@ def compute_in_kernels(subject: Subject) -> Iterator[Violation]:
     Move the op into a function marked primitive, and call that.
     """
     for op in subject.function.ops:
-        if not has(op, Trait.SEQUENCED):
+        if not has(op, Trait.SEQUENCED) and not host_reason(op):
             yield Violation(op, "is in no kernel")
 
 
@@ -69,7 +69,7 @@ def kernel_is_flat(subject: Subject) -> Iterator[Violation]:
     if len(body.yields) != 1 or body.yields[0] not in subject.uses.definitions:
         yield Violation(None, "does not return exactly one value that it computes")
     for op in body.ops:
-        if has(op, Trait.SEQUENCED) and not has(op, Trait.TILE):
+        if (has(op, Trait.SEQUENCED) and not has(op, Trait.TILE)) or host_reason(op):
             yield Violation(op, "cannot stand in a kernel")
 
 

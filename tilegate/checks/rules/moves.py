@@ -11,7 +11,6 @@ from tilegate.ir.sizes import names_in
 from tilegate.ops import Trait, has, kinds
 from tilegate.ops.attributes import Matmul, named_pipe
 from tilegate.ops.units import operand_tiers, pipe_of, result_tier
-from tilegate.targets import DDR
 
 _BEFORE_MOVES: dict[str, Any] = {"on": "kernel", "since": "assigned", "until": "moved"}
 
@@ -32,7 +31,7 @@ def plan_is_possible(subject: Subject) -> Iterator[Violation]:
     kernel = subject.function
     rank = kernel.types[kernel.body.yields[0]].rank
     contracted = sum(Matmul(op).contract for op in subject.ops("matmul"))
-    most = max(size for tier, size in subject.target.capacities().items() if tier != DDR)
+    most = max(size for tier, size in subject.target.capacities().items() if tier != subject.target.off_chip)
     for schedule in kernel.attrs.get("plan", ()):
         if [len(part) for part in schedule[:3]] != [rank, contracted, contracted] or len(schedule) != 4:
             yield Violation(None, f"has the schedule {schedule}, for {rank} axes and {contracted} contracted ones")
@@ -79,15 +78,16 @@ def buffer_is_written(subject: Subject) -> Iterator[Violation]:
 
 @rule("value-has-tier", "TENSOR_INVALID_MEMORY_TYPE", TYPES, on="kernel", since="assigned")
 def value_has_tier(subject: Subject) -> Iterator[Violation]:
-    """Each value of a kernel is in one of the target's tiers, and its parameters and outputs are in DDR.
+    """Each value of a kernel is in one of the target's tiers, and its parameters and outputs are in shared ones.
 
     Check that the module was lowered for this target.
     """
+    target = subject.target
     for op, value in values(subject.function):
-        if value.type.tier not in subject.target.tiers:
+        if value.type.tier not in target.tiers:
             yield Violation(op, f"puts %{value.name} in {value.type.tier or 'no tier'}, which the target lacks")
-        elif (op is None or has(op, Trait.STORES)) and value.type.tier != DDR:
-            yield Violation(op, f"has the tensor %{value.name} in {value.type.tier}, not in {DDR}")
+        elif (op is None or has(op, Trait.STORES)) and not target.is_shared(value.type.tier):
+            yield Violation(op, f"has the tensor %{value.name} in {value.type.tier}, not in {target.off_chip}")
 
 
 @rule("view-has-consumer", "OP_PRODUCER_CONSUMER", **_BEFORE_MOVES)
@@ -107,14 +107,15 @@ def view_consumer_takes_ddr(subject: Subject) -> Iterator[Violation]:
 
     Put a `convert` between the view and its reader.
     """
-    for view in (op for op in subject.ops("view") if op.result.type.tier == DDR):
+    for view in (op for op in subject.ops("view") if subject.target.is_shared(op.result.type.tier)):
+        memory = str(view.result.type.tier)
         for user in dict.fromkeys(subject.uses.users[view.result.name]):
             wanted = operand_tiers(user, subject.types, subject.target)
             if user.kind == "convert":
-                if subject.target.route(DDR, str(user.result.type.tier)) is None:
-                    yield Violation(view, f"feeds {subject.function.label(user)}, which has no path from {DDR}")
-            elif wanted and (tier := wanted[user.operands.index(view.result.name)]) != DDR:
-                yield Violation(view, f"stays in {DDR}, but {subject.function.label(user)} reads it from {tier}")
+                if subject.target.route(memory, str(user.result.type.tier)) is None:
+                    yield Violation(view, f"feeds {subject.function.label(user)}, which has no path from {memory}")
+            elif wanted and (tier := wanted[user.operands.index(view.result.name)]) != memory:
+                yield Violation(view, f"stays in {memory}, but {subject.function.label(user)} reads it from {tier}")
 
 
 @rule("convert-changes-tier", "TENSOR_INVALID_MEMORY_TYPE", **_BEFORE_MOVES)
@@ -185,7 +186,7 @@ def operand_in_unit_tier(subject: Subject) -> Iterator[Violation]:
 
 @rule("move-on-path", "OP_NO_PATH", on="kernel", since="moved")
 def move_on_path(subject: Subject) -> Iterator[Violation]:
-    """Each copy runs on a path that the target has, and a `copy_in` starts from DDR.
+    """Each copy runs on a path that the target has, and a `copy_in` starts from a shared tier.
 
     Route it through the tiers between, or through DDR.
     """
@@ -193,8 +194,8 @@ def move_on_path(subject: Subject) -> Iterator[Violation]:
         source, tier = subject.types[op.operands[0]].tier, op.result.type.tier
         if subject.target.path(source, tier) is None:
             yield Violation(op, f'copies from {source} to {tier}, and target "{subject.target.name}" has no such path')
-        elif op.kind == "copy_in" and source != DDR:
-            yield Violation(op, f"copies in from {source}, not from {DDR}")
+        elif op.kind == "copy_in" and not subject.target.is_shared(source):
+            yield Violation(op, f"copies in from {source}, not from {subject.target.off_chip}")
 
 
 @rule("instruction-on-its-pipe", "OP_WRONG_PIPE", CONSEQUENCES, on="kernel", since="moved")

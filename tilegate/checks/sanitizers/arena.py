@@ -1,4 +1,4 @@
-"""Judges how a run uses DDR's arena: alignment, overwritten tensors, and reads that lack a barrier."""
+"""Judges how a run uses the arena: alignment, overwritten tensors, and reads that lack a barrier."""
 
 from tilegate.checks.registry import reported
 from tilegate.checks.sanitizers.defects import HOST, Defects, Location, common_bytes
@@ -6,8 +6,9 @@ from tilegate.checks.sanitizers.shadow import MISALIGNED_ADDRESS, OVERWRITTEN_WH
 from tilegate.ir import Module
 from tilegate.ir.sizes import names_in
 from tilegate.ops.attributes import graph_loops_in
+from tilegate.ops.units import memory_of
 from tilegate.simulator.stream.arena import Arena, Read, Write
-from tilegate.targets import DDR, Target
+from tilegate.targets import Target
 
 RESULT_READ_BEFORE_BARRIER = reported(
     "result-read-before-barrier",
@@ -19,14 +20,17 @@ RESULT_READ_BEFORE_BARRIER = reported(
 
 def check_arena(arena: Arena, module: Module, target: Target, defects: Defects) -> None:
     """Report each tensor that is misaligned, read where it was not written, or overwritten while it is live."""
-    alignment = target.tiers[DDR].alignment
     loop_vars = {loop.var for loop in graph_loops_in(module.main)}
     for access in arena.history:
         if isinstance(access, Read):
             _check_read(access, defects)
+            continue
+        alignment = target.tiers[memory_of(arena.types[access.name], target)].alignment
         # The rows of a stack are dense, so only the stack itself can be aligned.
-        elif access.start % alignment and not names_in(arena.types[access.name].address) & loop_vars:
-            message = f"puts %{access.name} at byte {access.start:,} of {DDR}, which is no multiple of {alignment}"
+        if access.start % alignment and not names_in(arena.types[access.name].address) & loop_vars:
+            message = (
+                f"puts %{access.name} at byte {access.start:,} of {access.tier}, which is no multiple of {alignment}"
+            )
             defects.add(MISALIGNED_ADDRESS, message, _writer(access))
 
 
@@ -61,8 +65,8 @@ def _fill_exactly(parts: list[Write], start: int, end: int) -> bool:
 
 
 def _writer(write: Write) -> Location:
-    return Location(write.call, HOST, 0, DDR, (write.start, write.end))
+    return Location(write.call, HOST, 0, write.tier, (write.start, write.end))
 
 
 def _reader(read: Read) -> Location:
-    return Location(read.event.op, HOST, 0, DDR, read.extent)
+    return Location(read.event.op, HOST, 0, read.tier, read.extent)

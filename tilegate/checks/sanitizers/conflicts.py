@@ -48,7 +48,7 @@ def survey_output(tensor: AccessedTensor, store: Op, defects: Defects) -> list[t
     for index, (access, footprint) in enumerate(tensor.accesses):
         cells, instruction = grid.select(footprint), tensor.unrolled.instruction(access)
         for last in (writer, *readers.values()) if access.writes else (writer,):
-            conflicts += [(earlier, index) for earlier in _accesses_in(last[cells])]
+            conflicts += [(earlier, index) for earlier in accesses_in(last[cells])]
         if access.writes:
             writer[cells] = index
             if not has(instruction.op, Trait.INDEXED):  # whose indices could miss any element
@@ -63,7 +63,7 @@ def survey_output(tensor: AccessedTensor, store: Op, defects: Defects) -> list[t
     return conflicts
 
 
-def _accesses_in(cells: Array) -> list[int]:
+def accesses_in(cells: Array) -> list[int]:
     return [] if cells.max() == NOBODY else [index for index in np.unique(cells).tolist() if index != NOBODY]
 
 
@@ -76,7 +76,7 @@ def _report_gap(tensor: AccessedTensor, store: Op, grid: Grid, written: Array, d
         f"leaves {int(missing):,} of the {math.prod(tensor.shape):,} elements of its output unwritten, "
         f"starting with {tensor.describe(gap)}"
     )
-    idle = Location(store, named_pipe(store) or "", 0, DDR)
+    idle = Location(store, named_pipe(store) or "", 0, store.result.type.tier or DDR)
     defects.add(NOT_FULLY_WRITTEN, message, tensor.location(len(tensor.accesses) - 1) if tensor.accesses else idle)
 
 
@@ -103,6 +103,6 @@ def conflicts_across_calls(written: AccessedTensor, other: AccessedTensor, dista
     start, stop = max(0, shift), min(source.size, shift + target.size)
     target.reshape(-1)[start - shift : stop - shift] = source.reshape(-1)[start:stop]
     for index, (access, footprint) in enumerate(other.accesses):
-        for write in _accesses_in(target[selection(footprint)]):
+        for write in accesses_in(target[selection(footprint)]):
             if written.accesses[write][0].core != access.core:
                 yield write, index

@@ -25,6 +25,7 @@ class AccessedTensor:
         self.unrolled, self.name, type_ = unrolled, name, unrolled.kernel.types[name]
         self.shape: tuple[int, ...] = evaluate(type_.shape, unrolled.sizes)
         self.bits = DTYPES[type_.dtype].bits
+        self.tier = unrolled.kernel.types[name].tier or DDR
         footprints = ((access, self._footprint(access)) for access in unrolled.accesses.get(name, ()))
         self.accesses = [(access, footprint) for access, footprint in footprints if footprint is not None]
 
@@ -53,9 +54,8 @@ class AccessedTensor:
             first, last = first * size + runs[0][0], last * size + runs[-1][1] - 1
         span = address + first * self.bits // 8, address - (-(last + 1) * self.bits // 8)
         instruction = self.unrolled.instruction(access)
-        return Location(
-            instruction.op, self.unrolled.streams[access.core].pipes[instruction.pipe], access.core, DDR, span
-        )
+        pipe = self.unrolled.streams[access.core].pipes[instruction.pipe]
+        return Location(instruction.op, pipe, access.core, self.tier, span)
 
     def describe(self, footprint: Footprint) -> str:
         return f"%{self.name}[{', '.join(f'{runs[0][0]}:{runs[-1][1]}' for runs in footprint)}]"

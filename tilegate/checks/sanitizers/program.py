@@ -7,9 +7,11 @@ from tilegate.checks.sanitizers.arena import check_arena, check_barriers
 from tilegate.checks.sanitizers.conflicts import CORE_RACE
 from tilegate.checks.sanitizers.defects import Defects, Location
 from tilegate.checks.sanitizers.flags import report_spare_waits
+from tilegate.checks.sanitizers.in_place import in_place_defects
 from tilegate.checks.sanitizers.inter_kernel import check_inter_kernel_races
 from tilegate.checks.sanitizers.kernels import hazards, memory_safety
 from tilegate.ir import Function, Module, Op
+from tilegate.ops.layout import overwritten_operand
 from tilegate.pipeline import Context
 from tilegate.report.model import Finding
 from tilegate.simulator.stream.arena import Arena
@@ -40,6 +42,7 @@ def sanitize(module: Module, launches: Sequence[Launch], context: Context) -> li
     for call in calls:
         defects.include(context.analyse(memory_safety, call.unrolled.kernel, call.unrolled, context)[0], call.op)
     check_arena(arena, module, context.target, defects)
+    _check_calls_in_place(module, between_barriers, context, defects)
     if module.has("synchronized"):
         for call in calls:
             defects.include(context.analyse(hazards, call.unrolled.kernel, call.unrolled, context).defects, call.op)
@@ -61,6 +64,15 @@ def races_in(module: Module, launches: Sequence[Launch], context: Context) -> li
         defects.include(context.analyse(memory_safety, call.unrolled.kernel, call.unrolled, context)[0], call.op)
     check_inter_kernel_races([calls], Arena(module, []), defects)
     return [each for each in defects.findings(module) if module.has("synchronized") or each.rule == CORE_RACE.name]
+
+
+def _check_calls_in_place(
+    module: Module, between_barriers: Sequence[Sequence[Call]], context: Context, defects: Defects
+) -> None:
+    for call in (call for calls in between_barriers for call in calls if not call.unrolled.problem):
+        if (operand := overwritten_operand(call.op, module.main.types)) is not None:
+            question = call.unrolled.kernel, call.unrolled, operand, module.has("synchronized"), context
+            defects.include(context.analyse(in_place_defects, *question), call.op)
 
 
 def _distinct_calls(between_barriers: Sequence[Sequence[Call]]) -> list[Call]:

@@ -78,7 +78,7 @@ typedef void tg_kernel(tg_core *core, const tg_tile *tensors, const tg_size *siz
 
 /* A tile in one of this core's tiers. Each row of `shape` starts aligned. */
 tg_tile tg_tile_at(tg_core *core, int tier, tg_size address, tg_dtype dtype, tg_shape shape, tg_shape valid);
-/* Dense tensors in DDR. */
+/* Dense tensors. The arena begins with any shared on-chip tiers, as program.h says, and goes on in DDR. */
 tg_tile tg_weight(tg_host *host, tg_size address, tg_dtype dtype, tg_shape shape);
 tg_tile tg_arena(tg_host *host, tg_size address, tg_dtype dtype, tg_shape shape);
 tg_tile tg_reshape(const tg_tile *dense, tg_shape shape);

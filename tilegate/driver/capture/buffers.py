@@ -8,12 +8,13 @@ from tilegate.driver.record import Specialisation
 from tilegate.ir import Function, Op, Type
 from tilegate.ir.sizes import Bindings, evaluate, names_in
 from tilegate.ops.layout import tensor_bytes, tile_bytes
+from tilegate.ops.units import memory_of
 from tilegate.passes.machine.lifetimes import lifetimes
 from tilegate.report import Finding
 from tilegate.report.details.archive import Writer
 from tilegate.report.details.records import Block, Footprint, MemoryMap
 from tilegate.report.html.listing import values_in
-from tilegate.targets import DDR, Target
+from tilegate.targets import Target
 
 MAX_BLOCKS = 800  # in one function
 
@@ -48,16 +49,19 @@ def _map(function: Function, sizes: Bindings, target: Target, errors: list[Findi
         blamed = function.label(buffer.definer) in accused or not named.isdisjoint(buffer.names)
         for slot, extent in enumerate(_extents(type_, function.primitive, sizes, target)):
             name = f"%{buffer.first.name}" + (f", slot {slot}" if type_.slots > 1 else "")
-            tiers[type_.tier or DDR].append(Block(name, f"{type_.dtype}{list(type_.shape)}", *extent, *life, blamed))
+            tiers[type_.tier or target.off_chip].append(
+                Block(name, f"{type_.dtype}{list(type_.shape)}", *extent, *life, blamed)
+            )
     loops = [(op_at(start), op_at(end)) for op, (start, end) in found.spans.items() if op.kind in ("for", "loop")]
     return MemoryMap(len(function.ops), loops, dict(tiers), 0)
 
 
 def _extents(type_: Type, is_tile: bool, sizes: Bindings, target: Target) -> Iterator[tuple[int, int]]:
-    size = tile_bytes(type_, target.row_alignment(type_.tier or DDR)) if is_tile else tensor_bytes(type_)
+    size = tile_bytes(type_, target.row_alignment(type_.tier or target.off_chip)) if is_tile else tensor_bytes(type_)
+    start_in_tier = type_.start - (0 if is_tile else target.bases[memory_of(type_, target)])
     for slot in range(type_.slots):
         # What the inputs do not bind is a loop's counter, and trip K uses slot K.
-        start, length = evaluate((type_.start, size), {**dict.fromkeys(names_in((type_.start, size)), slot), **sizes})
+        start, length = evaluate((start_in_tier, size), {**dict.fromkeys(names_in((type_.start, size)), slot), **sizes})
         if length > 0:
             yield int(start), int(start + length)
 

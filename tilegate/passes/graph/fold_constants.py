@@ -16,7 +16,10 @@ MAX_ELEMENTS = 4096
 
 
 class FoldConstants(Pass):
-    """Evaluates the small ops that depend on constants alone, each in its own type."""
+    """Evaluates the small ops that depend on constants alone, each in its own type.
+
+    Where copies pay for strides, it also stores weights of any size in the order in which they are read.
+    """
 
     name = "fold-constants"
     requires = ("normalized",)
@@ -24,15 +27,17 @@ class FoldConstants(Pass):
 
     def run(self, module: Module, context: Context) -> Module:
         with np.errstate(all="ignore"):
-            return map_graphs(module, _fold)
+            return map_graphs(module, lambda function: _fold(function, context.target.pays_for_strides))
 
 
-def _fold(function: Function) -> Function:
+def _fold(function: Function, rearranges: bool) -> Function:
     values: dict[str, Array] = {}
 
     def fold(op: Op) -> list[Op]:
         compute = PRIMITIVES[op.kind].evaluate
-        if compute is None or not _is_small(op) or not all(name in values for name in op.operands):
+        if compute is None or not _is_static(op) or not all(name in values for name in op.operands):
+            return [op]
+        if not _is_small(op) and not (rearranges and (op.kind == "const" or has(op, Trait.PERMUTES))):
             return [op]
         try:
             values[op.result.name] = value = np.asarray(compute(op.attrs, *(values[name] for name in op.operands)))
@@ -44,10 +49,13 @@ def _fold(function: Function) -> Function:
     return function if folded is function.body else with_body(function, prune(folded))
 
 
-def _is_small(op: Op) -> bool:
+def _is_static(op: Op) -> bool:
     type_ = op.result.type
-    static = not names_in(type_.shape) and not any(map(names_in, op.attrs.values()))
-    return static and type_.dtype in DTYPES and at_most(product(type_.shape), MAX_ELEMENTS)
+    return type_.dtype in DTYPES and not names_in(type_.shape) and not any(map(names_in, op.attrs.values()))
+
+
+def _is_small(op: Op) -> bool:
+    return at_most(product(op.result.type.shape), MAX_ELEMENTS)
 
 
 def _literal(op: Op, value: Array) -> Op:

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from tilegate.ir import Op, Region, Shape, Type
 from tilegate.ir.dtypes import DTYPES
 from tilegate.ops import Trait, has
-from tilegate.ops.attributes import Reduce
+from tilegate.ops.attributes import Reduce, host_reason
 from tilegate.passes.indexing import split_axes
 
 # Bounds on one kernel, so that its smallest tiles fit any sensible target.
@@ -50,7 +50,7 @@ class Group:
 def runs_in_a_kernel(op: Op) -> bool:
     """Tell whether an op can be lowered to the NPU."""
     lowered = has(op, Trait.COMPUTE | Trait.MOVEMENT | Trait.INDEXED | Trait.ENDS_KERNEL)
-    return lowered and op.result.type.dtype in DTYPES
+    return lowered and op.result.type.dtype in DTYPES and not host_reason(op)
 
 
 def group(region: Region, types: Mapping[str, Type], merge: bool) -> dict[Op, Group | None]:

@@ -1,51 +1,88 @@
-"""Lays out, in one arena of DDR, the tensors that pass between kernels.
+"""Lays out the tensors that pass between kernels, in one arena that spans the shared memories.
 
 Tensors are packed at their typical sizes. What is kept of that packing is its order: each lies on top of the others
 that are live with it and were packed lower. So one layout is sound at every size.
 """
 
+import math
 from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from tilegate.ir import Module, Size, Type, Value, symbol
+from tilegate.ir import Function, Module, Size, Type, Value, symbol
+from tilegate.ir.dims import ranges_of
 from tilegate.ir.rewrite import Names, map_types, with_body
-from tilegate.ir.sizes import Bindings, evaluate, maximum, round_up
+from tilegate.ir.sizes import Bindings, bounds, evaluate, maximum, round_up
 from tilegate.ops.layout import tensor_bytes
-from tilegate.passes.machine.lifetimes import Buffer, first_fit, lifetimes
-from tilegate.targets import DDR, Target
+from tilegate.ops.units import memory_of
+from tilegate.passes.machine.lifetimes import Buffer, Lifetimes, first_fit, lifetimes
+from tilegate.targets import Target
 
 MAX_TRIES = 24
 CLOSE_ENOUGH = 1.02
 
 
-def lay_out_arena(module: Module, target: Target, hints: Bindings, reuse: bool) -> Module:
-    """Give an address in DDR to each tensor that a call writes."""
-    main = module.main
-    buffers = lifetimes(main, lambda op: op.kind == "call").buffers
-    sizes = {buffer: round_up(tensor_bytes(buffer.first.type), target.tiers[DDR].alignment) for buffer in buffers}
-    if reuse:
-        below = _pack(buffers, {buffer: evaluate(size, hints) for buffer, size in sizes.items()})
-    else:
-        below = _stack(buffers)
+def tensor_buffers(main: Function) -> Lifetimes:
+    """Find the buffers of the tensors that calls write."""
+    return lifetimes(main, lambda op: op.kind == "call")
 
-    names, named = Names(dim.name for dim in module.dims), {}
+
+def upper_sizes(buffers: Iterable[Buffer], module: Module, alignment: int) -> dict[Buffer, int]:
+    """Count the most bytes that each buffer can need. One that nothing bounds is left out."""
+    ranges = {name: each.interval for name, each in ranges_of(module).items()}
+    most = {buffer: bounds(round_up(tensor_bytes(buffer.first.type), alignment), ranges)[1] for buffer in buffers}
+    return {buffer: int(size) for buffer, size in most.items() if math.isfinite(size)}
+
+
+def height_of(sizes: dict[Buffer, int]) -> int:
+    """Count the bytes that these buffers take, once packed."""
+    starts = _starts(_pack(list(sizes), sizes), sizes, 0, lambda start: start)
+    return max((evaluate(starts[buffer], {}) + size for buffer, size in sizes.items()), default=0)
+
+
+def _starts(
+    below: dict[Buffer, list[Buffer]], sizes: Mapping[Buffer, Size], base: int, named: Callable[[Size], Size]
+) -> dict[Buffer, Size]:
     starts: dict[Buffer, Size] = {}
-    addresses: dict[str, Size] = {}
     for buffer, under in below.items():
-        start = maximum(0, *dict.fromkeys(starts[each] + sizes[each] for each in under))
-        if not isinstance(start, int):  # named, so that the expressions stay short
-            if start not in named:
-                named[start] = names.fresh("at")
-            start = symbol(named[start])
-        starts[buffer] = start
+        starts[buffer] = named(maximum(base, *dict.fromkeys(starts[each] + sizes[each] for each in under)))
+    return starts
+
+
+def lay_out_arena(module: Module, target: Target, hints: Bindings, reuse: bool) -> Module:
+    """Give each tensor that a call writes an address in its memory."""
+    main, names, derived = module.main, Names(dim.name for dim in module.dims), dict[Size, str]()
+
+    def named(start: Size) -> Size:  # so that the expressions stay short
+        if not isinstance(start, int) and start not in derived:
+            derived[start] = names.fresh("at")
+        return start if isinstance(start, int) else symbol(derived[start])
+
+    starts: dict[Buffer, Size] = {}
+    every = tensor_buffers(main).buffers
+    for memory, base in target.bases.items():
+        buffers = [buffer for buffer in every if memory_of(buffer.first.type, target) == memory]
+        alignment = target.tiers[memory].alignment
+        sizes = {buffer: round_up(tensor_bytes(buffer.first.type), alignment) for buffer in buffers}
+        if memory != target.off_chip:
+            sizes |= upper_sizes(buffers, module, alignment)
+        if reuse or memory != target.off_chip:
+            below = _pack(buffers, {buffer: evaluate(size, hints) for buffer, size in sizes.items()})
+        else:
+            below = _stack(buffers)
+        starts |= _starts(below, sizes, base, named)
+    addresses: dict[str, Size] = {}
+    for buffer, start in starts.items():
         addresses |= dict.fromkeys(buffer.names, start)
         addresses |= {name: start + symbol(var) * tensor_bytes(main.types[name]) for name, var in buffer.rows.items()}
 
     def placed(value: Value) -> Type:
-        return replace(value.type, tier=DDR, address=addresses[value.name]) if value.name in addresses else value.type
+        if value.name not in addresses:
+            return value.type
+        return replace(value.type, tier=memory_of(value.type, target), address=addresses[value.name])
 
     functions = {**module.functions, main.name: with_body(main, map_types(main.body, placed))}
-    return replace(module, functions=functions, derived=tuple((name, size) for size, name in named.items()))
+    return replace(module, functions=functions, derived=tuple((name, size) for size, name in derived.items()))
 
 
 def _stack(buffers: list[Buffer]) -> dict[Buffer, list[Buffer]]:

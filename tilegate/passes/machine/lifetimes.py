@@ -6,7 +6,7 @@ from itertools import count
 
 from tilegate.ir import Function, Op, Region, Value
 from tilegate.ops import Trait, has
-from tilegate.ops.attributes import GraphLoop
+from tilegate.ops.attributes import Call, GraphLoop
 
 
 @dataclass(eq=False)
@@ -58,6 +58,9 @@ class _Walker:
                 self.of[op.result.name] = self.of[op.operands[0]]
                 if op.kind == "reshape":
                     self.of[op.result.name].names.append(op.result.name)
+            elif (operand := Call(op).in_place) is not None and op.operands[operand] in self.of:
+                self._join(op.result.name, op.operands[operand])
+                self._use((op.result.name,), start)
             elif self.needs_storage(op):
                 self.of.update((v.name, Buffer(v, op, around, start, start, [v.name])) for v in op.results)
             self.spans[op] = start, end

@@ -7,9 +7,9 @@ from tilegate.ir import Function, Module, Op, Region, Value
 from tilegate.ir.rewrite import Names, map_kernels, map_types, with_body
 from tilegate.ops import Trait, has
 from tilegate.ops.attributes import Fill
-from tilegate.ops.units import on_cube, operand_tiers, result_tier
+from tilegate.ops.units import memory_of, on_cube, operand_tiers, result_tier
 from tilegate.pipeline import Context, Pass, use_def
-from tilegate.targets import DDR, Target
+from tilegate.targets import Target
 
 
 class AssignMemory(Pass):
@@ -50,9 +50,9 @@ class _Homes:
             name = self.carried[name]
         op, vector = self.uses.definitions.get(name), self.target.vector.tier
         if op is None or op.kind == "for":
-            return DDR if name in self.tensors else vector
+            return memory_of(self.types[name], self.target) if name in self.tensors else vector
         if has(op, Trait.STORES):
-            return DDR
+            return memory_of(op.result.type, self.target)
         if has(op, Trait.ALIAS):
             if seen:
                 return vector
@@ -68,14 +68,15 @@ class _Homes:
         If so it comes on chip whole, and is read from there in parts.
         """
         op = self.uses.definitions.get(name)
-        return op is not None and op.kind == "view" and self.of(name) == DDR
+        return op is not None and op.kind == "view" and self.target.is_shared(self.of(name))
 
     def _staging(self, part: str) -> str:
         """Find the last tier on the way to the unit that reads this part of a panel."""
         for user in self.uses.users[part]:
             if on_cube(user, self.types, self.target):
                 wanted = (operand_tiers(user, self.types, self.target) or ())[user.operands.index(part)]
-                route = self.target.route(DDR, wanted) or (wanted,)
+                panel = self.uses.definitions[part].operands[0]
+                route = self.target.route(self.of(panel), wanted) or (wanted,)
                 return route[-2] if len(route) > 1 else route[0]
         return self.target.vector.tier
 
@@ -113,9 +114,10 @@ class _Converter:
 
     def _operands(self, op: Op) -> tuple[str, ...]:
         names = op.operands
-        if op.kind == "assemble":  # nothing goes from DDR to DDR but through the chip
-            tile = self._in(self.target.vector.tier, names[0], op) if self.types[names[0]].tier == DDR else names[0]
-            return (self._in(DDR, tile, op),)
+        if op.kind == "assemble":  # nothing goes from one tensor to another but through a core
+            is_in_a_tensor = self.target.is_shared(self.types[names[0]].tier)
+            tile = self._in(self.target.vector.tier, names[0], op) if is_in_a_tensor else names[0]
+            return (self._in(str(op.result.type.tier), tile, op),)
         wanted = (op.result.type.tier,) if op.kind == "view" else operand_tiers(op, self.types, self.target)
         if wanted is None:
             return names
@@ -140,7 +142,7 @@ class _Converter:
         A loop overwrites what it starts from, so that must be its alone, and made anew each time.
         """
         made_here = any(value.name == start for op in ops for value in op.results)
-        passed_down = start not in self.uses.definitions and self.types[start].tier != DDR
+        passed_down = start not in self.uses.definitions and not self.target.is_shared(self.types[start].tier)
         if (made_here or passed_down) and len(self.uses.users[start]) == 1 and start not in self.uses.yielded:
             return self._in(str(param.type.tier), start, loop)
         return self._duplicate(start, param, loop, ops)

@@ -11,7 +11,7 @@ from tilegate.ops import Trait, has
 from tilegate.ops.units import pipe_of
 from tilegate.passes.tile.carried import require_carried_in_place
 from tilegate.pipeline import Context, Pass, use_def
-from tilegate.targets import DDR, Target
+from tilegate.targets import Target
 
 
 class GenerateMoves(Pass):
@@ -57,8 +57,8 @@ def _require_path(copy: Op, kernel: Function, target: Target) -> None:
     subject = f"The `{copy.kind}` that writes %{copy.result.name} in @{kernel.name}"
     if target.path(source, tier) is None:
         raise Rejected(f'{subject} goes from {source} to {tier}, and target "{target.name}" has no such path.')
-    if copy.kind == "copy_in" and source != DDR:
-        raise Rejected(f"{subject} reads {source}, not {DDR}. Use a `copy` or a `view`.")
+    if copy.kind == "copy_in" and not target.is_shared(source):
+        raise Rejected(f"{subject} reads {source}, not {target.off_chip}. Use a `copy` or a `view`.")
 
 
 class _Mover:
@@ -68,7 +68,7 @@ class _Mover:
         self.kernel, self.target = kernel, target
         self.definitions = use_def.compute(kernel).definitions
         self.names = Names(kernel.types)
-        self.last_on_chip: dict[str, str] = {}  # for each convert to DDR, the last tile on its way there
+        self.last_on_chip: dict[str, str] = {}  # for each convert to a shared tier, the last tile on its way there
         self.bypassed: set[str] = set()  # views and converts whose work a copy has taken over, for some reader
 
     def lower(self, op: Op) -> list[Op]:
@@ -85,7 +85,7 @@ class _Mover:
 
     def _convert(self, op: Op) -> list[Op]:
         copies = self._move(self._first_copy(op), op)
-        if op.result.type.tier == DDR:
+        if self.target.is_shared(op.result.type.tier):
             self.last_on_chip[op.result.name] = copies[-2].result.name if len(copies) > 1 else op.operands[0]
         return copies
 
@@ -94,7 +94,7 @@ class _Mover:
         if tile in self.last_on_chip:
             self.bypassed.add(tile)
             tile = self.last_on_chip[tile]
-        elif on_the_way := self._route(tile, DDR)[:-1]:
+        elif on_the_way := self._route(tile, str(op.result.type.tier))[:-1]:
             copies = self._chain(self._first_copy(op), op, [self._staged(tile, tier) for tier in on_the_way])
             tile = copies[-1].result.name
         return [*copies, replace(op, kind="copy_out", operands=(tile,))]
@@ -122,10 +122,11 @@ class _Mover:
         return copies
 
     def _route(self, name: str, tier: str) -> tuple[str, ...]:
-        """Find the tiers that a value passes through, `tier` last. From DDR to DDR, it goes through the chip."""
+        """Find the tiers that a value passes through, `tier` last. Between shared tiers, it goes through a core."""
         target, source = self.target, str(self.kernel.types[name].tier)
-        if source == tier == DDR:
-            route = (*(target.route(DDR, target.vector.tier) or ()), *(target.route(target.vector.tier, DDR) or ()))
+        if target.is_shared(source) and target.is_shared(tier):
+            between = target.vector.tier
+            route = (*(target.route(source, between) or ()), *(target.route(between, tier) or ()))
         else:
             route = target.route(source, tier) or ()
         if not route:
@@ -140,14 +141,16 @@ class _Mover:
             self.bypassed.add(name)
             return self._as_copy(definition)
         is_parameter = any(param.name == name for param in self.kernel.body.params)
-        if is_parameter or (source.tier == DDR and definition is not None and definition.kind == "reshape"):
+        is_reshaped = definition is not None and definition.kind == "reshape"
+        if is_parameter or (is_reshaped and self.target.is_shared(source.tier)):
             axes = tuple(range(source.rank))
             whole = {"offset": (0,) * len(axes), "axes": axes, "steps": (1,) * len(axes), "shape": source.shape}
             return Op("copy_in", (name,), attrs=whole, origin=op.origin)
         return Op("copy", (name,), origin=op.origin)
 
     def _as_copy(self, view: Op) -> Op:
-        return replace(view, kind="copy_in" if self.kernel.types[view.operands[0]].tier == DDR else "copy")
+        reads_a_tensor = self.target.is_shared(self.kernel.types[view.operands[0]].tier)
+        return replace(view, kind="copy_in" if reads_a_tensor else "copy")
 
     def _changes_tier(self, view: Op) -> bool:
         return self.kernel.types[view.operands[0]].tier != view.result.type.tier

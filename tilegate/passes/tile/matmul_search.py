@@ -8,11 +8,11 @@ from itertools import product
 
 from tilegate.ir import Function, Op
 from tilegate.ir.sizes import Bindings
-from tilegate.ops.units import on_cube, vector_cycles
+from tilegate.ops.units import unit_or_default, vector_cycles
 from tilegate.passes.tile.nests import Nest, Schedule, groups_of
 from tilegate.passes.tile.tile_sizes import Sizes, budgets_up_to, clipped, count, tile_within
 from tilegate.passes.tile.vector_search import Candidate, VectorSearch, VectorWork
-from tilegate.targets import DDR, Target
+from tilegate.targets import Cube, Target
 
 STEPS_A_PANEL = (2, 4)  # enough to hide a DDR copy's latency, and few enough that the cube starts early
 
@@ -40,11 +40,15 @@ class MatmulSearch(VectorSearch):
 
     def __init__(self, op: Op, kernel: Function, nest: Nest, target: Target, sizes: Bindings, overlap: bool) -> None:
         super().__init__(kernel, nest, target, sizes, overlap)
-        self.op, self.dtype, self.on_cube = op, kernel.types[op.operands[0]].dtype, on_cube(op, kernel.types, target)
+        self.op, self.unit = op, unit_or_default(op, kernel.types, target)
+        self.dtypes = [kernel.types[name].dtype for name in op.operands[:2]]
         self.batch, self.rows, self.depth, self.columns = map(self.typical, groups_of(op, kernel))
-        cube, vector = target.cube, target.vector.tier
-        self.ends, self.total = ((cube.left, cube.right), cube.accumulator) if self.on_cube else ((vector,) * 2, vector)
-        self.routes = [target.route(DDR, end) or (end,) for end in self.ends]
+        unit, vector = self.unit, target.vector.tier
+        self.block = unit.block if isinstance(unit, Cube) else target.cubes[0].block if target.cubes else 8
+        self.ends = (unit.left, unit.right) if isinstance(unit, Cube) else (unit.tier,) * 2
+        self.total = unit.accumulator if isinstance(unit, Cube) else unit.tier
+        memories = (self.source_of(name)[0] for name in op.operands[:2])
+        self.routes = [target.route(memory, end) or (end,) for memory, end in zip(memories, self.ends, strict=True)]
         self.direct = nest.root == op.result.name and self.total != vector  # stored without passing the vector unit
         first_row, first_column = len(self.batch), len(self.batch + self.rows)
         self.row_axes = tuple(range(first_row, first_column))
@@ -55,13 +59,10 @@ class MatmulSearch(VectorSearch):
 
     def candidates(self) -> Iterator[Candidate]:
         most = self.target.tiers[self.total].capacity // 4
-        narrowest = min(self.target.cube.block, math.isqrt(most) // 2)
+        narrowest = min(self.block, math.isqrt(most) // 2)
 
         def cuts(sizes: Sizes, least: int) -> list[Sizes]:
-            tiles = {
-                tile_within(sizes, budget, self.target.cube.block)
-                for budget in budgets_up_to(min(math.prod(sizes), most))
-            }
+            tiles = {tile_within(sizes, budget, self.block) for budget in budgets_up_to(min(math.prod(sizes), most))}
             return sorted(tile for tile in tiles if 2 * math.prod(tile) > min(least, math.prod(sizes)))
 
         for least in (narrowest, 0):  # slivers waste the cube, so they are tried only when nothing else fits
@@ -97,9 +98,10 @@ class MatmulSearch(VectorSearch):
 
     def _fits(self, face: Face, step: Sizes, panel: Sizes) -> bool:
         used = face.bytes.copy()
-        for route, tile, held in zip(self.routes, face.operands(step), face.operands(panel), strict=True):
+        sides = zip(self.dtypes, self.routes, face.operands(step), face.operands(panel), strict=True)
+        for dtype, route, tile, held in sides:
             for tier in route:
-                used[tier] += self.copies * self.room(self.dtype, tile if tier == route[-1] else held, tier)
+                used[tier] += self.copies * self.room(dtype, tile if tier == route[-1] else held, tier)
         return all(size <= self.target.tiers[tier].capacity for tier, size in used.items())
 
     def _with_depth(self, face: Face) -> Iterator[Candidate]:
@@ -107,9 +109,7 @@ class MatmulSearch(VectorSearch):
         if not self._fits(face, ones, ones):
             return
         most = min(math.prod(self.depth), self.target.tiers[self.ends[0]].capacity // math.prod(face.batch + face.rows))
-        steps = (
-            tile_within(self.depth, budget, self.target.cube.block) for budget in reversed(budgets_up_to(max(1, most)))
-        )
+        steps = (tile_within(self.depth, budget, self.block) for budget in reversed(budgets_up_to(max(1, most))))
         step = next(each for each in steps if self._fits(face, each, each))
         panels = [step]
         if self.copies > 1 and all(len(route) > 1 for route in self.routes):
@@ -128,13 +128,13 @@ class MatmulSearch(VectorSearch):
     def _multiply(self, face: Face, step: Sizes) -> float:
         """Estimate the cycles for one tile of the result."""
         target, steps = self.target, count(self.depth, step)
-        if not self.on_cube:
+        if not isinstance(self.unit, Cube):
             return steps * (
-                vector_cycles(self.op, [self.dtype], math.prod(face.tiles + step), target) + target.latency.other
+                vector_cycles(self.op, self.dtypes, math.prod(face.tiles + step), target) + target.latency.other
             )
-        block = target.cube.block
+        block = self.block
         rows, columns, depth = (size + -size % block for size in map(math.prod, (face.rows, face.columns, step)))
-        layer = math.prod(face.batch) * rows * columns / target.cube.macs_per_cycle[self.dtype]
+        layer = math.prod(face.batch) * rows * columns / (self.unit.rate(*self.dtypes) or 1)
         return steps * (layer * depth + target.latency.other) + (layer * block if steps > 1 else 0)
 
     def _cycles(self, face: Face, schedule: Schedule) -> float:
@@ -150,16 +150,20 @@ class MatmulSearch(VectorSearch):
         steps, panels = count(self.depth, schedule.depth), count(self.depth, schedule.panel)
 
         first = load = feed = 0.0
-        sides = zip(self.routes, face.operands(schedule.panel), face.operands(schedule.depth), strict=True)
-        for (route, panel, step), unused in zip(sides, (self.column_axes, self.row_axes), strict=True):
+        for side, unused in enumerate((self.column_axes, self.row_axes)):
+            route = self.routes[side]
+            panel, step = (face.operands(depth)[side] for depth in (schedule.panel, schedule.depth))
             moving = {axis for axis, size in enumerate(self.nest.space) if size != tiles[axis] and axis not in unused}
             reused = 1 if panels > 1 or moving & set(schedule.inner) else inside if moving else trips
-            first += (one := self.move(self.dtype, panel, DDR, route[0], cores))
+            first += (one := self.load(self.op.operands[side], panel, route[0], cores))
             load += one * panels / reused
-            feed += steps * self.move(self.dtype, step, route[0], route[-1], cores)
+            feed += steps * self.move(self.dtypes[side], step, route[0], route[-1], cores)
 
         result = self.op.result.type.dtype
-        drain = self.move(result, tiles, self.total, DDR if self.direct else target.vector.tier, cores)
+        if self.direct:
+            drain = self.store(tiles, self.total, cores)
+        else:
+            drain = self.move(result, tiles, self.total, target.vector.tier, cores)
         tail = (drain,) if self.direct else (drain, epilogue.compute, epilogue.store)
         room_for_two = 2 * self.room(result, tiles, self.total) <= target.tiers[self.total].capacity
         multiply = self._multiply(face, schedule.depth) + (0 if room_for_two else drain)

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from tilegate.ir import Function, Shape
+from tilegate.ir import Function, Op, Shape
 from tilegate.ir.sizes import Bindings, evaluate
+from tilegate.ops import Trait, has
 from tilegate.ops.layout import dense_bytes, tile_layout
-from tilegate.ops.units import vector_cycles
+from tilegate.ops.units import contiguous_runs, memory_of, vector_cycles
+from tilegate.passes.indexing import Index
 from tilegate.passes.tile.nests import Nest, Schedule
 from tilegate.passes.tile.tile_sizes import Sizes, budgets_up_to, clipped, count, tile_within
-from tilegate.targets import DDR, Target
+from tilegate.targets import Target
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,11 @@ class VectorSearch:
         self.target = target
         self.workload = workload
         self.space, self.copies = self.typical(nest.space), 2 if overlap else 1
+        self.definitions = {op.result.name: op for op in kernel.body.ops}
         self.last_read = {name: op for op in nest.ops for name in op.operands}
         # Thousands of candidates are made of a few dozen tiles.
         self.room, self.move = cache(self._room), cache(self._move)
+        self.load, self.store = cache(self._load), cache(self._store)
 
     def smallest(self) -> Schedule:
         return Schedule((1,) * len(self.space))
@@ -90,18 +94,48 @@ class VectorSearch:
     def _room(self, dtype: str, tile: Sizes, tier: str) -> int:
         return tile_layout(dtype, tile, self.target.row_alignment(tier))[1]
 
-    def _move(self, dtype: str, tile: Sizes, source: str, destination: str, cores: int) -> float:
+    def _move(self, dtype: str, tile: Sizes, source: str, destination: str, cores: int, runs: int = 1) -> float:
         """Estimate a move's cycles, while this many cores share DDR."""
         target, size, cycles = self.target, dense_bytes(dtype, tile), 0.0
         for tier in target.route(source, destination) or ():
             path = target.path(source, tier)
             assert path is not None
-            if DDR in (source, tier):
+            cycles += runs * path.cycles_per_run
+            if target.off_chip in (source, tier):
                 cycles += size / min(path.bytes_per_cycle, target.ddr_bytes_per_cycle / cores) + target.latency.ddr
             else:
                 cycles += size / path.bytes_per_cycle + target.latency.other
-            source = tier
+            source, runs = tier, 1
         return cycles
+
+    def source_of(self, name: str) -> tuple[str, list[Op]]:
+        """Find the memory that a value is loaded from, and the movement ops on the way, the last first."""
+        moves = []
+        while (op := self.definitions.get(name)) is not None and has(op, Trait.MOVEMENT | Trait.INDEXED):
+            moves.append(op)
+            name = op.operands[0]
+        return memory_of(self.kernel.types[name], self.target), moves
+
+    def _load(self, name: str, tile: Sizes, tier: str, cores: int) -> float:
+        """Estimate the cycles to bring a tile of a value on chip."""
+        (memory, moves), types, runs = self.source_of(name), self.kernel.types, 1
+        if self.target.pays_for_strides and not any(has(op, Trait.INDEXED) for op in moves):
+            index = Index((0,) * len(tile), tuple((axis, 1) for axis in range(len(tile))))
+            for op in moves:
+                index = index.through(op, types[op.operands[0]].shape)
+            runs = self._runs(types[moves[-1].operands[0] if moves else name].shape, index, tile)
+        return self.move(types[name].dtype, tile, memory, tier, cores, runs)
+
+    def _store(self, tile: Sizes, tier: str, cores: int) -> float:
+        """Estimate the cycles to write a tile of the kernel's result."""
+        result = self.kernel.types[self.kernel.body.yields[0]]
+        index = Index(self.nest.offset, tuple((axis, 1) for axis in self.nest.places))
+        runs = self._runs(result.shape, index, tile) if self.target.pays_for_strides else 1
+        return self.move(result.dtype, tile, tier, memory_of(result, self.target), cores, runs)
+
+    def _runs(self, tensor: Shape, index: Index, tile: Sizes) -> int:
+        axes, steps = evaluate((index.attrs()["axes"], index.attrs()["steps"]), self.workload)
+        return contiguous_runs(self.typical(tensor), axes, steps, tile)
 
     def work(self, tiles: Sizes, cores: int, sweeps: int = 1) -> VectorWork:
         nest, types, tier = self.nest, self.kernel.types, self.target.vector.tier
@@ -114,7 +148,7 @@ class VectorSearch:
             return self.room(types[name].dtype, tile(name), tier)
 
         def moved(name: str) -> float:
-            return self.move(types[name].dtype, tile(name), DDR, tier, cores)
+            return self.load(name, tile(name), tier, cores)
 
         loads = [*nest.loads, *(op.result.name for op in nest.ops if op.kind == "gather")]
         passed = dict.fromkeys([*loads, nest.root, *(op.result.name for op in nest.ops if op.kind == "matmul")])
@@ -131,4 +165,4 @@ class VectorSearch:
             compute += vector_cycles(op, dtypes, elements, self.target) + self.target.latency.other
         buffered = sum(map(room, passed)) + (sweeps - 1) * sum(map(room, loads))  # each sweep loads into its own
         size = peak + self.copies * buffered + (2 * room(nest.root) if nest.finish else 0)
-        return VectorWork(size, sweeps * sum(map(moved, loads)), compute, moved(nest.root))
+        return VectorWork(size, sweeps * sum(map(moved, loads)), compute, self.store(tile(nest.root), tier, cores))

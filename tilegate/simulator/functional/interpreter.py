@@ -45,7 +45,8 @@ class Interpreter(ControlFlow):
     ) -> None:
         super().__init__(module)
         self.host, self.mode, self.observer = host, mode or Mode(), observer or Observer()
-        self.memory = Memory(target or builtin("default"), scratch_bytes(module))
+        target = target or builtin("default")
+        self.memory = Memory(target, scratch_bytes(module, target))
         self.in_arena = module.has("allocated") and not self.mode.by_reference
         self._kernels: dict[str, Kernel] = {}
         self._semantics: dict[Op, Semantics] = {}

@@ -42,17 +42,19 @@ def is_packed(type_: Type) -> bool:
     return type_.address is not None and type_.dtype in DTYPES and DTYPES[type_.dtype].bits < 8
 
 
-def arena_bytes(module: Module, sizes: Bindings) -> int:
-    """Count the bytes of DDR that the tensors between kernels need."""
+def arena_bytes(module: Module, sizes: Bindings, tier: str | None = None) -> int:
+    """Find where the tensors between kernels end, in the shared tiers' address map: all, or those of one tier."""
     ranges = {name: (size, size) for name, size in sizes.items()}
-    ends = (bounds(t.address + tensor_bytes(t), ranges)[1] for t in module.main.types.values() if t.address is not None)
+    placed = (t for t in module.main.types.values() if t.address is not None and tier in (None, t.tier or DDR))
+    ends = (bounds(t.start + tensor_bytes(t), ranges)[1] for t in placed)
     # A stacked value's address grows with its loop's trip, without bound, but lies inside the stack.
     return int(max((end for end in ends if end != np.inf), default=0))
 
 
-def scratch_bytes(module: Module) -> int:
+def scratch_bytes(module: Module, target: Target) -> int:
     """Count the bytes of DDR that each core needs, for tiles that have no direct path from one tier to the next."""
-    tiles = (t for kernel in module.kernels for t in kernel.types.values() if t.tier == DDR and t.address is not None)
+    types = (type_ for kernel in module.kernels for type_ in kernel.types.values())
+    tiles = (t for t in types if t.tier == target.off_chip and t.address is not None)
     return int(max((bounds(t.start)[1] + tile_bytes(t, 1) for t in tiles), default=0))
 
 
@@ -70,7 +72,7 @@ class Memory:
 
     def tensor(self, type_: Type, sizes: Bindings) -> Any:
         shape, address = evaluate(type_.shape, sizes), evaluate(type_.address, sizes)
-        space = _span(self.arena, DDR, address, dense_bytes(type_.dtype, shape))
+        space = _span(self.arena, type_.tier or self.target.off_chip, address, dense_bytes(type_.dtype, shape))
         if is_packed(type_):
             return Packed(space, type_.dtype, (space.size and int(np.prod(shape)),), (DTYPES[type_.dtype].bits,))
         return space.view(numpy_dtype(type_.dtype)).reshape(shape)
@@ -83,7 +85,7 @@ class Memory:
     def tile(self, type_: Type, address: int, valid: tuple[int, ...]) -> Any:
         tier = str(type_.tier)
         if tier not in self.tiers:
-            size = self.scratch if tier == DDR else self.target.tiers[tier].capacity
+            size = self.scratch if tier == self.target.off_chip else self.target.tiers[tier].capacity
             self.tiers[tier] = poisoned((size,), np.dtype(np.uint8))
         strides, size = tile_layout(type_.dtype, type_.shape, self.target.row_alignment(tier))
         space = _span(self.tiers[tier], tier, address, size)

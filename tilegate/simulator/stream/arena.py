@@ -1,4 +1,4 @@
-"""Follows DDR's arena through a whole run: which call wrote each tensor, who reads it, and how long it lives."""
+"""Follows the arena through a whole run: which call wrote each tensor, who reads it, and how long it lives."""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from tilegate.ir import Module, Op
 from tilegate.ir.sizes import Bindings, evaluate
-from tilegate.ops.layout import tensor_bytes
+from tilegate.ops.layout import overwritten_operand, tensor_bytes
 from tilegate.simulator.stream.events import Event, events_of
 from tilegate.simulator.stream.unrolling import Launch
+from tilegate.targets import DDR
 
 
 @dataclass(eq=False)
@@ -21,6 +22,7 @@ class Write:
 
     call: Op
     name: str
+    tier: str
     start: int
     end: int
     time: int  # times count events
@@ -33,6 +35,7 @@ class Read(NamedTuple):
 
     event: Event
     name: str
+    tier: str
     extent: tuple[int, int] | None  # where the op looks for it
     # The writes that made it, several if it is stacked, each with the write that had overwritten it by then.
     parts: tuple[tuple[Write, Write | None], ...]
@@ -52,12 +55,11 @@ class Arena:
         for time, event in enumerate(events_of(module, launches)):
             self._follow(event, time)
 
-    @property
-    def peak_live_bytes(self) -> int:
-        """The most bytes that are at once written and still to be read."""
+    def peak_live_bytes(self, tier: str) -> int:
+        """Count the most bytes of a tier that are at once written and still to be read."""
         changes: Counter[int] = Counter()
         for write in self.history:
-            if isinstance(write, Write):
+            if isinstance(write, Write) and write.tier == tier:
                 changes[write.time] += write.end - write.start
                 changes[write.last_read + 1] -= write.end - write.start
         return max(accumulate(changes[time] for time in sorted(changes)), default=0)
@@ -68,6 +70,9 @@ class Arena:
             return None
         start, size = evaluate((self.types[name].address, self._bytes[name]), sizes)
         return (start, start + size) if size else None
+
+    def _tier(self, name: str) -> str:
+        return self.types[name].tier or DDR
 
     def _follow(self, event: Event, time: int) -> None:
         match event.kind:
@@ -83,16 +88,20 @@ class Arena:
                     else:
                         self._read(source, event._replace(kind="host"), time)
             case _:
-                # A kernel writes while it still reads, so its results may not lie on its operands.
+                # A kernel writes while it still reads, so its results may not lie on its operands. Whether one
+                # that runs in place does so safely is for a sanitizer of its own.
+                sources = list(event.sources)
+                if event.kind == "call" and (index := overwritten_operand(event.op, self.types)) is not None:
+                    self._read(sources.pop(index), event, time)
                 made = {name: self._write(name, event, time) for name in event.names}
-                for name in event.sources:
+                for name in sources:
                     self._read(name, event, time)
                 self._contents.update(made)
 
     def _write(self, name: str, event: Event, time: int) -> list[Write]:
         if (extent := self.extent(name, event.sizes)) is None:
             return []
-        new = Write(event.op, name, *extent, time, last_read=time)
+        new = Write(event.op, name, self._tier(name), *extent, time, last_read=time)
         first = bisect_right(self._intact, new.start, key=attrgetter("end"))
         stop = bisect_left(self._intact, new.end, key=attrgetter("start"))
         for old in self._intact[first:stop]:
@@ -106,4 +115,6 @@ class Arena:
         for write in writes:
             write.last_read = time
         parts = tuple((write, write.overwritten_by) for write in writes)
-        self.history.append(Read(event, name, self.extent(name, event.sizes), parts, self._last_barrier))
+        self.history.append(
+            Read(event, name, self._tier(name), self.extent(name, event.sizes), parts, self._last_barrier)
+        )

@@ -1,5 +1,6 @@
 """Decodes a machine op, at given sizes, into all that the sanitizers and the cycle model ask of it."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -11,7 +12,7 @@ from tilegate.ops.attributes import Copy, Flag, Shaped, named_pipe
 from tilegate.ops.boxes import Box
 from tilegate.ops.layout import tile_layout
 from tilegate.ops.tiles import clamped, unread_temporaries
-from tilegate.ops.units import pipe_of
+from tilegate.ops.units import contiguous_runs, pipe_of
 from tilegate.simulator.stream.costs import Cost, cost_of
 from tilegate.targets import Target
 
@@ -111,9 +112,21 @@ class Decoder:
                 return Instruction(op, kind, self.pipes.index(pipe), flag=flag)
         reads = (self._span(self.storage(name), self._part(op, k), sizes) for k, name in enumerate(op.operands))
         *operands, result = (evaluate(self.valid(name), sizes) for name in (*op.operands, op.result.name))
-        cost = cost_of(op, self.types, operands, result, self.target)
+        cost = cost_of(op, self.types, operands, result, self.target, self._runs(op, sizes))
         write = self._span(op.result.name, None, sizes)
         return Instruction(op, "work", self.pipes.index(self.pipe(op)), tuple(filter(None, reads)), write, cost)
+
+    def _runs(self, op: Op, sizes: Bindings) -> int:
+        """Count the runs of contiguous bytes that a copy moves, if its path pays for them."""
+        path = self.target.path(self.types[op.operands[0]].tier, op.result.type.tier) if has(op, Trait.COPY) else None
+        if path is None or not path.cycles_per_run or not Copy(op).has_box:
+            return 1
+        whole = op.result.name if has(op, Trait.STORES) else op.operands[0]
+        _, axes, steps, tile = evaluate(self.descriptor(op), sizes)
+        runs = contiguous_runs(evaluate(self.types[whole].shape, sizes), axes, steps, tile)
+        if has(op, Trait.INDEXED):  # each index begins a run
+            return max(runs, math.prod(evaluate(self.valid(op.operands[1]), sizes)))
+        return runs
 
     def _part(self, op: Op, index: int) -> Op | None:
         """Find the op whose descriptor says which part of a tile this operand reads, if one does."""

@@ -19,7 +19,7 @@ from tilegate.simulator.stream.phases import Call, phases
 from tilegate.simulator.stream.unrolling import Launch, UnrolledKernel
 from tilegate.simulator.timing.cycles import CallTime, time_phase
 from tilegate.simulator.timing.lower_bound import graph_bound, program_bound
-from tilegate.targets import DDR, Target
+from tilegate.targets import Target
 
 __all__ = ["Launch", "account"]
 
@@ -29,9 +29,9 @@ class Tally:
     """What one call does, over all its cores."""
 
     instructions: int = 0  # flags and fences included
-    macs: int = 0
     flags: int = 0
     ddr_bytes: int = 0
+    macs: Counter[tuple[str, str]] = field(default_factory=Counter)  # by unit and types
     moved: Counter[str] = field(default_factory=Counter)  # by path
     latency: Counter[str] = field(default_factory=Counter)  # cycles by pipe
     work: Counter[str] = field(default_factory=Counter)  # cycles by pipe, were DDR not shared
@@ -50,7 +50,9 @@ def tally(kernel: Function, unrolled: UnrolledKernel, context: Context) -> Tally
             if instruction.kind == "set":
                 total.flags += count
             if instruction.kind == "work":
-                total.macs += count * cost.macs
+                if cost.macs:
+                    factors = dict.fromkeys(kernel.types[name].dtype for name in instruction.op.operands[:2])
+                    total.macs[str(cost.unit), "*".join(sorted(factors))] += count * cost.macs
                 if cost.ddr_rate:
                     total.ddr_bytes += count * cost.moved
                 total.latency[stream.pipes[instruction.pipe]] += count * cost.latency
@@ -80,28 +82,43 @@ def account(module: Module, launches: Sequence[Launch], sizes: Bindings, context
     for each in timed:
         by_kernel[each.call.unrolled.kernel.name].append(each)
     kernels = [_kernel_run(name, calls, target) for name, calls in by_kernel.items()]
-    arena = arena_bytes(module, sizes)
+    ends = _ends_of_tensors(module, sizes, target)
+    arena = ends.pop(target.off_chip)
     peak = {tier: max((each.tally.peak[tier] for each in timed), default=0) for tier in target.tiers}
-    scratch = max((each.tally.peak[DDR] * len(each.call.unrolled.streams) for each in timed), default=0)
+    scratch = max((each.tally.peak[target.off_chip] * len(each.call.unrolled.streams) for each in timed), default=0)
     # The program's own bound is the lower only where passes saved work, by folding constants or merging equal ops.
     bounds = [program_bound(module, [each.call for each in timed], sizes, target)]
     if graph:
         bounds.append(graph_bound(graph, sizes, target))
     return Run(
         cycles=sum(kernel.cycles for kernel in kernels),
-        lower_bound_cycles=min(bounds),
+        lower_bound_cycles=min(each.multiplies_and_data for each in bounds),
+        work_bound_cycles=min(each.all_work for each in bounds),
         instructions=sum(each.tally.instructions for each in timed),
-        macs=sum(each.tally.macs for each in timed),
+        macs=sum(each.tally.macs.total() for each in timed),
+        macs_by_unit=_macs_by_unit(timed),
         flags=sum(each.tally.flags for each in timed),
         barriers=sum(op.kind == "barrier" for op, _ in launches),
-        peak_bytes=peak | {DDR: _given_bytes(module.main, sizes) + arena + scratch},
+        peak_bytes=peak | ends | {target.off_chip: _given_bytes(module.main, sizes) + arena + scratch},
         moved_bytes=_sum([each.tally.moved for each in timed]),
         arena_bytes=arena,
-        live_bytes=Arena(module, launches).peak_live_bytes,
+        live_bytes=Arena(module, launches).peak_live_bytes(target.off_chip),
         busy_cycles=_sum([kernel.busy_cycles for kernel in kernels]),
         stall_cycles=_sum([kernel.stall_cycles for kernel in kernels]),
         kernels=kernels,
     )
+
+
+def _ends_of_tensors(module: Module, sizes: Bindings, target: Target) -> dict[str, int]:
+    """Count the bytes of each shared tier that the tensors between kernels reach."""
+    return {tier: max(0, arena_bytes(module, sizes, tier) - base) for tier, base in target.bases.items()}
+
+
+def _macs_by_unit(timed: list[_Timed]) -> dict[str, dict[str, int]]:
+    by_unit: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for (unit, dtypes), count in sorted(sum((each.tally.macs for each in timed), Counter()).items()):
+        by_unit[unit][dtypes] = count
+    return dict(by_unit)
 
 
 def _timed(module: Module, launches: Sequence[Launch], context: Context) -> list[_Timed]:
@@ -139,7 +156,8 @@ def _bound(calls: list[_Timed], busy: dict[str, int], target: Target) -> str:
     if 2 * sum(each.tally.latency[pipe] for each in calls) >= busy.get(pipe, 0):
         return "latency"
     work = sum(each.tally.work[pipe] / max(1, len(each.call.unrolled.streams)) for each in calls)
-    return DDR if sum(each.tally.ddr_bytes for each in calls) / target.ddr_bytes_per_cycle > work else pipe
+    traffic = sum(each.tally.ddr_bytes for each in calls) / target.ddr_bytes_per_cycle
+    return target.off_chip if traffic > work else pipe
 
 
 def _given_bytes(main: Function, sizes: Bindings) -> int:

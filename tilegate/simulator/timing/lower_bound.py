@@ -1,31 +1,50 @@
 """The fewest cycles in which a target could run a graph: its multiplies at peak rate, or its data moved once.
 
+A second bound also counts what the vector units do.
+
 Wherever it cannot be told what a run needs, the least is taken: the cheaper branch, and no trips of a loop that has a
 condition.
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tilegate.ir import Constant, Function, Module, Op, Region
 from tilegate.ir.dtypes import DTYPES
 from tilegate.ir.sizes import Bindings, evaluate, names_in
 from tilegate.ops import Trait, has
-from tilegate.ops.attributes import Const, GraphLoop, Window
+from tilegate.ops.attributes import Const, GraphLoop, Window, host_reason
 from tilegate.ops.layout import dense_bytes
 from tilegate.ops.typing import aliases, call_parts
-from tilegate.ops.units import macs
+from tilegate.ops.units import dtypes_of, macs, vector_cycles
 from tilegate.simulator.stream.phases import Call
-from tilegate.targets import DDR, Target
+from tilegate.targets import Target
+
+
+class Work(NamedTuple):
+    """A kind of op, on its operands' types and its result's."""
+
+    kind: str
+    dtypes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, op: Op, function: Function) -> "Work":
+        return cls(op.kind, tuple(dtypes_of(op, function.types)))
+
+
+class Bounds(NamedTuple):
+    multiplies_and_data: int
+    all_work: int
 
 
 @dataclass
 class Needs:
     """The least work that some results take."""
 
-    macs: Counter[str] = field(default_factory=Counter)  # by dtype
+    work: Counter[Work] = field(default_factory=Counter)  # MACs of a matmul, and elements of any other op
     # How many elements of each value and each weight must be read. Readers may share them, so the most counts.
     elements: Counter[str | Constant] = field(default_factory=Counter)
 
@@ -33,24 +52,24 @@ class Needs:
         self.elements[source] = max(self.elements[source], elements)
 
 
-def graph_bound(graph: Module, sizes: Bindings, target: Target) -> int:
-    """Bound a run's cycles from below, by the multiplies and the data that the graph's outputs need."""
+def graph_bound(graph: Module, sizes: Bindings, target: Target) -> Bounds:
+    """Bound a run's cycles from below, by the work and the data that the graph's outputs need."""
     main, walker = graph.main, _Walker(graph, sizes)
     made = _made_on_device(main)
     needs = walker.region(main, main.body, {name: walker.size(main, name) for name in made})
-    return _cycles(needs.macs, _source_bytes(main, needs) + _bytes(main, made, sizes), target)
+    return _cycles(needs.work, _source_bytes(main, needs) + _bytes(main, made, sizes), target)
 
 
-def program_bound(module: Module, calls: Sequence[Call], sizes: Bindings, target: Target) -> int:
-    """Bound a run's cycles from below, by the multiplies that it ran and the inputs and weights that it loaded."""
+def program_bound(module: Module, calls: Sequence[Call], sizes: Bindings, target: Target) -> Bounds:
+    """Bound a run's cycles from below, by the work that it did and the inputs and weights that it loaded."""
     main, needs = module.main, Needs()
     definitions = _definitions(main)
     for (op, unrolled), times in Counter((call.op, call.unrolled) for call in calls).items():
         for stream in unrolled.distinct:
             for instruction, count in stream.counts.items():
-                if instruction.cost.macs:
-                    dtype = unrolled.kernel.types[instruction.op.operands[0]].dtype
-                    needs.macs[dtype] += instruction.cost.macs * count * len(stream.cores) * times
+                if instruction.cost.unit and not has(instruction.op, Trait.GENERATOR):
+                    amount = instruction.cost.macs or instruction.cost.elements
+                    needs.work[Work.of(instruction.op, unrolled.kernel)] += amount * count * len(stream.cores) * times
         for name, param in zip(op.operands, unrolled.kernel.body.params, strict=True):
             loaded = sum(unrolled.instruction(access).cost.moved for access in unrolled.accesses.get(param.name, ()))
             if loaded:
@@ -58,17 +77,32 @@ def program_bound(module: Module, calls: Sequence[Call], sizes: Bindings, target
                 source = definitions.get(name := _renamed(name, definitions))
                 weight = Const(source).value if source and source.kind == "const" else None
                 needs.read(weight or name, min(size, 8 * loaded // DTYPES[param.type.dtype].bits))
-    return _cycles(needs.macs, _source_bytes(main, needs) + _bytes(main, _made_on_device(main), sizes), target)
+    return _cycles(needs.work, _source_bytes(main, needs) + _bytes(main, _made_on_device(main), sizes), target)
 
 
-def _cycles(multiplies: Counter[str], moved: int, target: Target) -> int:
-    rates, vector_bits = target.cube.macs_per_cycle, 8 * target.vector.bytes_per_cycle
-    cube = sum(count / rates[dtype] for dtype, count in multiplies.items() if dtype in rates)
-    vector = sum(count * DTYPES[dtype].bits / vector_bits for dtype, count in multiplies.items() if dtype not in rates)
-    links = sum(path.bytes_per_cycle for path in target.paths if DDR in (path.source, path.destination))
-    return math.ceil(
-        max(max(cube, vector) / target.cores, moved / min(target.ddr_bytes_per_cycle, links * target.cores))
-    )
+def _cycles(work: Counter[Work], moved: int, target: Target) -> Bounds:
+    """Units work side by side, so the busiest one sets each bound."""
+    multiplying: defaultdict[str, float] = defaultdict(float)
+    working: defaultdict[str, float] = defaultdict(float)
+    for each, amount in work.items():
+        unit, cycles = _on_its_unit(each, amount, target)
+        working[unit] += cycles / target.cores
+        if each.kind == "matmul":
+            multiplying[unit] += cycles / target.cores
+    links = sum(path.bytes_per_cycle for path in target.paths if target.off_chip in (path.source, path.destination))
+    moving = moved / min(target.ddr_bytes_per_cycle, links * target.cores)
+    return Bounds(math.ceil(max([moving, *multiplying.values()])), math.ceil(max([moving, *working.values()])))
+
+
+def _on_its_unit(work: Work, amount: int, target: Target) -> tuple[str, float]:
+    if work.kind != "matmul":
+        unit = target.vector_for(work.kind, *work.dtypes) or target.vector
+        return target.name_of(unit), vector_cycles(Op(work.kind), work.dtypes, amount, target)
+    factors = work.dtypes[:2]
+    if cube := target.cube_for(*factors):
+        return target.name_of(cube), amount / (cube.rate(*factors) or 1)
+    unit = target.vector_for(work.kind, *work.dtypes) or target.vector
+    return target.name_of(unit), amount * DTYPES[factors[0]].bits / (8 * unit.rate(work.kind, work.dtypes))
 
 
 def _source_bytes(main: Function, needs: Needs) -> int:
@@ -97,7 +131,11 @@ def _made_on_device(main: Function) -> list[str]:
     """List the outputs that are not just an input, a weight or the host's result under another name."""
     definitions = _definitions(main)
     names = dict.fromkeys(_renamed(name, definitions) for name in main.body.yields)
-    return [name for name in names if name in definitions and definitions[name].kind not in ("const", "host")]
+    return [name for name in names if name in definitions and _is_made_by_a_kernel(definitions[name])]
+
+
+def _is_made_by_a_kernel(op: Op) -> bool:
+    return op.kind != "const" and not host_reason(op)
 
 
 class _Walker:
@@ -121,7 +159,7 @@ class _Walker:
         for op in reversed(region.ops):
             if any(results := [needs.elements.pop(value.name, 0) for value in op.results]):
                 inner = self._op(function, op, results)
-                needs.macs += inner.macs
+                needs.work += inner.work
                 for source, elements in inner.elements.items():
                     needs.read(source, elements)
         return needs
@@ -133,7 +171,7 @@ class _Walker:
                 needs.read(Const(op).value, wanted[0])
             case "if":
                 a, b = (self.region(function, r, dict(zip(r.yields, wanted, strict=True))) for r in op.regions)
-                return Needs(a.macs & b.macs, a.elements & b.elements)
+                return Needs(a.work & b.work, a.elements & b.elements)
             case "loop":
                 return self._loop(function, op, wanted)
             case "call":
@@ -143,10 +181,15 @@ class _Walker:
             case _:
                 for index, name in enumerate(op.operands):
                     needs.read(name, self._needs(function, op, index, wanted[0]))
-                if op.kind == "matmul":
-                    left, right = (self.shape(function, name) for name in op.operands[:2])
-                    needs.macs[function.types[op.operands[0]].dtype] = macs(op.attrs, left, right)
+                if has(op, Trait.COMPUTE) and not has(op, Trait.GENERATOR):
+                    needs.work[Work.of(op, function)] = self._amount(function, op, wanted[0])
         return needs
+
+    def _amount(self, function: Function, op: Op, wanted: int) -> int:
+        if op.kind == "matmul":
+            left, right = (self.shape(function, name) for name in op.operands[:2])
+            return macs(op.attrs, left, right)
+        return wanted if has(op, Trait.ELEMENTWISE) else self.size(function, op.operands[0])
 
     def _needs(self, function: Function, op: Op, index: int, wanted: int) -> int:
         """Count the elements of one operand that this many of the result need."""
@@ -173,8 +216,8 @@ class _Walker:
         passed_on = {name: last.elements[param.name] for name, param in zip(body.yields, body.params, strict=False)}
         rows = {name: yields[name] for name in body.yields[len(body.params) :] if name in yields}
         earlier = self.region(function, body, passed_on | rows)
-        for dtype, count in (earlier.macs & last.macs).items():
-            last.macs[dtype] += count * (trips - 1)
+        for work, count in (earlier.work & last.work).items():
+            last.work[work] += count * (trips - 1)
         for name, param in zip(op.operands, body.params, strict=True):
             last.read(name, min(last.elements.pop(param.name, 0), earlier.elements[param.name]))
         return last

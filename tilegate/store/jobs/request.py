@@ -19,7 +19,7 @@ MAX_FILES = 1000
 MAX_BATCH = 10_000
 # Stored requests are compared as text. These options are written only if given, so that one stored without them, by an
 # earlier release, is still the same request when it is sent again.
-WRITTEN_IF_GIVEN = ("precision", "probes", "ranges", "tune_for_inputs", "parents", "replaces")
+WRITTEN_IF_GIVEN = ("precision", "probes", "ranges", "tune_for_inputs", "parents", "replaces", "optimise")
 ANSWER_OPTIONS = {*CheckOptions.model_fields, "pipeline"}  # the others are labels, or say when and where it runs
 
 

@@ -1,0 +1,1 @@
+"""Fits a graph to a chip that lacks some types or ops."""

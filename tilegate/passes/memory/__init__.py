@@ -1,0 +1,1 @@
+"""Keeps the tensors between kernels small, and on the chip."""
