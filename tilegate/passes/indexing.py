@@ -1,9 +1,12 @@
 """Folds a chain of movement ops into one descriptor: an offset on each source axis, and a walk for each tile axis."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tilegate.ir import Op, Shape, Size
-from tilegate.ir.sizes import product
+from tilegate.ir.sizes import evaluate, product
 from tilegate.ops.attributes import Pad, Slice, Transpose, Window
 
 Walk = tuple[int, Size]  # a source axis, and the step along it
@@ -19,7 +22,10 @@ class Index:
 
     def through(self, op: Op, source: Shape) -> "Index":
         """Name the same elements in the op's operand instead of its result."""
-        start, walks = axis_map(op, source)
+        return self.along(*axis_map(op, source))
+
+    def along(self, start: Shape, walks: Sequence[Walk]) -> "Index":
+        """Name the same elements in another tensor, which this one's axes walk from `start`."""
         offset = list(start)
         for (axis, step), position in zip(walks, self.offset, strict=True):
             if step != 0:
@@ -30,6 +36,28 @@ class Index:
     def attrs(self) -> dict[str, Shape]:
         axes, steps = tuple(axis for axis, _ in self.walks), tuple(step for _, step in self.walks)
         return {"offset": self.offset, "axes": axes, "steps": steps}
+
+
+class Patch(NamedTuple):
+    """The box of a tensor that holds a tile of overlapping windows, with each element once."""
+
+    shape: Shape
+    steps: tuple[int, ...]  # along each of the tensor's axes
+    walks: tuple[Walk, ...]  # of the tile's axes, within the patch
+
+
+def patch_of(index: Index, tile: Sequence[Size]) -> Patch | None:
+    """Find a tile's patch. None unless every step is a known distance forwards."""
+    if not all(isinstance(step, int) and step >= 0 for _, step in index.walks):
+        return None
+    walks = [(axis, evaluate(step, {})) for axis, step in index.walks]
+    steps = [math.gcd(*(step for axis, step in walks if axis == k)) or 1 for k in range(len(index.offset))]
+    local = [(axis, step // steps[axis]) if step else STILL for axis, step in walks]
+    shape: list[Size] = [1] * len(steps)
+    for (axis, step), count in zip(local, tile, strict=True):
+        if step != 0:
+            shape[axis] += step * (count - 1)
+    return Patch(tuple(shape), tuple(steps), tuple(local))
 
 
 def axis_map(op: Op, source: Shape) -> tuple[Shape, list[Walk]]:

@@ -26,19 +26,27 @@ def tiles(subject: Subject) -> Iterator[tuple[Op, Value]]:
 def plan_is_possible(subject: Subject) -> Iterator[Violation]:
     """A kernel's plan has a tile size of at least 1 for each axis, and no matmul step deeper than its panel.
 
-    Each schedule is four lists: the tile, the depth of a step, the depth of a panel, and the inner axes.
+    Each schedule is four lists: the tile, the depth of a step, the depth of a panel, and the inner axes. Two more may
+    follow: the chunk of a matmul's tile that the vector unit takes at once, and the operands that are read as patches.
     """
     kernel = subject.function
     rank = kernel.types[kernel.body.yields[0]].rank
     contracted = sum(Matmul(op).contract for op in subject.ops("matmul"))
     most = max(size for tier, size in subject.target.capacities().items() if tier != subject.target.off_chip)
     for schedule in kernel.attrs.get("plan", ()):
-        if [len(part) for part in schedule[:3]] != [rank, contracted, contracted] or len(schedule) != 4:
+        if [len(part) for part in schedule[:3]] != [rank, contracted, contracted] or len(schedule) not in (4, 6):
             yield Violation(None, f"has the schedule {schedule}, for {rank} axes and {contracted} contracted ones")
         elif min(sum(schedule[:3], (1,))) < 1 or any(map(int.__gt__, *schedule[1:3])):
             yield Violation(None, f"has the schedule {schedule}, with an empty tile or a step past its panel")
+        elif schedule[4:] and not _chunk_is_possible(*schedule[4:], schedule[0]):
+            yield Violation(None, f"has the schedule {schedule}, with a chunk or an operand that its tile lacks")
         elif math.prod(schedule[0]) > 8 * most:
             yield Violation(None, f"plans tiles of {list(schedule[0])}, which no tier could hold")
+
+
+def _chunk_is_possible(chunk: tuple[int, ...], patches: tuple[int, ...], tile: tuple[int, ...]) -> bool:
+    fits = len(chunk) == len(tile) and all(1 <= part <= whole for part, whole in zip(chunk, tile, strict=True))
+    return (fits or not chunk) and set(patches) <= {0, 1}
 
 
 @rule("tile-is-static", "TENSOR_DYNAMIC_TILE", on="kernel", since="tiled")

@@ -3,6 +3,7 @@
 A kernel has one result. Each operand reaches it through a chain of movement ops, which becomes one strided copy.
 Between those stand elementwise ops and gathers, with either one matmul or any reductions over the same axes. It
 may end in transposes, which become the strides of its store. So all its compute lines up on one set of axes.
+Attention is the exception: its two matmuls, and the softmax between them, share a kernel.
 
 Ops are visited from last to first. Movement ops and generators cost nothing, and are repeated in every kernel that
 reads them. Any other op joins a kernel only if all its readers are there.
@@ -16,6 +17,7 @@ from tilegate.ir import Op, Region, Shape, Type
 from tilegate.ir.dtypes import DTYPES
 from tilegate.ops import Trait, has
 from tilegate.ops.attributes import Reduce, host_reason
+from tilegate.passes.attention import attentions_in
 from tilegate.passes.indexing import split_axes
 
 # Bounds on one kernel, so that its smallest tiles fit any sensible target.
@@ -31,6 +33,7 @@ class Group:
     ops: list[Op]  # the last op first
     core: Op | None = None  # the last op that is not a trailing transpose
     anchor: Op | None = None  # its matmul, or one of its reductions
+    is_attention: bool = False
     computed: int = 0
     operands: set[str] = field(default_factory=set)
     chain: dict[Op, int] = field(default_factory=dict)  # how many movement ops stand between each and its reader
@@ -59,6 +62,8 @@ def group(region: Region, types: Mapping[str, Type], merge: bool) -> dict[Op, Gr
     readers: defaultdict[str, list[tuple[Op, Group]]] = defaultdict(list)
     stored = set(region.yields)  # values that must exist in DDR
     staying: dict[Op, Group | None] = {}
+    attentions = attentions_in(region, types) if merge else []
+    mixes, inside = {each.mix for each in attentions}, {op for each in attentions for op in each.ops[:-1]}
     for op in reversed(region.ops):
         if not runs_in_a_kernel(op):
             staying[op] = None
@@ -66,7 +71,7 @@ def group(region: Region, types: Mapping[str, Type], merge: bool) -> dict[Op, Gr
             continue
         name, uses = op.result.name, readers[op.result.name]
         homes = list(dict.fromkeys(home for _, home in uses))
-        if name not in stored and _joins(op, uses, homes, types, definitions, merge):
+        if op in inside or (name not in stored and _joins(op, uses, homes, types, definitions, merge)):
             for reader, home in uses:
                 if has(op, Trait.MOVEMENT):
                     home.chain[op] = max(home.chain.get(op, 0), home.chain.get(reader, 0) + 1)
@@ -79,6 +84,7 @@ def group(region: Region, types: Mapping[str, Type], merge: bool) -> dict[Op, Gr
             staying[op] = homes[0]
         for home in homes:
             home.add(op, types)
+            home.is_attention |= op in mixes
             for operand in op.operands:
                 readers[operand].append((op, home))
         if op.kind in ("pad", "gather"):  # their copies address the tensor itself
@@ -119,9 +125,11 @@ def _computes_inside(op: Op, readers: list[Op], home: Group, types: Mapping[str,
     operands = {name for name in (*home.operands, *op.operands) if types[name].rank} - {op.result.name}
     if home.computed >= MAX_OPS or len(operands) > max(MAX_OPERANDS, len(home.operands)):
         return False
+    if op.kind == "requantize" and anchor is not None:
+        return False  # it ends another matmul's kernel, which would else have to store its accumulators
     if not has(op, Trait.ACCUMULATES):
         return True
-    if has(core, Trait.ENDS_KERNEL):
+    if has(core, Trait.ENDS_KERNEL) or home.is_attention:
         return False
     if op.kind == "matmul":
         return anchor is None and op.result.type.shape == core.result.type.shape

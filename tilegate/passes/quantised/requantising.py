@@ -11,6 +11,7 @@ from tilegate.passes.quantised.forms import Affine, Rounded, Term, compact, requ
 from tilegate.passes.writer import GraphWriter
 
 MULTIPLIER_BITS = 31
+SPARE_BITS = 5  # that a multiplier can lose, and still be finer than a float32
 LEAST_FRACTION_BITS = 21  # with fewer, a result could be off by more than a float32 of half a step is
 # A bias that was quantised at the accumulator's scale is a whole number of its steps, but for this many roundings.
 BIAS_ERROR = 4 * 2.0**-24
@@ -25,6 +26,7 @@ def requantised(graph: GraphWriter, rounded: Rounded, dtype: str, has_tables: bo
     for term in form.terms:
         require(not term.is_rounded or np.abs(term.scale).max() <= 2.0**-LEAST_FRACTION_BITS)
     if (whole := _in_one_term(form)) is not None:
+        whole = _with_idle_channels_shrunk(whole, ends - rounded.zero)
         value = centred(graph, whole) if whole.zero.any() else whole.value
         multiplier, shift = _multiplier_and_shift(whole.scale)
     else:
@@ -57,10 +59,25 @@ def _in_one_term(form: Affine) -> Term | None:
     return folded if folded.reach < 2**32 else None
 
 
+def _with_idle_channels_shrunk(term: Term, ends: Array) -> Term:
+    """Bring a bias that would overflow 32 bits within them, in the channels whose result it alone decides.
+
+    Quantisers give a channel of near-zero weights such a bias, and all the others would pay for 64 bits.
+    """
+    if term.reach < 2**31:
+        return term
+    is_huge = np.maximum(term.high - term.zero, term.zero - term.low) >= 2**31
+    scale, zero = np.where(is_huge, 2 * term.scale, term.scale), np.where(is_huge, np.rint(term.zero / 2), term.zero)
+    low, high = (np.rint(scale * (end - zero)).clip(*ends) for end in (term.low - 1, term.high + 1))
+    return replace(term, scale=scale, zero=zero) if ((low == high) | ~is_huge).all() else term
+
+
 def _multiplier_and_shift(scale: Array) -> tuple[Array, Array]:
     _, exponent = np.frexp(scale)
     shift = np.minimum(MULTIPLIER_BITS - exponent, MAX_SHIFT)
     require((shift >= 0).all())
+    if shift.max() - shift.min() <= SPARE_BITS:  # one shift for all channels saves each tile a load
+        shift = shift.min()
     return np.clip(np.rint(np.ldexp(scale, shift)), 1 - 2**31, 2**31 - 1), shift
 
 

@@ -3,18 +3,25 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import product
+from operator import attrgetter
 
 from tilegate.ir import Function, Op
-from tilegate.ir.sizes import Bindings
+from tilegate.ir.sizes import Bindings, evaluate
+from tilegate.ops import Trait, has
 from tilegate.ops.units import unit_or_default, vector_cycles
+from tilegate.passes.indexing import Index, patch_of
+from tilegate.passes.tile.epilogues import Epilogue, epilogues, in_chunks
 from tilegate.passes.tile.nests import Nest, Schedule, groups_of
 from tilegate.passes.tile.tile_sizes import Sizes, budgets_up_to, clipped, count, tile_within
-from tilegate.passes.tile.vector_search import Candidate, VectorSearch, VectorWork
+from tilegate.passes.tile.vector_search import Candidate, VectorSearch
 from tilegate.targets import Cube, Target
 
 STEPS_A_PANEL = (2, 4)  # enough to hide a DDR copy's latency, and few enough that the cube starts early
+PATCH_PANELS = (1, 2, 4, 8)  # into which the channels under a patch are cut
+VECTOR_GRANULE = 8
 
 
 @dataclass(frozen=True)
@@ -24,7 +31,7 @@ class Face:
     batch: Sizes
     rows: Sizes
     columns: Sizes
-    epilogue: VectorWork
+    epilogue: Epilogue
     bytes: Counter[str]  # by tier
 
     @property
@@ -44,15 +51,17 @@ class MatmulSearch(VectorSearch):
         self.dtypes = [kernel.types[name].dtype for name in op.operands[:2]]
         self.batch, self.rows, self.depth, self.columns = map(self.typical, groups_of(op, kernel))
         unit, vector = self.unit, target.vector.tier
-        self.block = unit.block if isinstance(unit, Cube) else target.cubes[0].block if target.cubes else 8
+        self.block = unit.block if isinstance(unit, Cube) else VECTOR_GRANULE
         self.ends = (unit.left, unit.right) if isinstance(unit, Cube) else (unit.tier,) * 2
         self.total = unit.accumulator if isinstance(unit, Cube) else unit.tier
-        memories = (self.source_of(name)[0] for name in op.operands[:2])
-        self.routes = [target.route(memory, end) or (end,) for memory, end in zip(memories, self.ends, strict=True)]
+        self.memories = [self.source_of(name)[0] for name in op.operands[:2]]
+        self.routes = [target.route(*ends) or ends[1:] for ends in zip(self.memories, self.ends, strict=True)]
         self.direct = nest.root == op.result.name and self.total != vector  # stored without passing the vector unit
         first_row, first_column = len(self.batch), len(self.batch + self.rows)
         self.row_axes = tuple(range(first_row, first_column))
         self.column_axes = tuple(range(first_column, len(self.space)))
+        self.patch = cache(self._patch)
+        self.windowed = self._windowed() if overlap else None
 
     def smallest(self) -> Schedule:
         return Schedule((1,) * len(self.space), (1,) * len(self.depth), (1,) * len(self.depth))
@@ -71,7 +80,8 @@ class MatmulSearch(VectorSearch):
                 for m, n in product(cuts(self.rows, least), cuts(self.columns, least))
                 for b in (cuts(self.batch, 0) if (m, n) == (self.rows, self.columns) else [(1,) * len(self.batch)])
                 if math.prod(b + m + n) <= most
-                for candidate in self._with_depth(self._face(b, m, n))
+                for face in self._faces(b + m + n)
+                for candidate in self._with_depth(face)
             ]
             if found:
                 yield from found
@@ -79,63 +89,154 @@ class MatmulSearch(VectorSearch):
 
     def estimate(self, schedule: Schedule) -> Candidate:
         tiles = clipped(schedule.tiles, self.space)
-        rows, columns = len(self.batch), len(self.batch + self.rows)
-        face = self._face(tiles[:rows], tiles[rows:columns], tiles[columns:])
+        face = self._face(tiles, clipped(schedule.chunk or tiles, tiles))
         step, panel = clipped(schedule.depth, self.depth), clipped(schedule.panel, self.depth)
-        return self._candidate(face, Schedule(tiles, step, panel, schedule.inner))
+        return self._candidate(face, replace(schedule, tiles=tiles, depth=step, panel=panel))
 
     def _candidate(self, face: Face, schedule: Schedule) -> Candidate:
-        steps = count(self.space + self.depth, face.tiles + schedule.depth)
+        steps = count(self.space, face.tiles) * (count(self.depth, schedule.depth) + face.epilogue.chunks - 1)
         return Candidate(schedule, steps, self._cycles(face, schedule))
 
-    def _face(self, batch: Sizes, rows: Sizes, columns: Sizes) -> Face:
-        tiles, vector = batch + rows + columns, self.target.vector.tier
-        epilogue = self.work(tiles, cores=min(count(self.space, tiles), self.target.cores))
-        used = Counter({vector: 0 if self.direct else epilogue.bytes})
-        if self.total != vector:
-            used[self.total] += self.room(self.op.result.type.dtype, tiles, self.total)
-        return Face(batch, rows, columns, epilogue, used)
+    # What fits.
 
-    def _fits(self, face: Face, step: Sizes, panel: Sizes) -> bool:
+    def _faces(self, tiles: Sizes) -> list[Face]:
+        """Make a tile's faces: with the fewest chunks that fit, and with those that end soonest."""
+        target, vector = self.target, self.target.vector.tier
+        if self.direct or self.copies == 1:
+            return [self._face(tiles, tiles)]
+        groups = self.row_axes, self.column_axes
+        axes = [axis for group in groups for axis in [each for each in group if tiles[each] > 1][:1]]
+        ways = epilogues(self, tiles, axes, self.total, min(count(self.space, tiles), target.cores))
+        room = target.tiers[vector].capacity // (2 if vector in self.ends else 1)  # the operands may need it too
+        fitting = [each for each in ways if each.bytes <= room]
+        chosen = (min(fitting, key=attrgetter(key)).chunk for key in ("chunks", "tail") if fitting)
+        return [self._face(tiles, chunk or tiles) for chunk in dict.fromkeys(chosen)] or [self._face(tiles, tiles)]
+
+    def _face(self, tiles: Sizes, chunk: Sizes) -> Face:
+        vector, cores = self.target.vector.tier, min(count(self.space, tiles), self.target.cores)
+        total = self.room(self.op.result.type.dtype, tiles, self.total)
+        if self.direct:
+            epilogue = Epilogue((), 1, 0, 0, False, (self.store(tiles, self.total, cores),))
+        else:
+            epilogue = in_chunks(self, tiles, chunk, self.total, cores)
+        used = Counter({vector: epilogue.bytes})
+        if self.total != vector or epilogue.chunk:
+            used[self.total] += total
+        rows, columns = len(self.batch), len(self.batch + self.rows)
+        return Face(tiles[:rows], tiles[rows:columns], tiles[columns:], epilogue, used)
+
+    def _fits(self, face: Face, schedule: Schedule) -> bool:
         used = face.bytes.copy()
-        sides = zip(self.dtypes, self.routes, face.operands(step), face.operands(panel), strict=True)
-        for dtype, route, tile, held in sides:
+        for side, (dtype, route) in enumerate(zip(self.dtypes, self.routes, strict=True)):
+            tile, held = face.operands(schedule.depth)[side], self._held(face, schedule, side)
+            stays = self._stays(face, schedule, side) and len(route) > 1
             for tier in route:
-                used[tier] += self.copies * self.room(dtype, tile if tier == route[-1] else held, tier)
+                if tier == route[-1] and len(route) > 1:
+                    used[tier] += self.copies * self.room(dtype, tile, tier)
+                else:
+                    used[tier] += (1 if stays else self.copies) * self.room(dtype, held, tier)
         return all(size <= self.target.tiers[tier].capacity for tier, size in used.items())
+
+    def _held(self, face: Face, schedule: Schedule, side: int) -> Sizes:
+        """Find the shape in which a panel of an operand comes on chip."""
+        panel = face.operands(schedule.panel)[side]
+        return self.patch(side, panel)[0] if side in schedule.patches else panel
+
+    def _stays(self, face: Face, schedule: Schedule, side: int) -> bool:
+        """Tell whether an operand's panel serves several tiles of the result."""
+        moving = self._moving(face, side)
+        return schedule.panel == self.depth and moving.isdisjoint(schedule.inner) and bool(schedule.inner or not moving)
+
+    def _moving(self, face: Face, side: int) -> set[int]:
+        unused = (self.column_axes, self.row_axes)[side]
+        return {axis for axis, size in enumerate(self.nest.space) if size != face.tiles[axis] and axis not in unused}
 
     def _with_depth(self, face: Face) -> Iterator[Candidate]:
         ones = (1,) * len(self.depth)
-        if not self._fits(face, ones, ones):
+        plain = Schedule(face.tiles, ones, ones, chunk=face.epilogue.chunk)
+        if not self._fits(face, plain):
             return
-        most = min(math.prod(self.depth), self.target.tiers[self.ends[0]].capacity // math.prod(face.batch + face.rows))
-        steps = (tile_within(self.depth, budget, self.block) for budget in reversed(budgets_up_to(max(1, most))))
-        step = next(each for each in steps if self._fits(face, each, each))
+        for schedule in (*self._in_panels(face, plain), *self._in_patches(face, plain)):
+            # A panel of the whole depth can stay while the other operand's tiles go by.
+            reusing = [self.row_axes, self.column_axes] if schedule.panel == self.depth and self.copies > 1 else []
+            for each in (replace(schedule, inner=inner) for inner in ((), *reusing)):
+                if self._fits(face, each):
+                    yield self._candidate(face, each)
+
+    def _steps_within(self, face: Face, depth: Sizes) -> Iterator[Sizes]:
+        most = min(math.prod(depth), self.target.tiers[self.ends[0]].capacity // math.prod(face.batch + face.rows))
+        return (tile_within(depth, budget, self.block) for budget in reversed(budgets_up_to(max(1, most))))
+
+    def _in_panels(self, face: Face, plain: Schedule) -> list[Schedule]:
+        steps = self._steps_within(face, self.depth)
+        step = next(each for each in steps if self._fits(face, replace(plain, depth=each, panel=each)))
         panels = [step]
         if self.copies > 1 and all(len(route) > 1 for route in self.routes):
             panels += [*(self._panel(step, times) for times in STEPS_A_PANEL), self.depth]
-        for panel in (each for each in dict.fromkeys(panels) if self._fits(face, step, each)):
-            # A panel of the whole depth can stay while the other operand's tiles go by.
-            reusing = [self.row_axes, self.column_axes] if panel == self.depth and self.copies > 1 else []
-            for inner in ((), *reusing):
-                yield self._candidate(face, Schedule(face.tiles, step, panel, inner))
+        return [replace(plain, depth=step, panel=panel) for panel in dict.fromkeys(panels)]
 
     def _panel(self, step: Sizes, times: int) -> Sizes:
         """Take several steps along the innermost contracted axis that one step does not cover."""
         axis = max((k for k, size in enumerate(step) if size < self.depth[k]), default=None)
         return tuple(min(self.depth[k], size * times) if k == axis else size for k, size in enumerate(step))
 
+    # Windows that overlap.
+
+    def _windowed(self) -> tuple[int, set[int]] | None:
+        """Find an operand whose windows overlap, and the contracted axes that run within a window."""
+        for side, first in enumerate((len(self.batch + self.rows), len(self.batch))):
+            name = self.op.operands[side]
+            shape = self.typical(self.kernel.types[name].shape)
+            if any(has(op, Trait.INDEXED) for op in self.source_of(name)[1]):
+                continue
+            index = self.index_of(name, shape)[1]
+            patch = patch_of(index, shape)
+            if patch is not None and math.prod(evaluate(patch.shape, {})) < math.prod(shape):
+                walked = Counter(axis for axis, step in index.walks if step != 0)
+                walks = index.walks[first : first + len(self.depth)]
+                return side, {k for k, (axis, step) in enumerate(walks) if step != 0 and walked[axis] > 1}
+        return None
+
+    def _in_patches(self, face: Face, plain: Schedule) -> Iterator[Schedule]:
+        if self.windowed is None:
+            return
+        side, within = self.windowed
+        channels = [size for k, size in enumerate(self.depth) if k not in within]
+        for cut in dict.fromkeys(tile_within(channels, -(-math.prod(channels) // n), self.block) for n in PATCH_PANELS):
+            sizes = iter(cut)
+            panel = tuple(size if k in within else next(sizes) for k, size in enumerate(self.depth))
+            steps = self._steps_within(face, panel) if len(self.routes[side]) > 1 else [panel]
+            schedules = (replace(plain, depth=step, panel=panel, patches=(side,)) for step in steps)
+            if fitting := next((each for each in schedules if self._fits(face, each)), None):
+                yield fitting
+
+    def _patch(self, side: int, panel: Sizes) -> tuple[Sizes, int]:
+        """Find the shape of a panel's patch, and in how many runs it is read."""
+        tensor, index = self.index_of(self.op.operands[side], panel)
+        patch = patch_of(index, panel)
+        assert patch is not None
+        shape = evaluate(patch.shape, {})
+        return shape, self.runs(tensor, Index(index.offset, tuple(enumerate(patch.steps))), shape)
+
+    # What it costs.
+
     def _multiply(self, face: Face, step: Sizes) -> float:
         """Estimate the cycles for one tile of the result."""
         target, steps = self.target, count(self.depth, step)
         if not isinstance(self.unit, Cube):
-            return steps * (
-                vector_cycles(self.op, self.dtypes, math.prod(face.tiles + step), target) + target.latency.other
-            )
+            one = vector_cycles(self.op, self.dtypes, math.prod(face.tiles + step), target)
+            return steps * (one + target.latency.other)
         block = self.block
         rows, columns, depth = (size + -size % block for size in map(math.prod, (face.rows, face.columns, step)))
         layer = math.prod(face.batch) * rows * columns / (self.unit.rate(*self.dtypes) or 1)
-        return steps * (layer * depth + target.latency.other) + (layer * block if steps > 1 else 0)
+        return steps * (layer * depth + target.latency.other) + (layer * block / 8 if steps > 1 else 0)
+
+    def _load_of(self, face: Face, schedule: Schedule, side: int, cores: int) -> float:
+        panel, tier = face.operands(schedule.panel)[side], self.routes[side][0]
+        if side not in schedule.patches:
+            return self.load(self.op.operands[side], panel, tier, cores)
+        shape, runs = self.patch(side, panel)
+        return self.move(self.dtypes[side], shape, self.memories[side], tier, cores, runs)
 
     def _cycles(self, face: Face, schedule: Schedule) -> float:
         """Estimate a schedule's cycles.
@@ -148,23 +249,21 @@ class MatmulSearch(VectorSearch):
         cores = min(spread, target.cores)
         trips = math.ceil(spread / cores) * inside
         steps, panels = count(self.depth, schedule.depth), count(self.depth, schedule.panel)
-
         first = load = feed = 0.0
-        for side, unused in enumerate((self.column_axes, self.row_axes)):
-            route = self.routes[side]
-            panel, step = (face.operands(depth)[side] for depth in (schedule.panel, schedule.depth))
-            moving = {axis for axis, size in enumerate(self.nest.space) if size != tiles[axis] and axis not in unused}
-            reused = 1 if panels > 1 or moving & set(schedule.inner) else inside if moving else trips
-            first += (one := self.load(self.op.operands[side], panel, route[0], cores))
+        for side, route in enumerate(self.routes):
+            reused = 1 if not self._stays(face, schedule, side) else inside if self._moving(face, side) else trips
+            first += (one := self._load_of(face, schedule, side, cores))
             load += one * panels / reused
-            feed += steps * self.move(self.dtypes[side], step, route[0], route[-1], cores)
-
-        result = self.op.result.type.dtype
-        if self.direct:
-            drain = self.store(tiles, self.total, cores)
-        else:
-            drain = self.move(result, tiles, self.total, target.vector.tier, cores)
-        tail = (drain,) if self.direct else (drain, epilogue.compute, epilogue.store)
-        room_for_two = 2 * self.room(result, tiles, self.total) <= target.tiers[self.total].capacity
-        multiply = self._multiply(face, schedule.depth) + (0 if room_for_two else drain)
-        return first + feed / steps + trips * max(multiply, load + epilogue.load, feed, *tail) + sum(tail)
+            feed += steps * self.move(
+                self.dtypes[side], face.operands(schedule.depth)[side], route[0], route[-1], cores
+            )
+        multiply = self._multiply(face, schedule.depth)
+        room_for_two = 2 * self.room(self.op.result.type.dtype, tiles, self.total) <= target.tiers[self.total].capacity
+        stalled = 0 if room_for_two else epilogue.tail if epilogue.chunk else epilogue.stages[0]
+        if epilogue.holds_up_loads:
+            stalled = epilogue.tail + load / panels
+        steady = max(max(multiply, feed) + stalled, load + epilogue.load, *epilogue.stages)
+        # The last panel is multiplied only once it is there.
+        early_loads = 0 if epilogue.holds_up_loads else epilogue.load
+        last = max(multiply, feed, load - first + max(max(multiply, feed) / panels, early_loads))
+        return first + feed / steps + (trips - 1) * steady + last + epilogue.tail

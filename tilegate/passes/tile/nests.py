@@ -1,12 +1,14 @@
 """A kernel seen as loop nests, and the schedule that says how each is cut."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tilegate.ir import Function, Op, Shape, Size
+from tilegate.ir.dtypes import is_float
 from tilegate.ops import Trait, has
 from tilegate.ops.attributes import Concat, Reduce, Scan, Transpose
 from tilegate.ops.reductions import matmul_groups
+from tilegate.passes.attention import Attention, Softmax, attentions_in, plain_softmax
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,10 @@ class Nest:
     loads: tuple[str, ...]  # what those read from DDR, and a matmul's operands apart
     finish: Op | None = None  # a scan or scatter, which takes the place of a plain store
     parallel: bool = True
+    attention: Attention | None = None  # if its matmul ends one
+    softmax: Softmax | None = None  # of that, if it can be done online
+    keys: Size = 0  # of that
+    score_loads: tuple[str, ...] = ()  # what its softmax reads, such as masks
 
     @property
     def matmul(self) -> Op | None:
@@ -42,9 +48,12 @@ class Schedule:
     depth: tuple[int, ...] = ()  # for each contracted axis: what one matmul takes
     panel: tuple[int, ...] = ()  # for each contracted axis: what is brought on chip at once
     inner: tuple[int, ...] = ()  # axes whose loops go inside the others, so that an operand is loaded once for them
+    chunk: tuple[int, ...] = ()  # for each axis: how much of a matmul's tile goes through the vector unit at once
+    patches: tuple[int, ...] = ()  # a matmul's operands whose windows are unfolded on the chip, not on the way there
 
     def as_attr(self) -> tuple[tuple[int, ...], ...]:
-        return self.tiles, self.depth, self.panel, self.inner
+        optional = (self.chunk, self.patches) if self.chunk or self.patches else ()
+        return self.tiles, self.depth, self.panel, self.inner, *optional
 
 
 def schedules_of(kernel: Function) -> list[Schedule] | None:
@@ -73,6 +82,8 @@ def nests_of(kernel: Function) -> list[Nest]:
         reduced = next((each.operands[0] for each in ops if each.kind == "reduce"), name)
         return Nest(name, types[reduced].shape, places, offset, ops, loads, finish, parallel)
 
+    if attentions := attentions_in(kernel.body, types):
+        return [_with_attention(nest(root), attentions[0], kernel, definitions)]
     if op is None or not has(op, Trait.ENDS_KERNEL):
         return [nest(root)]
     if op.kind == "scan":
@@ -85,6 +96,15 @@ def nests_of(kernel: Function) -> list[Nest]:
         nests.append(nest(name, tuple(start if k == axis else 0 for k in places)))
         start += types[name].shape[axis]
     return nests
+
+
+def _with_attention(nest: Nest, attention: Attention, kernel: Function, definitions: dict[str, Op]) -> Nest:
+    weights, mixed = kernel.types[attention.mix.operands[0]], attention.mix.result.type
+    _, loads = _backward_slice([attention.mix.operands[0]], kernel, definitions)
+    # An online softmax rescales its sums by rows, in their own type.
+    is_online = weights.dtype == mixed.dtype and weights.rank == mixed.rank and is_float(weights.dtype)
+    softmax = plain_softmax(attention, definitions) if is_online else None
+    return replace(nest, attention=attention, softmax=softmax, keys=weights.shape[-1], score_loads=loads)
 
 
 def _backward_slice(

@@ -7,15 +7,16 @@ from tilegate.ir import Function, Module
 from tilegate.ir.sizes import Bindings, names_in
 from tilegate.passes.machine.buffers import overflow, place
 from tilegate.passes.tile.assign_memory import assign
-from tilegate.passes.tile.emitter import lower
+from tilegate.passes.tile.attention_search import AttentionSearch
 from tilegate.passes.tile.generate_moves import generate
+from tilegate.passes.tile.lowering import lower
 from tilegate.passes.tile.matmul_search import MatmulSearch
 from tilegate.passes.tile.nests import Nest, Schedule, nests_of
 from tilegate.passes.tile.vector_search import Candidate, VectorSearch
 from tilegate.passes.tile.workloads import typical_workload, workloads_of
 from tilegate.targets import Target
 
-NEAR = 1.1  # an estimate this close to the best is as good
+NEAR = 1.02  # an estimate this close to the best is as good
 FINALISTS = 48  # from each workload, which are then tried on the others
 
 
@@ -37,6 +38,8 @@ def plan(kernel: Function, module: Module, target: Target, by_cost: bool) -> lis
 
     def search(nest: Nest, sizes: Bindings) -> VectorSearch:
         setting = kernel, nest, target, sizes, by_cost
+        if nest.attention:
+            return AttentionSearch(nest.attention, *setting)
         return MatmulSearch(nest.matmul, *setting) if nest.matmul else VectorSearch(*setting)
 
     def best(nest: Nest) -> Schedule:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from tilegate.ir import Function, Guard, Module
 from tilegate.ir.rewrite import map_kernels
 from tilegate.ops.domains import needs_of_every_run
-from tilegate.passes.tile.emitter import lower
+from tilegate.passes.tile.lowering import lower
 from tilegate.passes.tile.nests import nests_of, schedules_of
 from tilegate.passes.tile.planning import plan, sizes_named
 from tilegate.pipeline import Context, Pass

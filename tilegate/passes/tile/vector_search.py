@@ -10,7 +10,7 @@ from tilegate.ir.sizes import Bindings, evaluate
 from tilegate.ops import Trait, has
 from tilegate.ops.layout import dense_bytes, tile_layout
 from tilegate.ops.units import contiguous_runs, memory_of, vector_cycles
-from tilegate.passes.indexing import Index
+from tilegate.passes.indexing import STILL, Index
 from tilegate.passes.tile.nests import Nest, Schedule
 from tilegate.passes.tile.tile_sizes import Sizes, budgets_up_to, clipped, count, tile_within
 from tilegate.targets import Target
@@ -51,7 +51,7 @@ class VectorSearch:
         self.last_read = {name: op for op in nest.ops for name in op.operands}
         # Thousands of candidates are made of a few dozen tiles.
         self.room, self.move = cache(self._room), cache(self._move)
-        self.load, self.store = cache(self._load), cache(self._store)
+        self.load, self.store, self.work = cache(self._load), cache(self._store), cache(self._work)
 
     def smallest(self) -> Schedule:
         return Schedule((1,) * len(self.space))
@@ -116,33 +116,41 @@ class VectorSearch:
             name = op.operands[0]
         return memory_of(self.kernel.types[name], self.target), moves
 
+    def index_of(self, name: str, tile: Sizes) -> tuple[Shape, Index]:
+        """Find the shape of the tensor that a tile of a value is read from, and how the tile walks that."""
+        shape = self.kernel.types[name].shape
+        index = Index((0,) * len(tile), tuple(STILL if size == 1 else (axis, 1) for axis, size in enumerate(tile)))
+        for op in self.source_of(name)[1]:
+            index = index.through(op, shape := self.kernel.types[op.operands[0]].shape)
+        return shape, index
+
     def _load(self, name: str, tile: Sizes, tier: str, cores: int) -> float:
         """Estimate the cycles to bring a tile of a value on chip."""
         (memory, moves), types, runs = self.source_of(name), self.kernel.types, 1
         if self.target.pays_for_strides and not any(has(op, Trait.INDEXED) for op in moves):
-            index = Index((0,) * len(tile), tuple((axis, 1) for axis in range(len(tile))))
-            for op in moves:
-                index = index.through(op, types[op.operands[0]].shape)
-            runs = self._runs(types[moves[-1].operands[0] if moves else name].shape, index, tile)
+            runs = self.runs(*self.index_of(name, tile), tile)
         return self.move(types[name].dtype, tile, memory, tier, cores, runs)
 
     def _store(self, tile: Sizes, tier: str, cores: int) -> float:
         """Estimate the cycles to write a tile of the kernel's result."""
         result = self.kernel.types[self.kernel.body.yields[0]]
         index = Index(self.nest.offset, tuple((axis, 1) for axis in self.nest.places))
-        runs = self._runs(result.shape, index, tile) if self.target.pays_for_strides else 1
+        runs = self.runs(result.shape, index, tile) if self.target.pays_for_strides else 1
         return self.move(result.dtype, tile, tier, memory_of(result, self.target), cores, runs)
 
-    def _runs(self, tensor: Shape, index: Index, tile: Sizes) -> int:
+    def runs(self, tensor: Shape, index: Index, tile: Sizes) -> int:
         axes, steps = evaluate((index.attrs()["axes"], index.attrs()["steps"]), self.workload)
         return contiguous_runs(self.typical(tensor), axes, steps, tile)
 
-    def work(self, tiles: Sizes, cores: int, sweeps: int = 1) -> VectorWork:
+    def tile_of(self, name: str, tiles: Sizes) -> Sizes:
+        shape = self.kernel.types[name].shape
+        return tuple(1 if size == 1 else n for size, n in zip(shape, tiles[len(tiles) - len(shape) :], strict=True))
+
+    def _work(self, tiles: Sizes, cores: int, sweeps: int = 1) -> VectorWork:
         nest, types, tier = self.nest, self.kernel.types, self.target.vector.tier
 
         def tile(name: str) -> Sizes:
-            shape = types[name].shape
-            return tuple(1 if size == 1 else n for size, n in zip(shape, tiles[len(tiles) - len(shape) :], strict=True))
+            return self.tile_of(name, tiles)
 
         def room(name: str) -> int:
             return self.room(types[name].dtype, tile(name), tier)
