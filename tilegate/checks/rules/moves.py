@@ -38,7 +38,7 @@ def plan_is_possible(subject: Subject) -> Iterator[Violation]:
             yield Violation(None, f"has the schedule {schedule}, for {rank} axes and {contracted} contracted ones")
         elif min(sum(schedule[:3], (1,))) < 1 or any(map(int.__gt__, *schedule[1:3])):
             yield Violation(None, f"has the schedule {schedule}, with an empty tile or a step past its panel")
-        elif schedule[4:] and not _chunk_is_possible(*schedule[4:], schedule[0]):
+        elif schedule[4:] and not _chunk_is_possible(schedule[4], schedule[5], schedule[0]):
             yield Violation(None, f"has the schedule {schedule}, with a chunk or an operand that its tile lacks")
         elif math.prod(schedule[0]) > 8 * most:
             yield Violation(None, f"plans tiles of {list(schedule[0])}, which no tier could hold")
