@@ -117,8 +117,8 @@ def test_a_pass_limit_bisects():
     def verdict(limit):
         return tilegate.check(edited(GRAPH), [X], inject="wrong-constant@fold-constants", pass_limit=limit).report
 
-    assert (verdict(2).verdict, verdict(3).verdict) == ("passed", "failed")
-    assert "stopped short" in verdict(2).summary and row(verdict(2), "fold-constants").status == "not_run"
+    assert (verdict(3).verdict, verdict(4).verdict) == ("passed", "failed")
+    assert "stopped short" in verdict(3).summary and row(verdict(3), "fold-constants").status == "not_run"
 
 
 def test_a_missing_prerequisite_is_named():

@@ -8,6 +8,7 @@ import pytest
 from onnx import numpy_helper
 
 import tilegate
+from tests.support.chips import bottleneck, float_block, quantised_block
 from tests.support.programs import row
 from tilegate.api import compile_graph
 from tilegate.faults import FAULTS
@@ -69,7 +70,26 @@ def injected(name, after, seed=0):
     return tilegate.check(subject()[0], [subject()[1]], target="tiny", inject=f"{name}@{after}", seed=seed)
 
 
-@pytest.mark.parametrize("name", FAULTS)
+# The passes that fit a graph to its chip, each with a graph and options that give it work.
+FITTING = {
+    "lower-quantised": (quantised_block, {"target": "edge-int8"}),
+    "narrow-floats": (float_block, {"target": "edge-fp16"}),
+    "offload": (float_block, {"target": "edge-int8"}),
+    "stripe": (bottleneck, {"target": "edge-fp16", "optimise": "size"}),
+    "place-tensors": (float_block, {"target": "edge-fp16"}),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "after"), [(name, after) for name, each in FAULTS.items() for after in each.passes if after in FITTING]
+)
+def test_a_fault_in_fitting_a_graph_to_its_chip_is_blamed_on_its_pass(name, after):
+    graph, options = FITTING[after]
+    report = tilegate.check(graph(), inject=f"{name}@{after}", **options).report
+    assert (report.verdict, report.blame and report.blame.pass_) == ("failed", after), report.summary
+
+
+@pytest.mark.parametrize("name", [name for name, each in FAULTS.items() if each.passes[-1] not in FITTING])
 def test_a_fault_is_caught_and_blamed_on_its_pass(name):
     after = FAULTS[name].passes[-1]
     for seed in range(4):

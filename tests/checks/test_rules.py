@@ -5,8 +5,10 @@ from dataclasses import replace
 import pytest
 
 from tests.support.programs import ASSIGNED, FUSED, GRAPH, MACHINE, TILE, edited
+from tilegate import compile_graph
 from tilegate.checks.registry import RULES
 from tilegate.checks.verifier import Verifier
+from tilegate.ir import parse_text, to_text
 from tilegate.pipeline import Context
 from tilegate.targets import builtin
 
@@ -38,9 +40,42 @@ SPARE = (
     '%spare: float32[8, 8] valid[9, 8] in UB at(512) = fill() [dtype="float32", shape=(8, 8), value=0.0, pipe="V"]\n'
 )
 FILL = '%b: float32[8, 8] in UB = fill() [dtype="float32", shape=(8, 8), value=0.0]\n'
+SHARED = """
+module [properties=("inlined",), target="edge-int8"]
+func @main(%x: int8[64]) {
+  %a: int8[64] in SRAM = call(%x) [callee="enter"]
+  %b: int8[64] in SRAM = call(%a) [callee="stay", in_place=0]
+  %y: int8[64] = call(%b, %b) [callee="leave"]
+  return %y
+}
+kernel @enter(%p: int8[64]) {
+  %q: int8[64] in SRAM = neg(%p)
+  return %q
+}
+kernel @stay(%p: int8[64] in SRAM) {
+  %q: int8[64] in SRAM = abs(%p)
+  return %q
+}
+kernel @leave(%p: int8[64] in SRAM, %r: int8[64] in SRAM) {
+  %q: int8[64] = add(%p, %r)
+  return %q
+}
+"""
+LAID_OUT = to_text(compile_graph(parse_text(SHARED), until="allocate", target="edge-int8"))
+SRAM = builtin("edge-int8").bases["SRAM"]
+INTEGERS = 'module [target="edge-int8"]\nfunc @main(%x: int8[4]) {\n%y: int8[4] = neg(%x)\nreturn %y\n}'
 
 # rule: (program, edits that trip it, edits that only come near)
 CASES = {
+    "unit-has-op": (SHARED, ("int8[", "float32["), ("int8[", "int32[")),
+    "lacking-op-is-the-hosts": (INTEGERS, ("int8[", "float32["), ("int8[", "float32[", "(%x)", '(%x) [host="floats"]')),
+    "overwritten-operand-is-dead": (SHARED, ("(%b, %b)", "(%b, %a)"), ("(%b, %b)", "(%b, %a)", ", in_place=0", "")),
+    "tensor-is-where-expected": (SHARED, ("%r: int8[64] in SRAM", "%r: int8[64]"), ()),
+    "tensor-within-its-memory": (
+        LAID_OUT,
+        (f"SRAM at({SRAM})", f"SRAM at({SRAM + 262_144 - 48})"),
+        (f"SRAM at({SRAM})", f"SRAM at({SRAM + 262_144 - 64})"),
+    ),
     "entry-is-callable": (GRAPH, ("@main", "@other"), ("dim n", 'module [entry="other"]\ndim n', "@main", "@other")),
     "known-op": (GRAPH, ("= add(", "= convert("), ("= add(", "= max(")),
     "operand-present": (ASSIGNED, ("convert(%v)", 'convert(%"")'), ("%v", '%" "')),
@@ -172,7 +207,7 @@ CASES = {
 
 
 def findings(module, after=None, **options):
-    return Verifier(Context(builtin("tiny")), **options).findings(module, after)
+    return Verifier(Context(builtin(module.target or "tiny")), **options).findings(module, after)
 
 
 def test_every_rule_that_reads_the_ir_has_a_case():

@@ -4,14 +4,18 @@ The passes and the rules both ask `ops/units.py`, so they would agree on a mista
 """
 
 from itertools import product
+from typing import get_args
 
 import pytest
 
 from tilegate.ir import Op, Type, Value
-from tilegate.ops.units import macs, operand_tiers, pipe_of, result_tier, vector_cycles
+from tilegate.ops import Trait, kinds
+from tilegate.ops.units import contiguous_runs, macs, operand_tiers, pipe_of, result_tier, unit_for, vector_cycles
 from tilegate.targets import builtin, builtin_names
+from tilegate.targets.units import VectorOp
 
 TARGETS = ["tiny", "default", "ascend-910b", "ascend-950"]
+EDGE = ["edge-int8", "edge-fp16"]
 TIERS = ["DDR", "UB", "L1", "L0A", "L0B", "L0C"]
 
 # Where the cube reads its left and right operands, and where it accumulates.
@@ -51,7 +55,47 @@ def placement(question):
 
 
 def test_the_tables_cover_every_built_in_target():
-    assert sorted(builtin_names()) == sorted(TARGETS)
+    assert sorted(builtin_names()) == sorted([*TARGETS, *EDGE])
+
+
+@pytest.mark.parametrize(
+    ("target", "kind", "dtypes", "pipe"),
+    [
+        ("edge-int8", "matmul", ("int8", "int8", "int32"), "M"),
+        ("edge-int8", "matmul", ("int16", "int8", "int64"), "M"),
+        ("edge-int8", "matmul", ("int16", "int16", "int64"), "V"),
+        ("edge-int8", "matmul", ("float16", "float16", "float32"), None),
+        ("edge-int8", "add", ("int32", "int32", "int32"), "V"),
+        ("edge-int8", "cast", ("int8", "float32"), None),
+        ("edge-fp16", "matmul", ("float16", "float16", "float32"), "M"),
+        ("edge-fp16", "matmul", ("float32", "float32", "float32"), None),
+        ("edge-fp16", "exp", ("float16", "float16"), "V"),
+        ("edge-fp16", "exp", ("float32", "float32"), None),
+        ("edge-fp16", "cast", ("float32", "float16"), "V"),
+    ],
+)
+def test_an_edge_chip_has_only_some_ops_on_some_types(target, kind, dtypes, pipe):
+    types = {f"operand{k}": Type(dtype, (16, 16)) for k, dtype in enumerate(dtypes[:-1])}
+    unit = unit_for(Op(kind, tuple(types), (Value("result", Type(dtypes[-1], (16, 16))),)), types, builtin(target))
+    assert (unit and unit.pipe) == pipe
+
+
+def test_a_target_file_can_name_every_computation():
+    assert set(get_args(VectorOp)) == kinds(Trait.COMPUTE)
+
+
+@pytest.mark.parametrize(
+    ("axes", "steps", "tile", "runs"),
+    [
+        ((0, 1), (1, 1), (4, 10), 1),
+        ((0, 1), (1, 1), (4, 5), 4),
+        ((0, 1), (2, 1), (3, 10), 3),
+        ((0, 1), (1, 2), (1, 5), 5),
+        ((1, 0), (1, 1), (10, 4), 40),
+    ],
+)
+def test_a_copy_is_counted_in_runs_of_adjacent_elements(axes, steps, tile, runs):
+    assert contiguous_runs((6, 10), axes, steps, tile) == runs
 
 
 @on_every_target

@@ -14,9 +14,21 @@ ONE_PRODUCT = 1024**3 // (8 * 4096)
 MIB = 1024  # cycles
 
 
-def bound(params, *lines):
+def bounds(params, *lines):
     body = "\n".join(lines)
-    return graph_bound(parse_text(f"func @main({params}) {{\n{body}\nreturn %y\n}}"), {"n": 3}, builtin("default"))
+    graph = parse_text(f"func @main({params}) {{\n{body}\nreturn %y\n}}")
+    return graph_bound(graph, {"n": 3}, builtin("default"))
+
+
+def bound(params, *lines):
+    return bounds(params, *lines).multiplies_and_data
+
+
+def test_the_second_bound_counts_vector_work_too():
+    slow = [f"%a: {SQUARE} = exp(%x)", f"%b: {SQUARE} = erf(%a)", f"%y: {SQUARE} = tanh(%b)"]
+    target = builtin("default")
+    each = 2 * 1024 * 1024 * target.vector.slow_factor // (target.vector.bytes_per_cycle * target.cores)
+    assert bounds(f"%x: {SQUARE}", *slow) == (4 * MIB, 3 * each)
 
 
 def test_a_large_matmul_is_bound_by_the_cube():

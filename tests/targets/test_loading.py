@@ -4,6 +4,7 @@ from importlib.resources import files
 import pytest
 
 import tilegate
+from tests.support.chips import quantised_block
 from tests.support.levels import EXAMPLES
 from tilegate import targets
 from tilegate.errors import Rejected
@@ -42,3 +43,28 @@ def test_a_graph_that_cannot_fit_says_which_tensor_which_tier_and_by_how_much():
     report = tilegate.check(EXAMPLES / "attention.onnx", target=small).report
     assert report.verdict == "rejected"
     assert re.search(r"needs [\d,]+ bytes of UB.* has 64.*[\d,]+ too few.*Largest", report.summary), report.summary
+
+
+def test_a_chip_may_have_no_cube_two_vector_units_and_its_own_names():
+    chip = targets.load(EXAMPLES / "targets" / "dsp.toml")
+    report = tilegate.check(quantised_block(), target=chip).report
+    assert (report.verdict, report.host_ops, report.target.off_chip) == ("passed", [], "FLASH"), report.summary
+    assert report.runs[0].macs_by_unit == {"mac": {"int8": 4 * 30 * 27}}
+    assert {"FLASH->TCM", "TCM->RAM", "RAM->TCM"} <= set(report.runs[0].moved_bytes)
+    assert report.runs[0].busy_cycles["ALU"] and report.runs[0].busy_cycles["MAC"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        ('"neg", ', '"negate", ', r"vector.runs.0.ops.0"),
+        ('"int8", ', '"i8", ', "'i8' is no dtype"),
+        ('"int16*int8"', '"int16xint8"', "int16xint8"),
+        ('left = "UB"', 'left = "SRAM"', "SRAM"),
+    ],
+)
+def test_a_wrong_table_of_ops_names_the_key(old, new, named):
+    text = files("tilegate.targets").joinpath("edge-int8.toml").read_text()
+    assert old in text
+    with pytest.raises(Rejected, match=named):
+        targets.parse(text.replace(old, new).encode())

@@ -31,7 +31,7 @@ def swapped_operands(site: Site) -> Damage:
     return None
 
 
-@fault("import", "resolve-globals", "fold-constants", "fuse", "tile", "assign-memory", "allocate")
+@fault("import", "resolve-globals", "narrow-floats", "fold-constants", "fuse", "tile", "assign-memory", "allocate")
 def wrong_constant(site: Site) -> Damage:
     """A scalar constant is off."""
     op = site.op
@@ -57,7 +57,7 @@ def lookalike_matched(site: Site) -> Damage:
     return replace(site.op, kind=_LOOKALIKES[site.op.kind]) if fits else None
 
 
-@fault("import", "simplify", "fuse", "tile", "generate-moves")
+@fault("import", "lower-quantised", "simplify", "fuse", "stripe", "tile", "generate-moves")
 def wrong_pad_value(site: Site) -> Damage:
     """A fusion changes the value that padding has."""
     key = "value" if site.op.kind == "pad" else "fill"

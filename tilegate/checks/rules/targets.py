@@ -7,7 +7,7 @@ from tilegate.ir.dims import ranges_of
 from tilegate.ir.dtypes import DTYPES
 from tilegate.ir.sizes import bounds, terms_of
 from tilegate.ops import Trait, has
-from tilegate.ops.attributes import graph_loops_in
+from tilegate.ops.attributes import Call, graph_loops_in, host_reason
 from tilegate.ops.layout import tensor_bytes
 from tilegate.ops.units import memory_of, unit_for, why_no_unit
 
@@ -21,6 +21,38 @@ def unit_has_op(subject: Subject) -> Iterator[Violation]:
     for op in subject.function.ops:
         if has(op, Trait.COMPUTE) and unit_for(op, subject.types, subject.target) is None:
             yield Violation(op, f"has no unit: {why_no_unit(op, subject.types, subject.target)}")
+
+
+@rule("lacking-op-is-the-hosts", "OP_NO_UNIT", CONSEQUENCES, on="graph", after="offload")
+def lacking_op_is_the_hosts(subject: Subject) -> Iterator[Violation]:
+    """Each computation that no unit of the target has is marked as the host's.
+
+    Mark it, or add it to the key of the target file that the finding names.
+    """
+    for op in subject.function.ops:
+        is_for_the_chip = has(op, Trait.COMPUTE) and host_reason(op) is None and op.result.type.dtype in DTYPES
+        if is_for_the_chip and unit_for(op, subject.types, subject.target) is None:
+            yield Violation(op, f"is left on the chip, but {why_no_unit(op, subject.types, subject.target)}")
+
+
+@rule("overwritten-operand-is-dead", "TENSOR_OVERLAP", CONSEQUENCES, on="entry", since="inlined")
+def overwritten_operand_is_dead(subject: Subject) -> Iterator[Violation]:
+    """A call writes its result only over an operand that nothing reads afterwards, under any name.
+
+    Drop its `in_place`, or move the call after the last reader.
+    """
+    main = subject.function
+    overwritten: dict[str, Op] = {}
+    storage = {name: name for name in subject.types}
+    for op in main.body.ops:
+        for name in (name for name in op.reads if storage[name] in overwritten):
+            yield Violation(overwritten[storage[name]], f"overwrites %{name}, which {main.label(op)} reads later")
+        if has(op, Trait.ALIAS):
+            storage[op.result.name] = storage[op.operands[0]]
+        elif op.kind == "call" and (index := Call(op).in_place) is not None:
+            overwritten[storage[op.operands[index]]] = op
+    for name in (name for name in main.body.yields if storage[name] in overwritten):
+        yield Violation(overwritten[storage[name]], f"overwrites %{name}, which is an output")
 
 
 @rule("tensor-is-where-expected", "TENSOR_INVALID_MEMORY_TYPE", CONSEQUENCES, on="entry", since="inlined")

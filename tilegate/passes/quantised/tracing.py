@@ -147,8 +147,8 @@ class Tracer:
 
     def _below_its_peak(self, op: Op) -> Affine | None:
         """Give `x − max(x)`, with which a softmax begins, as one small integer that is never above 0."""
-        peak = self.graph.definitions.get(op.operands[1])
-        if op.kind != "sub" or peak is None or peak.kind != "reduce" or peak.operands != op.operands[:1]:
+        peak = self.graph.definitions.get(op.operands[1]) if op.kind == "sub" else None
+        if peak is None or peak.kind != "reduce" or peak.operands != op.operands[:1]:
             return None
         term, top = self._settled(op.operands[0]).term, self._settled(op.operands[1]).term
         if Reduce(peak).combine != "max" or term.high - term.low >= MAX_TABLE:

@@ -32,8 +32,8 @@ class SetMeasures(View):
     ddr_bytes: int
 
     @classmethod
-    def of(cls, run: Run, digest: str | None) -> Self:
-        moved = sum(size for path, size in run.moved_bytes.items() if "DDR" in path.split("->"))
+    def of(cls, run: Run, digest: str | None, off_chip: str) -> Self:
+        moved = sum(size for path, size in run.moved_bytes.items() if off_chip in path.split("->"))
         file = digest and digest[:12]
         return cls(file=file, dims=run.dims, cycles=run.cycles, peak_bytes=run.peak_bytes, ddr_bytes=moved)
 
@@ -50,7 +50,8 @@ class Measures(View):
     def of(cls, report: Report, inputs: Sequence[str] = ()) -> Self:
         """`inputs` are the digests of the job's input sets."""
         digests = inputs if len(inputs) == len(report.runs) else [None] * len(report.runs)
-        sets = [SetMeasures.of(run, digest) for run, digest in zip(report.runs, digests, strict=True)]
+        off_chip = report.target.off_chip if report.target else "DDR"
+        sets = [SetMeasures.of(run, digest, off_chip) for run, digest in zip(report.runs, digests, strict=True)]
         cycles = [run.cycles for run in report.runs if run.cycles is not None]
         tiers = dict.fromkeys(tier for run in report.runs for tier in run.peak_bytes)
         errors = [row.numerics.max_abs_error for row in report.passes if row.numerics.max_abs_error is not None]

@@ -1,0 +1,56 @@
+"""A float32 graph on a chip that has only float16."""
+
+import numpy as np
+import pytest
+
+import tilegate
+from tests.support.chips import float_block, model, normal
+from tests.support.programs import row
+
+
+def checked(graph, **inputs):
+    return tilegate.check(graph, [inputs] if inputs else None, target="edge-fp16")
+
+
+def test_it_multiplies_in_float16_says_so_and_keeps_the_types_of_the_ports():
+    result = checked(float_block())
+    assert result.report.verdict == "passed" and "float16" in result.report.summary
+    assert list(result.report.runs[0].macs_by_unit["cube"]) == ["float16"] and not result.report.host_ops
+    assert result.outputs[0]["y"].dtype == np.float32
+
+
+def test_a_chip_with_float32_is_left_alone():
+    assert "narrow-floats" not in [each.name for each in tilegate.check(float_block()).report.passes]
+
+
+def test_a_long_sum_is_gathered_wide():
+    graph = model("(float[1, 6000] x) => (float[1, 1] y)", "y = ReduceSum(x)")
+    assert checked(graph, x=np.ones((1, 6000), "f4")).outputs[0]["y"] == 6000  # in float16 it would stop at 2,048
+
+
+def test_a_mean_holds_where_its_sum_would_overflow():
+    graph = model("(float[1, 4096] x) => (float[1, 1] y)", "y = ReduceMean(x)")
+    result = checked(graph, x=np.full((1, 4096), 100, "f4"))
+    assert (result.report.verdict, result.outputs[0]["y"]) == ("passed", 100)
+
+
+def test_a_mask_saturates():
+    mask = np.triu(np.full((4, 4), np.finfo("f4").min), 1)
+    graph = model("(float[4, 4] x) => (float[4, 4] y)", "s = Add(x, mask)\ny = Softmax(s)", mask=mask)
+    result = checked(graph, x=normal(4, 4))
+    assert result.report.verdict == "passed" and not np.triu(result.outputs[0]["y"], 1).any()
+
+
+def test_a_constant_that_is_too_large_is_refused_by_its_node():
+    graph = model("(float[4] x) => (float[4] y)", '["gain"] y = Mul(x, k)', k=np.float32([1, 7e4, 2, 3]))
+    report = checked(graph).report
+    assert report.verdict == "rejected" and "70000" in report.summary and "65504" in report.summary
+
+
+@pytest.mark.parametrize("ending", ["y = Mul(square, small)", "y = Div(small, square)"])
+def test_the_first_activation_that_overflows_is_named(ending):
+    body = f'["squaring"] square = Mul(x, x)\n{ending}'
+    graph = model("(float[4] x) => (float[4] y)", body, small=np.float32(100 if "Div" in ending else 1e-3))
+    report = checked(graph, x=np.float32([1, 2, 300, 4])).report
+    assert (report.verdict, report.blame.pass_) == ("failed", "narrow-floats"), report.summary
+    assert report.blame.origin == ["squaring"] and row(report, "narrow-floats").status == "failed"
