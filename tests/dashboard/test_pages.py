@@ -20,6 +20,7 @@ from tilegate.store.filters import JobFilter
 from tilegate.store.jobs.state_machine import ORDER
 from tilegate.store.tables import Device
 
+AGE = re.compile(r"just now|\d+ (min|h|d) ago")
 TABS = ("", "/memory", "/timeline")
 
 
@@ -143,6 +144,8 @@ def test_a_wrong_address_gets_a_page_that_says_so(shown):
 
 
 def test_every_page_opens_and_is_the_same_with_a_parameter_that_it_does_not_know(shown):
+    with shown.store.database.writing() as session:  # or a device may go offline between two requests
+        session.execute(update(Device).values(online_until=0))
     api, model = client_of(shown.store), {"project": HOSTILE, "name": HOSTILE}
     pages = {
         path: {} for path in ("/", "/builds", "/trends", "/devices", *(f"/jobs/{shown.race}{tab}" for tab in TABS))
@@ -150,9 +153,8 @@ def test_every_page_opens_and_is_the_same_with_a_parameter_that_it_does_not_know
     pages |= {"/trend": model, "/build": {"project": HOSTILE, "commit": f"3{HOSTILE}"}}
     pages |= {"/compare": {"job": [shown.passed, shown.race]}}
     for path, query in pages.items():
-        before, stray = (text_of(api.get(path, params=query | more)) for more in ({}, {"utm": "x"}))
-        # The clock may change a page between two requests, as when a device's lease runs out.
-        assert stray == before or stray == text_of(api.get(path, params=query)), path
+        plain, stray = (AGE.sub("", text_of(api.get(path, params=query | more))) for more in ({}, {"utm": "x"}))
+        assert stray == plain, path
     listing = api.get("/jobs?rule=pipe-race&limit=5&verdikt=passed")
     assert "ignored: limit , verdikt" in text_of(listing) and "verdikt=" not in listing.text
     assert re.findall(r'href="/jobs/(\w+)"', listing.text) == [shown.race]
