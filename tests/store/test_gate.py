@@ -307,6 +307,43 @@ def test_a_short_commit_and_a_remote_branch_are_understood(store):
         gate(store, new[:7])
 
 
+@pytest.mark.parametrize("lengths", [(7, 40), (40, 7), (9, 12)])
+def test_a_hash_at_two_lengths_is_one_commit(store, lengths):
+    first, second = lengths
+    old, new = "4f2a9c1" + "0" * 33, "b00c1d2" + "1" * 33
+    ran(store, passed(), name="dropped", branch="main", commit=old[:first])
+    ran(store, failed(), name="broken", branch="topic", commit=new[:first], parent=old[:first])
+    store.admission.submit(request_for(store, name="late", branch="topic", commit=new[:first]))
+    store.admission.submit(request_for(store, name="kept", branch="main", commit=old[:second]))
+    store.admission.submit(request_for(store, name="kept", branch="topic", commit=new[:second]))
+    for _ in range(3):
+        finish_next(store, passed())
+    for length in lengths:
+        judged = gate(store, new[:length])
+        assert (judged.commit, judged.baseline, judged.notes) == (new[: max(lengths)], old[: max(lengths)], [])
+        assert kinds(judged) == {
+            "broken": ("new_failure", True),
+            "dropped": ("missing", True),
+            "late": ("added", False),
+        }
+
+
+def test_a_hash_that_fits_two_commits_is_refused_and_numbers_are_not_hashes(sqlite_store):
+    for commit in ("b00c1d2" + "1" * 33, "b00c1d2" + "2" * 33, "1234567", "12345678"):
+        ran(sqlite_store, passed(), branch="main", commit=commit)
+    with pytest.raises(Rejected, match="more of its digits"):
+        ran(sqlite_store, passed(), branch="main", commit="b00c1d2")
+    assert gate(sqlite_store, "12345678").baseline == "1234567"
+
+
+def test_a_pass_has_no_answer_where_the_baseline_never_gave_one(sqlite_store):
+    ran(sqlite_store, NO_ANSWER, **BASE)
+    ran(sqlite_store, passed(cycles=2000), **HEAD)
+    assert kinds(gate(sqlite_store)) == {"model.onnx": ("no_answer", True)}
+    ran(sqlite_store, passed(), **BASE)
+    assert kinds(gate(sqlite_store)) == {"model.onnx": ("cycles", True)}
+
+
 def test_a_second_job_of_one_size_does_not_stand_for_a_size_that_was_dropped(sqlite_store):
     ran(sqlite_store, failed(), dims={"seq": 128}, **BASE)
     for labels in (BASE, HEAD):

@@ -111,7 +111,7 @@ class PlainHistory:
             known = old and answer and answer.outcome == job.outcome and not self.flaky(answer)
             return "failed" if not known else "passed" if answer is old else "error"
         if not answer:
-            return "error" if old and old.outcome == "cancelled" else "passed"
+            return "error" if old else "passed"
         return "failed" if answer.passed and job.outcome > answer.outcome else "passed"
 
     def standing(self, commit, branch):

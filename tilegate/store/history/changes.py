@@ -99,8 +99,9 @@ def _remarks(old: Entry | None, new: Entry, stand_in: Entry | None, thresholds: 
         yield "no_answer", f"The baseline's job is {old.state}."
     elif not new.sound:
         yield _failure(old, new, answer)
-    elif answer is None and old and old.state == "cancelled":
-        yield "no_answer", f"The baseline's job {old.job_id} was cancelled, and nothing stands in for it. Rerun it."
+    elif answer is None and old:
+        end = "was cancelled" if old.state == "cancelled" else "ended in an error"
+        yield "no_answer", f"The baseline's job {old.job_id} {end}, and nothing stands in for it. Rerun or replace it."
     elif answer is None:
         yield "added", "It passes, and there is no earlier answer to compare it with."
     elif answer.verdict != "passed":

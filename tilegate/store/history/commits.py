@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 
 from tilegate.store import refs
 from tilegate.store.database import is_postgres
-from tilegate.store.history import lineage
+from tilegate.store.history import hashes, lineage
 from tilegate.store.history.results import key_of
 from tilegate.store.tables import BuildRow, Commit, Job, ParentRow, ResultRow
 
@@ -35,6 +35,14 @@ def rank_of(time: datetime) -> int:
     return (time - EPOCH) // timedelta(microseconds=1)
 
 
+def filed_as(session: Session, project: str, commit: str) -> str:
+    """Give the name under which history keeps a commit. It holds until the transaction ends."""
+    if not hashes.may_be_short(commit):
+        return commit
+    _lock(session, project)
+    return hashes.longest(session, project, commit)
+
+
 def place(session: Session, job: Job, commit: str, parents: Sequence[str], time: datetime | None) -> None:
     """Note a job's commit and its build. The first time and parents named stand, though a job may add parents."""
     parents = [parent for parent in parents if parent != commit]
@@ -42,9 +50,9 @@ def place(session: Session, job: Job, commit: str, parents: Sequence[str], time:
     known = session.connection().execute(_KNOWN, {"id": build_id}).first()
     if known and not known.pruned and known.parents >= len(parents) and (known.time or not time):
         return
-    if is_postgres(session):  # SQLite has one writer anyway
-        session.execute(select(func.pg_advisory_xact_lock(func.hashtext(job.project))))
+    _lock(session, job.project)
     row = session.get(Commit, (job.project, commit), populate_existing=True) or _new_commit(session, job, commit)
+    hashes.absorb_shorter(session, row)
     row.time = row.time or time
     _link(session, row, parents)
     _move(session, row, _best_rank(session, row))
@@ -56,11 +64,12 @@ def place(session: Session, job: Job, commit: str, parents: Sequence[str], time:
     _mark_abandoned(session, row)
 
 
+def _lock(session: Session, project: str) -> None:
+    if is_postgres(session):  # SQLite has one writer anyway
+        session.execute(select(func.pg_advisory_xact_lock(func.hashtext(project))))
+
+
 def _new_commit(session: Session, job: Job, commit: str) -> Commit:
-    if short := refs.abbreviations(commit):  # its children may have come first, and named it so
-        built = select(Commit.commit).where(Commit.project == job.project, Commit.commit.in_(short))
-        links = update(ParentRow).filter_by(project=job.project).where(ParentRow.parent.in_(short))
-        session.execute(links.where(ParentRow.parent.not_in(built)).values(parent=commit))
     session.add(row := Commit(project=job.project, commit=commit, rank=rank_of(job.created)))
     return row
 

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from sqlalchemy import case, insert, select
+from sqlalchemy import case, insert, select, update
 from sqlalchemy.orm import Session
 
 from tilegate.errors import Rejected
@@ -14,7 +14,7 @@ from tilegate.store.history import commits, results
 from tilegate.store.history.models import Measures
 from tilegate.store.history.results import key_of
 from tilegate.store.jobs import batches
-from tilegate.store.jobs.request import HISTORY_KINDS, Contents
+from tilegate.store.jobs.request import HISTORY_KINDS, Contents, JobOptions
 from tilegate.store.tables import CauseRow, Commit, FindingRow, Job, JobUpload, Replacement, ResultRow
 
 
@@ -23,13 +23,10 @@ def submitted(session: Session, job: Job) -> None:
     if job.kind not in HISTORY_KINDS:
         return
     options = Contents.model_validate_json(job.request).options
+    if job.commit:
+        _place(session, job, job.commit, options)
     if options.replaces:
         _replace(session, job, options.replaces)
-    if job.commit:
-        build = (job.project, job.branch, job.commit, options.all_parents, options.commit_time)
-        if session.info.get("placed") != build:  # a batch names it thousands of times
-            commits.place(session, job, job.commit, options.all_parents, options.commit_time)
-            session.info["placed"] = build
 
 
 def ended(session: Session, job: Job, report: Report | None) -> None:
@@ -43,6 +40,18 @@ def ended(session: Session, job: Job, report: Report | None) -> None:
             session.execute(insert(FindingRow), findings)
     if job.batch_id:
         batches.one_ended(session, job.batch_id)
+
+
+def _place(session: Session, job: Job, given: str, options: JobOptions) -> None:
+    build = (job.project, job.branch, given, options.all_parents, options.commit_time)
+    placed, commit = session.info.get("placed", (None, given))
+    if placed != build:  # a batch names it thousands of times
+        commit = commits.filed_as(session, job.project, given)
+        commits.place(session, job, commit, options.all_parents, options.commit_time)
+        session.info["placed"] = build, commit
+    if commit != given:
+        job.commit = commit
+        session.execute(update(Job).where(Job.id == job.id).values(commit=commit))
 
 
 def _replace(session: Session, job: Job, old_id: str) -> None:
