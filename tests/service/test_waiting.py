@@ -73,6 +73,22 @@ def test_a_waiter_hears_of_a_job_that_ends_between_two_polls(store, service, end
     assert reply.result().json()["finished"]
 
 
+def test_a_waiter_outlasts_a_poll_that_breaks(store, service, monkeypatch):
+    job_id, faults = enqueue(store, "graph"), [RuntimeError("unforeseen")]
+    reply, lately = service.get_later(f"/v1/jobs/{job_id}?wait=600"), service.watcher.activity.lately
+
+    def breaks_once():
+        if faults:
+            store.jobs.cancel(job_id)
+            raise faults.pop()
+        return lately()
+
+    monkeypatch.setattr(watcher, "OUTAGE_PAUSE", 0)
+    monkeypatch.setattr(service.watcher.activity, "lately", breaks_once)
+
+    assert reply.result().json()["state"] == "cancelled"
+
+
 def test_a_waiter_for_a_batch_hears_of_its_last_job(store, service):
     reply = service.get_later(f"/v1/batches/{batch_of(store, 'a', 'b').id}?wait=600")
 

@@ -23,6 +23,7 @@ from tilegate.store.jobs.activity import Activity, Mark
 EAGER_PAUSE, EAGER_SECONDS, PAUSE = 0.025, 1.0, 0.1
 # A job's end is stamped by its worker's clock, and may be committed late. Reading every watched id makes up for both.
 SWEEP_SECONDS = 3.0
+OUTAGE_PAUSE = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -99,8 +100,10 @@ class Watcher:
             return marks | self.activity.of(doubtful - marks.keys())
         except SQLAlchemyError as problem:  # waiters ride out an outage, and a sweep finds what it hid
             log.warning("cannot look for changes: %s", problem)
-            self.closing.wait(1)
-            return {}
+        except Exception:  # were this thread to end, no waiter would ever be woken again
+            log.exception("the search for changes broke")
+        self.closing.wait(OUTAGE_PAUSE)
+        return {}
 
     def _wake(self, marks: dict[str, Mark]) -> None:
         with self._lock:
