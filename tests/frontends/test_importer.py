@@ -106,6 +106,17 @@ def test_a_shape_given_as_an_input_specialises_and_says_so():
         run(result.module, {"x": X, "s": np.array([6, 1])})
 
 
+def test_one_label_on_two_sizes_is_run_with_a_note():
+    graph = model(
+        "(float[s] new, float[s] k, float[s] v) => (float[] y) { old = Add(k, v)  y = Concat<axis=0>(old, new) }"
+    )
+    sets = [{"new": np.ones(1, "f"), "k": np.arange(n, dtype="f"), "v": np.ones(n, "f")} for n in (3, 5, 1)]
+    module = agrees_with_witness(graph, sets)
+    assert [dim.label for dim in module.dims] == ["s", "k[0]"]
+    [note] = imported(graph, sets[0]).notes
+    assert "the label 's' more than one size" in note and not imported(graph, sets[2]).notes
+
+
 def test_any_label_makes_a_dim_that_the_text_form_can_spell():
     labels = ["past + seq", "past_seq", "min", "class", "2d", "批", None, None]
     x = helper.make_tensor_value_info("x", 1, labels)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from tilegate.errors import Rejected
 from tilegate.frontends.source import Arrays
-from tilegate.ir import Dim, Shape, Type, Value, symbol
+from tilegate.ir import Dim, Shape, Size, Type, Value, symbol
 from tilegate.ir.dims import Range, by_name
 from tilegate.ir.dtypes import OBJECT
 from tilegate.ir.rewrite import Names
@@ -28,11 +28,25 @@ class Port:
 
 
 @dataclass(frozen=True)
+class Stray:
+    """Axes that have a dim's label, but another size. They get a dim of their own."""
+
+    dim: Dim
+    axes: Sequence[tuple[str, int]]  # each with its input's name
+
+    @property
+    def label(self) -> str:
+        name, axis = self.axes[0]
+        return f"{name}[{axis}]"
+
+
+@dataclass(frozen=True)
 class Signature:
     inputs: Sequence[Port]
     outputs: Sequence[Port]
     dims: Sequence[Dim]
     ranges: Mapping[str, Range] = field(default_factory=dict, compare=False)  # by name, where they are known
+    has_loose_labels: bool = field(default=False, compare=False)  # inputs may give one dim several sizes
 
     @property
     def required(self) -> list[Port]:
@@ -56,8 +70,15 @@ class Signature:
                 raise Rejected(f"{source} has {dim.label}={size}, which is outside its range, {range_}.")
 
     def entry(self, inputs: Arrays) -> tuple[tuple[Value, ...], tuple[Dim, ...]]:
-        """The parameters and dims of an entry function for this input set, which settles defaults and open ranks."""
+        """The parameters and dims of an entry function for this input set.
+
+        The set settles defaults, open ranks, and which axes have another size than their label.
+        """
         params, dims, names = [], list(self.dims), Names(dim.name for dim in self.dims)
+        strays: dict[tuple[str, int], Size] = {}
+        for stray in self.strays(inputs):
+            dims.append(Dim(names.fresh(stray.dim.name), stray.label))
+            strays |= dict.fromkeys(stray.axes, symbol(dims[-1].name))
         for port in self.inputs:
             if port.has_default and port.name not in inputs:
                 continue
@@ -67,9 +88,24 @@ class Signature:
                 axes = [Dim(names.fresh("axis"), f"{port.name}[{axis}]") for axis in range(rank)]
                 dims += axes
                 shape = tuple(symbol(dim.name) for dim in axes)
+            shape = tuple(strays.get((port.name, axis), size) for axis, size in enumerate(shape))
             params.append(Value(port.name, Type(OBJECT if port.container else port.dtype, shape)))
         used = names_in(tuple(param.type.shape for param in params))
         return tuple(params), tuple(dim for dim in dims if dim.name in used)
+
+    def strays(self, inputs: Arrays) -> list[Stray]:
+        """Find the axes whose size is not that of the first with their label."""
+        if not self.has_loose_labels:
+            return []
+        dims: dict[Size, Dim] = {symbol(dim.name): dim for dim in self.dims}
+        found: dict[Dim, dict[int, list[tuple[str, int]]]] = {}
+        for port in self.inputs:
+            actual = getattr(inputs.get(port.name), "shape", None)
+            if port.shape and not port.container and actual and len(actual) == len(port.shape):
+                for axis, size in enumerate(port.shape):
+                    if size in dims:
+                        found.setdefault(dims[size], {}).setdefault(actual[axis], []).append((port.name, axis))
+        return [Stray(dim, axes) for dim, by_size in found.items() for axes in list(by_size.values())[1:]]
 
     def sizes(self, inputs: Arrays) -> dict[str, int]:
         """The size of each dim. Raises `Rejected` if the inputs are not what the graph takes."""

@@ -35,7 +35,7 @@ def signature_of(graph: onnx.GraphProto, lenient: bool = False) -> Signature:
     for info in graph.output:
         container, dtype, _ = _unwrap(info, "output", lenient)
         outputs[info.name] = Port(info.name, dtype, None, container)
-    return Signature(list(inputs.values()), list(outputs.values()), list(dims.by_label.values()))
+    return Signature(list(inputs.values()), list(outputs.values()), list(dims.by_label.values()), has_loose_labels=True)
 
 
 def _unwrap(

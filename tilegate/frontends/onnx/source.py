@@ -8,6 +8,7 @@ import onnx
 from tilegate.errors import Rejected
 from tilegate.frontends.builder import Builder, Example, NotStatic, Tensor
 from tilegate.frontends.inputs import Port
+from tilegate.frontends.inputs.signature import Stray
 from tilegate.frontends.onnx.draws import Draws
 from tilegate.frontends.onnx.files import ExternalData, ModelFile
 from tilegate.frontends.onnx.host import pack
@@ -65,7 +66,8 @@ class OnnxSource:
             raise Rejected(f"A weight cannot be read: {problem}.") from problem
         module = builder.finish([(port.name, self._output(builder, port, values)) for port in self.signature.outputs])
         _try_dropped_loops(builder, module, importer.loop_results)
-        tensors, notes = self._inner(module, values), builder.assumptions.notes
+        tensors, strays = self._inner(module, values), self.signature.strays(input_sets[0])
+        notes = [*map(_about_stray, strays), *builder.assumptions.notes]
         unordered = _unordered_tensors(self.model.graph)
         has_branches = any(node.op_type == "If" for node in nodes_in(self.model.graph))
         spectra = [node.output[0] for node in self.model.graph.node if node.op_type in ("DFT", "STFT")]
@@ -86,6 +88,13 @@ class OnnxSource:
         held = {value.name for op in module.main.body.ops for value in op.results}
         made = ((name, values[name]) for node in self.model.graph.node for name in node.output if name)
         return {name: str(value.name) for name, value in made if isinstance(value, Tensor) and value.name in held}
+
+
+def _about_stray(stray: Stray) -> str:
+    return (
+        f"The inputs give the label {stray.dim.label!r} more than one size, which ONNX does not allow. "
+        f"{stray.label} was taken for a dimension of its own."
+    )
 
 
 def _try_dropped_loops(builder: Builder, module: Module, results: Sequence[Tensor]) -> None:
