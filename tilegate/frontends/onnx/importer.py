@@ -218,7 +218,11 @@ def _apply(entry: Entry, node: Node, inputs: list[Item]) -> Sequence[Item]:
             return on_host(node, inputs, "it works on strings")
     while inputs and inputs[-1] is None and not entry.any_value:
         inputs = inputs[:-1]
-    keywords = {**node.attributes, "node": node} if entry.takes_node else node.attributes
+    attributes = node.attributes
+    if entry.gaps:
+        entry.gaps.require_unused(node.proto, attributes)
+        attributes = {name: value for name, value in attributes.items() if name not in entry.gaps.attributes}
+    keywords = {**attributes, "node": node} if entry.takes_node else attributes
     try:
         entry.signature.bind(*inputs, **keywords)
     except TypeError:

@@ -6,7 +6,7 @@ from itertools import groupby
 from onnx import defs
 
 import tilegate.frontends.onnx.ops  # noqa: F401  (it fills OPS)
-from tilegate.frontends.onnx.registry import OLDEST_OPSET, OPS, has_body
+from tilegate.frontends.onnx.registry import MICROSOFT, OLDEST_OPSET, OPS, has_body
 
 _PREFACE = f"""\
 # ONNX ops
@@ -18,10 +18,15 @@ those in which it changed.
 Any op on strings runs on the host, as does a `Scan` of opset 8 with sequence lengths.
 [models.md](models.md) has the limits, and says how to add an op.
 """
+_ABOUT_GAPS = """\
+These ops mean what ONNX Runtime's CPU kernels compute. Each takes every input, output and attribute of its schema but
+those below, and a node that uses one of those is rejected with its name. Any op of the domain that is not listed above
+is unknown.
+"""
 
 
 def manual() -> str:
-    return "\n".join([_PREFACE, *_sections()])
+    return "\n".join([_PREFACE, *_sections(), *_gaps()])
 
 
 def _sections() -> Iterator[str]:
@@ -32,6 +37,14 @@ def _sections() -> Iterator[str]:
         yield f"## {domain or 'ai.onnx'}\n\n| Op | Opsets | Runs on |\n| --- | --- | --- |"
         yield from (f"| {key[1]} | {_opsets(history[key])} | {_place(key, history[key])} |" for key in keys)
         yield ""
+
+
+def _gaps() -> Iterator[str]:
+    yield f"## What is left of {MICROSOFT}\n\n{_ABOUT_GAPS}\n| Op | Refused |\n| --- | --- |"
+    for (_, name), entry in sorted(OPS.items()):
+        if entry.gaps:
+            yield f"| {name} | {'; '.join(entry.gaps.in_words())} |"
+    yield ""
 
 
 def _opsets(schemas: list[defs.OpSchema]) -> str:

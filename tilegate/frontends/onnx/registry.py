@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 
 from onnx import defs
 
+from tilegate.frontends.onnx.gaps import Gaps
+
 MICROSOFT = "com.microsoft"
 OLDEST_OPSET = 7
 
@@ -23,6 +25,7 @@ class Entry:
     function: Callable[..., Any]
     on_host: str = ""  # why, if it always runs there
     any_value: bool = False  # it takes strings and containers too; other ops on those go to the host
+    gaps: Gaps | None = None
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -36,11 +39,13 @@ class Entry:
 OPS: dict[tuple[str, str], Entry] = {}
 
 
-def op(*names: str, domain: str = "", on_host: str = "", any_value: bool = False) -> Callable[[F], F]:
+def op(
+    *names: str, domain: str = "", on_host: str = "", any_value: bool = False, gaps: Gaps | None = None
+) -> Callable[[F], F]:
     def register(function: F) -> F:
         for name in names:
             assert (domain, name) not in OPS, f"{name} is defined twice"
-            OPS[domain, name] = Entry(function, on_host, any_value)
+            OPS[domain, name] = Entry(function, on_host, any_value, gaps)
         return function
 
     return register

@@ -1,19 +1,53 @@
-"""ONNX Runtime's attention ops. The standard ones come from the spec's function bodies."""
+"""ONNX Runtime's multi-head attention ops. The standard ones come from the spec's function bodies."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from tilegate.frontends.builder import Tensor
-from tilegate.frontends.onnx.node import size
+from tilegate.frontends.onnx.gaps import Gaps
 from tilegate.frontends.onnx.ops.activations import softmax_over
 from tilegate.frontends.onnx.ops.linear import product_of, transposed
-from tilegate.frontends.onnx.ops.maths import in_float32, plus, positions, take
+from tilegate.frontends.onnx.ops.maths import plus, positions
+from tilegate.frontends.onnx.ops.microsoft_quantised import matmul_integer_to_float
 from tilegate.frontends.onnx.registry import MICROSOFT, op
 from tilegate.ir import Size
-from tilegate.ops.primitive import require
+from tilegate.ops.primitive import IllTyped, require
+
+_RANK_4_MASK = "a mask of rank 4"
+_PACKED = "a packed query or key, of rank 5"
+_GPU_ONLY = {"do_rotary": 0, "past_present_share_buffer": 0}
 
 
-@op("Attention", domain=MICROSOFT)
+@dataclass(frozen=True)
+class _Heads:
+    """The attributes that these ops share."""
+
+    num_heads: int
+    unidirectional: int = 0
+    scale: float = 0.0
+    mask_filter_value: float = -10000.0
+
+    def scores(self, q: Tensor, k: Tensor, mask: Tensor | None, bias: Tensor | None, past: Size) -> Tensor:
+        """Score each key for each query, the first of which comes after `past` keys."""
+        scores = plus(scaled_scores(q, k, self.scale), bias)
+        if mask is not None:
+            scores = _unmasked(mask, scores).select(scores, scores + self.mask_filter_value)
+        if self.unidirectional:
+            query = positions(scores, 2)
+            visible = positions(scores, 3) <= query + past
+            if k.shape[2] != past + q.shape[2]:  # where keys outnumber queries, the last query still sees them all
+                visible = visible | query.eq(q.shape[2] - 1)
+            scores = visible.select(scores, -math.inf)
+        return scores
+
+
+@op(
+    "Attention",
+    domain=MICROSOFT,
+    gaps=Gaps({6: "past_sequence_length"}, attributes={**_GPU_ONLY, "rotary_embedding_dim": 0}, forms=[_RANK_4_MASK]),
+)
 def packed_attention(
     x: Tensor,
     weights: Tensor,
@@ -22,150 +56,111 @@ def packed_attention(
     past: Tensor | None = None,
     score_bias: Tensor | None = None,
     *,
-    num_heads: int,
     qkv_hidden_sizes: Sequence[int] = (),
-    unidirectional: int = 0,
-    scale: float = 0.0,
-    mask_filter_value: float = -10000.0,
-) -> tuple[Tensor, Tensor]:
+    **attributes: Any,
+) -> tuple[Tensor, ...]:
     """Attend with queries, keys and values that one matmul makes."""
     projected = plus(product_of(x, weights), bias).cast(x.dtype)
-    widths: Sequence[Size] = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
-    q, k, v = (_heads(projected.slice(2, sum(widths[:n]), widths[n]), num_heads) for n in range(3))
+    return _self_attention(_Heads(**attributes), projected, mask, past, score_bias, qkv_hidden_sizes)
+
+
+@op("QAttention", domain=MICROSOFT, gaps=Gaps(attributes=_GPU_ONLY, forms=[_RANK_4_MASK]))
+def quantised_attention(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor,
+    x_scale: Tensor,
+    weight_scale: Tensor,
+    mask: Tensor | None = None,
+    x_zero: Tensor | None = None,
+    weight_zero: Tensor | None = None,
+    past: Tensor | None = None,
+    **attributes: Any,
+) -> tuple[Tensor, ...]:
+    """Attend as `Attention` does. Only the first matmul is in integers."""
+    projected = matmul_integer_to_float(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
+    return _self_attention(_Heads(**attributes), projected, mask, past, None, ())
+
+
+def _self_attention(
+    heads: _Heads,
+    projected: Tensor,
+    mask: Tensor | None,
+    past: Tensor | None,
+    score_bias: Tensor | None,
+    widths: Sequence[Size],
+) -> tuple[Tensor, ...]:
+    widths = widths or [projected.shape[2] // 3] * 3
+    q, k, v = (in_heads(projected.slice(2, sum(widths[:n]), widths[n]), heads.num_heads) for n in range(3))
     if past is not None:
-        k, v = (x.builder.concat([past.at(0, n), new], 2) for n, new in enumerate((k, v)))
-    present = x.builder.concat([k.unsqueeze(0), v.unsqueeze(0)], 0) if k.shape == v.shape else k
-    return _attend(q, k, v, mask, score_bias, unidirectional, scale, mask_filter_value), present
+        k, v = (q.builder.concat([past.at(0, n), new], 2) for n, new in enumerate((k, v)))
+    result = _weighted(heads.scores(q, k, mask, score_bias, k.shape[2] - q.shape[2]), v)
+    if widths[1] != widths[2]:  # keys and values of different widths make no `present`
+        return (result,)
+    return result, q.builder.concat([k.unsqueeze(0), v.unsqueeze(0)], 0)
 
 
-@op("MultiHeadAttention", domain=MICROSOFT)
+@op(
+    "MultiHeadAttention",
+    domain=MICROSOFT,
+    gaps=Gaps({8: "past_sequence_length", 9: "cache_indirection"}, {3: "qk"}, forms=[_PACKED, _RANK_4_MASK]),
+)
 def multi_head_attention(
     q: Tensor,
-    k: Tensor,
-    v: Tensor,
+    k: Tensor | None = None,
+    v: Tensor | None = None,
     bias: Tensor | None = None,
     mask: Tensor | None = None,
     score_bias: Tensor | None = None,
     past_k: Tensor | None = None,
     past_v: Tensor | None = None,
-    *,
-    num_heads: int,
-    unidirectional: int = 0,
-    scale: float = 0.0,
-    mask_filter_value: float = -10000.0,
+    **attributes: Any,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    def in_heads(x: Tensor, index: int) -> Tensor:
-        if x.rank == 4:
+    def split(x: Tensor, index: int) -> Tensor:
+        if x.rank == 4:  # it is a cache, and has had its bias
             return x
-        return _heads(x if bias is None else x + bias.slice(0, index * q.shape[2], x.shape[2]), num_heads)
+        return in_heads(x if bias is None else x + bias.slice(0, index * q.shape[2], x.shape[2]), heads.num_heads)
 
-    queries, keys, values = in_heads(q, 0), in_heads(k, 1), in_heads(v, 2)
+    if k is None or v is None:
+        raise IllTyped(f"tilegate does not support the op with {_PACKED}")
+    require((past_k is None) == (past_v is None), "it needs both past_key and past_value, or neither")
+    heads = _Heads(**attributes)
+    queries, keys, values = split(q, 0), split(k, 1), split(v, 2)
+    past: Size = 0
     if past_k is not None and past_v is not None:
-        keys, values = q.builder.concat([past_k, keys], 2), q.builder.concat([past_v, values], 2)
-    return _attend(queries, keys, values, mask, score_bias, unidirectional, scale, mask_filter_value), keys, values
+        keys, values, past = q.builder.concat([past_k, keys], 2), q.builder.concat([past_v, values], 2), past_k.shape[2]
+    return _weighted(heads.scores(queries, keys, mask, score_bias, past), values), keys, values
 
 
-def _heads(x: Tensor, heads: Size) -> Tensor:
+def in_heads(x: Tensor, heads: Size) -> Tensor:
+    """Turn `[batch, sequence, hidden]` into `[batch, heads, sequence, hidden / heads]`."""
     return x.unflatten(2, [heads, x.shape[2] // heads]).move(2, 1)
 
 
-def _attend(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, bias: Tensor | None, causal: int, scale: float, penalty: float
-) -> Tensor:
-    scores = plus(_scores(q, k, scale), bias)
-    key = positions(scores, 3)
-    if mask is not None:
-        require(mask.rank <= 3, "a mask of rank 4 is not supported")
-        if mask.rank == 1:  # each row's length
-            visible = key < mask.cast("int64").along(0, 4)
-        else:
-            visible = (mask.unsqueeze(1) if mask.rank == 3 else mask.unsqueeze(1).unsqueeze(1)) > 0
-        scores = visible.select(scores, scores + penalty)
-    if causal:
-        scores = (key <= positions(scores, 2) + (k.shape[2] - q.shape[2])).select(scores, -math.inf)
-    return product_of(softmax_over(scores, [3]).cast(v.dtype), v).cast(v.dtype).move(1, 2).flatten(2)
+def without_heads(x: Tensor) -> Tensor:
+    return x.move(1, 2).flatten(2)
 
 
-def _scores(q: Tensor, k: Tensor, scale: float) -> Tensor:
+def scaled_scores(q: Tensor, k: Tensor, scale: float) -> Tensor:
     return product_of(q, transposed(k)) * (scale or 1 / math.sqrt(q.builder.assumptions.static(q.shape[-1])))
 
 
-@op("GroupQueryAttention", domain=MICROSOFT)
-def group_query_attention(
-    q: Tensor,
-    k: Tensor | None,
-    v: Tensor | None,
-    past_k: Tensor | None,
-    past_v: Tensor | None,
-    last_places: Tensor,
-    total_length: Tensor,
-    cos: Tensor | None = None,
-    sin: Tensor | None = None,
-    *,
-    num_heads: int,
-    kv_num_heads: int,
-    scale: float = 0.0,
-    softcap: float = 0.0,
-    local_window_size: int = -1,
-    do_rotary: int = 0,
-    rotary_interleaved: int = 0,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Attend over a cache. Each row of the batch has its own length of past, and its new keys go after that."""
-    if k is None or v is None:
-        packed = _heads(q, num_heads + 2 * kv_num_heads)
-        q = packed.slice(1, 0, num_heads)
-        k, v = (packed.slice(1, num_heads + n * kv_num_heads, kv_num_heads) for n in (0, 1))
-    else:
-        q, k, v = _heads(q, num_heads), _heads(k, kv_num_heads), _heads(v, kv_num_heads)
-    total, last = size(total_length), last_places.cast("int64").flatten().along(0, 4)
-    places = (last + 1 - q.shape[2]).max(0) + positions(q, 2)
-    if do_rotary and cos is not None and sin is not None:
-        q, k = (_rotate(x, places.squeeze(3), cos, sin, rotary_interleaved) for x in (q, k))
-    k, v = _cached(past_k, k, places, total), _cached(past_v, v, places, total)
-    scores = _scores(q.unflatten(1, [kv_num_heads, num_heads // kv_num_heads]), k.unsqueeze(2), scale)
-    scores = (scores / softcap).apply("tanh") * softcap if softcap else scores
-    key = positions(scores, 4)
-    visible = key <= places.min(last).unsqueeze(2)
-    if local_window_size >= 0:
-        visible = visible & (key > places.unsqueeze(2) - local_window_size)
-    weights = softmax_over(visible.select(scores, -math.inf), [4]).cast(v.dtype)
-    return product_of(weights, v.unsqueeze(2)).cast(v.dtype).flatten(1, 3).move(1, 2).flatten(2), k, v
+def _weighted(scores: Tensor, v: Tensor) -> Tensor:
+    return without_heads(product_of(softmax_over(scores, [3]).cast(v.dtype), v).cast(v.dtype))
 
 
-def _cached(past: Tensor | None, new: Tensor, places: Tensor, total: Size) -> Tensor:
-    if past is None:
-        return new
-    room = past.builder.assumptions.maximum(total - past.shape[2], 0)
-    cache = past.pad([0] * 4, [0, 0, room, 0])
-    return (positions(cache, 2) < places.reduce("min", [2])).select(cache, 0).scatter(places, new, 2)
+def _unmasked(mask: Tensor, scores: Tensor) -> Tensor:
+    """Say which keys a mask lets through. One of rank 1 has each row's end, and may go on with each row's start."""
+    require(mask.rank <= 3, f"tilegate does not support the op with {_RANK_4_MASK}")
+    if mask.rank > 1:
+        return (mask.unsqueeze(1) if mask.rank == 3 else mask.unsqueeze(1).unsqueeze(1)) > 0
+    batch, key, equal = scores.shape[0], positions(scores, 3), mask.builder.assumptions.equal
 
+    def bounds(first: Size) -> Tensor:
+        return mask.slice(0, first, batch).cast("int64").along(0, 4)
 
-@op("RotaryEmbedding", domain=MICROSOFT)
-def rotary_embedding(
-    x: Tensor,
-    places: Tensor,
-    cos: Tensor,
-    sin: Tensor,
-    *,
-    interleaved: int = 0,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,  # the tables' width says the same
-) -> Tensor:
-    heads = x if x.rank == 4 else _heads(x, num_heads or x.shape[2] // (2 * cos.shape[1]))
-    if places.rank < 2:  # only the first one
-        places = places.reshape(()) + x.builder.iota([1, heads.shape[2]], 1)
-    rotated = _rotate(heads, places.unsqueeze(1), cos, sin, interleaved)
-    return rotated if x.rank == 4 else rotated.move(1, 2).flatten(2)
-
-
-@in_float32
-def _rotate(x: Tensor, places: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:
-    """Turn pairs of the first elements of each head, as many as the tables are wide."""
-    half, pair_axis = cos.shape[1], 4 if interleaved else 3
-    cos, sin = take(cos, places, 0), take(sin, places, 0)
-    pairs = x.slice(3, 0, 2 * half).unflatten(3, [half, 2] if interleaved else [2, half])
-    a, b = pairs.at(pair_axis, 0), pairs.at(pair_axis, 1)
-    turned = x.builder.concat([each.unsqueeze(pair_axis) for each in (a * cos - b * sin, a * sin + b * cos)], pair_axis)
-    if x.shape[3] == 2 * half:
-        return turned.flatten(3)
-    return x.builder.concat([turned.flatten(3), x.slice(3, 2 * half, x.shape[3] - 2 * half)], 3)
+    # The longest form goes on with offsets into a batch without padding, which say nothing more.
+    if equal(mask.shape[0], batch) or equal(mask.shape[0], 3 * batch + 2):
+        return key < bounds(0)
+    require(equal(mask.shape[0], 2 * batch), "a mask of rank 1 must have batch, 2 × batch or 3 × batch + 2 elements")
+    return (key < bounds(0)) & (key >= bounds(batch))

@@ -1,13 +1,14 @@
 """The fused ops that ONNX Runtime's optimisers write, taken apart again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tilegate.frontends.builder import Tensor
+from tilegate.frontends.onnx.gaps import Gaps
 from tilegate.frontends.onnx.ops.activations import gelu, swish
 from tilegate.frontends.onnx.ops.convolutions import conv
 from tilegate.frontends.onnx.ops.linear import gemm, product_of, transposed
-from tilegate.frontends.onnx.ops.maths import in_float32, plus, positions, require_one_of, take, widened
+from tilegate.frontends.onnx.ops.maths import in_float32, plus, require_one_of, widened
 from tilegate.frontends.onnx.ops.norms import layer_norm, rms_norm
 from tilegate.frontends.onnx.registry import MICROSOFT, OPS, op
 
@@ -15,13 +16,18 @@ _ACTIVATIONS = {
     **dict.fromkeys(("Relu", "Tanh", "Sigmoid", "Softplus", "Softsign", "HardSwish"), ()),
     **dict.fromkeys(("LeakyRelu", "Elu", "ThresholdedRelu"), ("alpha",)),
     "HardSigmoid": ("alpha", "beta"),
+    "Selu": ("alpha", "gamma"),
     "Clip": ("min", "max"),
 }
 
 
-def _activate(x: Tensor, name: str, parameters: Sequence[float]) -> Tensor:
+def _activate(x: Tensor, name: str, given: Mapping[str, float | None]) -> Tensor:
+    """Apply an activation, if one is named. A parameter that is not given has the standard op's default."""
+    if not name:
+        return x
     require_one_of(name, "activation", *_ACTIVATIONS)
-    result: Tensor = OPS["", name].function(x, **dict(zip(_ACTIVATIONS[name], parameters, strict=False)))
+    parameters = {key: given[key] for key in _ACTIVATIONS[name] if given.get(key) is not None}
+    result: Tensor = OPS["", name].function(x, **parameters)
     return result
 
 
@@ -57,11 +63,20 @@ def fused_matmul(
     return (product_of(transposed(a, transA), transposed(b, transB)) * alpha).cast(a.dtype)
 
 
-@op("FusedGemm", domain=MICROSOFT)
+@op("FusedGemm", domain=MICROSOFT, gaps=Gaps(forms=["the activations `ScaledTanh` and `ParametricSoftplus`"]))
 def fused_gemm(
-    *operands: Tensor, activation: str, activation_alpha: float = 0.01, activation_beta: float = 0.5, **attributes: Any
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    activation: str = "",
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    activation_gamma: float | None = None,
+    **attributes: Any,
 ) -> Tensor:
-    return _activate(gemm(*operands, **attributes), activation, [activation_alpha, activation_beta])
+    given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
+    return _activate(gemm(a, b, c, **attributes), activation, given)
 
 
 @op("FusedConv", domain=MICROSOFT)
@@ -75,8 +90,8 @@ def fused_conv(
     activation_params: Sequence[float] = (),
     **attributes: Any,
 ) -> Tensor:
-    result = plus(conv(x, w, bias, **attributes), addend)
-    return _activate(result, activation, activation_params) if activation else result
+    given = dict(zip(_ACTIVATIONS.get(activation, ()), activation_params, strict=False))
+    return _activate(plus(conv(x, w, bias, **attributes), addend), activation, given)
 
 
 @op("SkipLayerNormalization", domain=MICROSOFT)
@@ -101,27 +116,3 @@ def skip_rms_norm(
     total = plus(widened(x), skip, bias)
     result, inverse = rms_norm(total, scale, epsilon=epsilon)
     return result.cast(x.dtype), x.builder.full(inverse.shape, 0, inverse.dtype), inverse, total.cast(x.dtype)
-
-
-@op("EmbedLayerNormalization", domain=MICROSOFT)
-def embed_layer_norm(
-    ids: Tensor,
-    segment_ids: Tensor | None,
-    words: Tensor,
-    places: Tensor,
-    segments: Tensor | None,
-    scale: Tensor,
-    shift: Tensor,
-    mask: Tensor | None = None,
-    place_ids: Tensor | None = None,
-    *,
-    epsilon: float = 1e-12,
-    mask_index_type: int = 1,
-) -> tuple[Tensor, ...]:
-    total = plus(widened(take(words, ids, 0)), take(places, positions(ids, 1) if place_ids is None else place_ids, 0))
-    if segments is not None and segment_ids is not None:
-        total = plus(total, take(segments, segment_ids, 0))
-    lengths = ids.builder.full(ids.shape[:1], 0, "int32")
-    if mask is not None:
-        lengths = mask.eq(1).cast("int32").reduce("add", [1], keep=False)
-    return layer_norm(total, scale, shift, epsilon=epsilon)[0].cast(words.dtype), lengths, total.cast(words.dtype)

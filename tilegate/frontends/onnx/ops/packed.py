@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tilegate.frontends.builder import Tensor
+from tilegate.frontends.onnx.gaps import Gaps
 from tilegate.frontends.onnx.ops.linear import product_of, transposed
 from tilegate.frontends.onnx.ops.maths import plus, require_one_of, take, widened
 from tilegate.frontends.onnx.registry import MICROSOFT, op
 from tilegate.frontends.onnx.tensors import dtype_of
+from tilegate.ir.dtypes import is_float
 from tilegate.ir.sizes import ceil_div, product
 from tilegate.ops.primitive import require
 
@@ -20,7 +22,11 @@ def _fields(packed: Tensor, bits: int, run: int = 1) -> Tensor:
     return (runs.apply("shr", shifts) & ((1 << bits) - 1)).flatten(packed.rank - 1)
 
 
-@op("MatMulNBits", domain=MICROSOFT)
+# ONNX Runtime's kernel ignores those zero points, against its own schema, so no answer could be confirmed.
+_REORDERED = "g_idx with packed zero_points that are not all the default"
+
+
+@op("MatMulNBits", domain=MICROSOFT, gaps=Gaps(attributes={"weight_prepacked": 0}, forms=[_REORDERED]))
 def matmul_n_bits(
     a: Tensor,
     packed: Tensor,
@@ -42,6 +48,10 @@ def matmul_n_bits(
     if zero_points is not None:
         zeros = zero_points.reshape([N, product(zero_points.shape) // N])
         zeros = (_fields(zeros, bits) if zeros.dtype == "uint8" else zeros).slice(1, 0, blocks).cast("float32")
+        if groups is not None and zero_points.dtype == "uint8":
+            constants = a.builder.constants
+            is_default = constants.is_constant(zeros) and bool((constants.value(zeros) == 2 ** (bits - 1)).all())
+            require(is_default, f"tilegate does not support the op with {_REORDERED}")
     scales = widened(scales).reshape([N, blocks])
     if groups is None:
         weights = ((steps - zeros.unsqueeze(2)) * scales.unsqueeze(2)).cast(a.dtype).flatten(1).slice(1, 0, K)
@@ -49,6 +59,50 @@ def matmul_n_bits(
         zeros, scales = (take(each, groups.slice(0, 0, K), 1) for each in (zeros, scales))
         weights = ((steps.flatten(1).slice(1, 0, K) - zeros) * scales).cast(a.dtype)
     return plus(product_of(a, transposed(weights)), bias).cast(a.dtype)
+
+
+@op("GatherBlockQuantized", domain=MICROSOFT)
+def gather_block_quantized(
+    table: Tensor,
+    indices: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Tensor:
+    """Gather, and dequantise only what was gathered. An index that is out of range gives zeros."""
+    axis, blocked, is_packed = table.axis(gather_axis), table.axis(quantize_axis), table.dtype == "uint8"
+    require(scales.rank == table.rank, "its data and scales must have one rank")
+    require(block_size > 0 or is_float(table.dtype), "a block_size of 0 is only for data of floats")
+    if is_packed:
+        require_one_of(bits, "bits", 2, 4, 8)
+        require(
+            axis == 0 < blocked == table.rank - 1, "bytes are gathered on the first axis, and quantised on the last"
+        )
+    count = table.shape[axis]
+    is_inside = (indices >= -count) & (indices < count)
+    rows = is_inside.select((indices < 0).select(indices + count, indices), 0)
+
+    def gathered(x: Tensor, at: Tensor) -> Tensor:
+        picked = take(x, at, axis)
+        return (_fields(picked, bits) if x.dtype == "uint8" and bits < 8 else picked).cast("float32")
+
+    def per_element(parameter: Tensor) -> Tensor:
+        if blocked == axis:
+            return gathered(parameter, rows / (block_size or count))
+        picked = gathered(parameter, rows * 0 if parameter.shape[axis] == 1 else rows)
+        moved = blocked if blocked < axis else blocked + indices.rank - 1
+        return take(picked, table.builder.iota([steps.shape[moved]]) / block_size, moved) if block_size else picked
+
+    steps = gathered(table, rows)
+    if zero_points is not None:
+        steps = steps - per_element(zero_points)
+    elif is_packed:
+        steps = steps - 2 ** (bits - 1)
+    return is_inside.along(axis, steps.rank).select(steps * per_element(scales), 0).cast(scales.dtype)
 
 
 class _Blocks:

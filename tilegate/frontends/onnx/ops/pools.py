@@ -13,7 +13,7 @@ from tilegate.ir.sizes import product
 from tilegate.ops.reductions import neutral
 
 
-def _windows(x: Tensor, ceil_mode: int, geometry: dict[str, Any]) -> Windows:
+def pool_windows(x: Tensor, ceil_mode: int, geometry: dict[str, Any]) -> Windows:
     windows = Windows.over(x.shape[2:], **geometry)
     return windows.rounded_up() if ceil_mode and not geometry.get("auto_pad", "").startswith("SAME") else windows
 
@@ -22,7 +22,7 @@ def _windows(x: Tensor, ceil_mode: int, geometry: dict[str, Any]) -> Windows:
 def max_pool(
     x: Tensor, *, ceil_mode: int = 0, storage_order: int = 0, node: Node, **geometry: Any
 ) -> tuple[Tensor, ...]:
-    windows = _windows(x, ceil_mode, geometry)
+    windows = pool_windows(x, ceil_mode, geometry)
     taps, kernel = windows.taps(windows.pad(x, neutral("max", x.dtype))), range(windows.rank)
     peaks = taps.reduce("max", kernel)
     if not node.wants(1):
@@ -40,7 +40,7 @@ def max_pool(
 @op("AveragePool")
 @in_float32
 def average_pool(x: Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, **geometry: Any) -> Tensor:
-    declared, windows = _windows(x, 0, geometry), _windows(x, ceil_mode, geometry)
+    declared, windows = pool_windows(x, 0, geometry), pool_windows(x, ceil_mode, geometry)
     totals = windows.reduce(windows.pad(x, 0), "add")
     counted, rest = x.builder.full([1, 1, *x.shape[2:]], 1, x.dtype), windows
     if count_include_pad:
@@ -57,7 +57,7 @@ def average_pool(x: Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, *
 @op("LpPool")
 @in_float32
 def lp_pool(x: Tensor, *, p: int = 2, ceil_mode: int = 0, **geometry: Any) -> Tensor:
-    windows = _windows(x, ceil_mode, geometry)
+    windows = pool_windows(x, ceil_mode, geometry)
     return windows.unwrap(power(windows.reduce(windows.pad(power(x.apply("abs"), p), 0), "add"), 1 / p))
 
 

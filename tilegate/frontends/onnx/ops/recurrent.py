@@ -1,7 +1,7 @@
 """Recurrent layers: one matmul for all the inputs, then a loop over time."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from tilegate.frontends.onnx.ops.indexing import reverse_sequence
 from tilegate.frontends.onnx.ops.linear import transposed
 from tilegate.frontends.onnx.ops.maths import clamp, require_one_of, widened
 from tilegate.frontends.onnx.registry import OPS, op
-from tilegate.ir import Size
+from tilegate.ir import Shape, Size
 from tilegate.ops.primitive import require
 
 Activation = Callable[[Tensor], Tensor]
@@ -28,19 +28,35 @@ _PARAMETERS = {
 
 
 @dataclass(frozen=True)
+class Weights:
+    """A layer's weights for its input, or for its hidden state."""
+
+    values: Tensor  # [directions, gates × hidden, depth]
+
+    @property
+    def shape(self) -> Shape:
+        return self.values.shape
+
+    def times(self, x: Tensor, direction: int, first: Size, count: Size, time: Size | None = None) -> Tensor:
+        """Multiply by some of one direction's columns. `x` is of one time, or else of all."""
+        columns = transposed(self.values.at(0, direction)).slice(1, first, count)
+        return x.cast(columns.dtype).matmul(columns)
+
+
+@dataclass(frozen=True)
 class _Direction:
     """What a cell needs of one direction of its layer."""
 
     index: int
     hidden: Size
-    r: Tensor  # [hidden, gates × hidden]
+    r: Weights
     r_bias: Tensor | None  # only if it was not added to the inputs already
     activations: Sequence[Activation]
     clip: float | None
+    time: Size = 0
 
     def recur(self, h: Tensor, first: int, gates: int) -> Tensor:
-        weights = self.r.slice(1, first * self.hidden, gates * self.hidden)
-        result = h.cast(weights.dtype).matmul(weights)
+        result = self.r.times(h, self.index, first * self.hidden, gates * self.hidden, self.time)
         return (
             result if self.r_bias is None else result + self.r_bias.slice(0, first * self.hidden, gates * self.hidden)
         )
@@ -68,7 +84,7 @@ def rnn(
     def cell(layer: _Direction, projected: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
         return [layer.activate(0, projected + layer.recur(states[0], 0, 1))]
 
-    return _layer(cell, ["Tanh"], x, w, r, bias, lengths, [h], **attributes)
+    return _layer(cell, ["Tanh"], x, Weights(w), Weights(r), bias, lengths, [h], **attributes)
 
 
 @op("GRU")
@@ -90,14 +106,29 @@ def gru(
         memory = reset * layer.gate(recurred, 2) if linear_before_reset else layer.recur(reset * old, 2, 1)
         return [(1 - update) * layer.activate(1, layer.gate(projected, 2) + memory) + update * old]
 
-    return _layer(cell, ["Sigmoid", "Tanh"], x, w, r, bias, lengths, [h], bool(linear_before_reset), **attributes)
+    return _layer(
+        cell,
+        ["Sigmoid", "Tanh"],
+        x,
+        Weights(w),
+        Weights(r),
+        bias,
+        lengths,
+        [h],
+        bool(linear_before_reset),
+        **attributes,
+    )
 
 
 @op("LSTM")
-def lstm(
+def lstm(x: Tensor, w: Tensor, r: Tensor, *others: Tensor | None, **attributes: Any) -> tuple[Tensor, ...]:
+    return lstm_layer(x, Weights(w), Weights(r), *others, **attributes)
+
+
+def lstm_layer(
     x: Tensor,
-    w: Tensor,
-    r: Tensor,
+    w: Weights,
+    r: Weights,
     bias: Tensor | None = None,
     lengths: Tensor | None = None,
     h: Tensor | None = None,
@@ -127,8 +158,8 @@ def _layer(
     cell: Cell,
     usual: list[str],
     x: Tensor,
-    w: Tensor,
-    r: Tensor,
+    w: Weights,
+    r: Weights,
     bias: Tensor | None,
     lengths: Tensor | None,
     initial: Sequence[Tensor | None],
@@ -143,27 +174,28 @@ def _layer(
     layout: int = 0,
 ) -> tuple[Tensor, ...]:
     require_one_of(direction, "direction", "forward", "reverse", "bidirectional")
-    require(x.rank == w.rank == r.rank == 3, "its input and weights must have rank 3")
+    require(x.rank == w.values.rank == r.values.rank == 3, "its input and weights must have rank 3")
     builder, hidden, width = x.builder, r.shape[2], w.shape[1]
     require(hidden_size in (None, hidden), f"its hidden_size is {hidden_size}, but its weights have {hidden}")
     backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
     functions = list(_activations(activations or usual * 2, activation_alpha, activation_beta))
     x, runs = x.move(layout, 0), []
     for index, backward in enumerate(backwards):
-        projected, r_bias = x.matmul(transposed(w.at(0, index))), None
+        projected, r_bias = w.times(x, index, 0, width), None
         if bias is not None:
             w_bias, r_bias = (widened(bias.at(0, index).slice(0, start, width)) for start in (0, width))
             projected, r_bias = (projected + w_bias, r_bias) if biases_apart else (projected + (w_bias + r_bias), None)
-        layer = _Direction(index, hidden, transposed(r.at(0, index)), r_bias, functions[index * len(usual) :], clip)
+        layer = _Direction(index, hidden, r, r_bias, functions[index * len(usual) :], clip)
         zeros = builder.full([x.shape[1], hidden], 0, projected.dtype)
         states = [zeros if each is None else widened(each.at(layout, index)).broadcast(zeros.shape) for each in initial]
-        runs.append(_over_time(partial(cell, layer), projected, states, lengths, backward))
+        runs.append(_over_time(cell, layer, projected, states, lengths, backward))
     columns = ([each.cast(x.dtype).unsqueeze(-3) for each in column] for column in zip(*runs, strict=True))
     return tuple(joined.move(-2, 0) if layout else joined for joined in (builder.concat(each, -3) for each in columns))
 
 
 def _over_time(
-    step: Callable[[Tensor, Sequence[Tensor]], list[Tensor]],
+    cell: Cell,
+    layer: _Direction,
     projected: Tensor,
     states: list[Tensor],
     lengths: Tensor | None,
@@ -178,7 +210,7 @@ def _over_time(
         return x if not backward else x.flip(0) if lengths is None else reverse_sequence(x, lengths)
 
     def body(time: Size, old: list[Tensor]) -> list[Tensor]:
-        new = step(inputs.at(0, time), old)
+        new = cell(replace(layer, time=time), inputs.at(0, time), old)
         if lengths is None:
             return [*new, new[0]]
         running = lengths.unsqueeze(1) > time
