@@ -69,6 +69,7 @@ X = "float[n,s,8] x"
         (f"{X}, float[8,24] w", "Attention<num_heads=2, do_rotary=1>(x, w)", "y", "do_rotary=1"),
         (f"{X}, float[8,24] w, int32[n,1,s,s] m", "Attention<num_heads=2>(x, w, , m)", "y", "mask of rank 4"),
         (f"{X}, int32 p", "MultiHeadAttention<num_heads=2>(x, x, x, , , , , , p)", "y", "'past_sequence_length'"),
+        (f"{X}, float[n,2,p,4] k", "MultiHeadAttention<num_heads=2>(x, x, x, , , , k, k)", "y", "without the present"),
         (X, "MultiHeadAttention<num_heads=2>(x, x, x)", "y, , , z", "output 'qk'"),
         ("float[n,s,2,3,4] x", "MultiHeadAttention<num_heads=2>(x)", "y", "packed query"),
         (f"{X}, int64[n,s] i, float[9,4] c", "RotaryEmbedding<scale=2.0>(x, i, c, c)", "y", "scale=2.0"),
@@ -187,6 +188,11 @@ def test_a_mask_of_ends_and_starts(node, masks):
     check(graph_of(f"{PACKED}, int32[c] m", node), [SIZES[0] | {"c": len(masks[0])}], m=masks)
 
 
+def test_causal_attention_over_padding_at_the_start():
+    node = "MultiHeadAttention<num_heads=2, unidirectional=1, mask_filter_value=-3.4028234e38>(x, x, x, , m)"
+    check(graph_of(f"{X}, int32[n,s] m", node), SIZES[:1], m=[[[0, 0, 1, 1, 1], [1, 1, 1, 1, 1]]])
+
+
 @pytest.mark.parametrize("columns", ["", "[24]"])
 def test_quantised_attention(columns):
     inputs = f"uint8[n,s,8] x, uint8[8,24] w, float[24] b, float{columns} scale, uint8 z, uint8{columns} wz, {PAST}"
@@ -253,7 +259,15 @@ def test_quantised_lstm(attributes, directions, columns, optional):
     shape = (d, 12) if columns else (d,)
     scale = np.random.default_rng(0).uniform(0.005, 0.01, shape).astype(np.float32)
     graph = with_weights(graph_of(inputs, node, "y, last, cell"), scale=scale, z=np.zeros(shape, np.int8))
-    check(graph, lengths=[[4, 1], [1, 1, 1]])
+    check(graph, lengths=[[4, 1], [1, 0, 1]])
+
+
+def test_quantised_lstm_that_gives_only_its_last_state():
+    graph = model("""(float[s,n,4] x, uint8[1,4,12] w, uint8[1,3,12] r, int32[n] lengths, float[1] scale, uint8[1] z)
+        => (float[] h) {
+        "", h = com.microsoft.DynamicQuantizeLSTM<hidden_size=3>(x, w, r, , lengths, , , , scale, z, scale, z)
+    }""")
+    check(with_weights(graph, scale=np.array([0.01], np.float32)), [{"s": 9, "n": 6}], lengths=[[1, 9, 2, 1, 3, 1]])
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
@@ -369,7 +383,7 @@ OVERHANGING = "kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1"
     "node",
     [
         "QLinearSoftmax<opset=13, axis=1>(a, scale, z, 0.00390625, zero)",
-        "QLinearSoftmax<opset=11, axis=2>(a, scale, , 0.00390625, zero)",
+        "QLinearSoftmax<opset=11, axis=2>(a, scale, , 0.0071, zero)",
         f"QLinearAveragePool<{OVERHANGING}>(a, scale, z, y_scale, z)",
         f"QLinearAveragePool<{OVERHANGING}, count_include_pad=1>(a, scale, z, y_scale, z)",
         'QLinearAveragePool<kernel_shape=[2,2], auto_pad="SAME_LOWER", channels_last=1>(a, scale, z, y_scale, z)',

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.gaps import Gaps
+from tilegate.frontends.onnx.node import Node
 from tilegate.frontends.onnx.ops.activations import softmax_over
 from tilegate.frontends.onnx.ops.linear import product_of, transposed
 from tilegate.frontends.onnx.ops.maths import plus, positions
@@ -15,6 +18,8 @@ from tilegate.frontends.onnx.registry import MICROSOFT, op
 from tilegate.ir import Size
 from tilegate.ops.primitive import IllTyped, require
 
+_LOWEST = float(np.finfo(np.float32).min)  # a later key's score. It ties with a mask_filter_value that is as low.
+_NO_PRESENT = "past_key without the present outputs"  # ONNX Runtime then reads past the end of the new keys
 _RANK_4_MASK = "a mask of rank 4"
 _PACKED = "a packed query or key, of rank 5"
 _GPU_ONLY = {"do_rotary": 0, "past_present_share_buffer": 0}
@@ -39,7 +44,7 @@ class _Heads:
             visible = positions(scores, 3) <= query + past
             if k.shape[2] != past + q.shape[2]:  # where keys outnumber queries, the last query still sees them all
                 visible = visible | query.eq(q.shape[2] - 1)
-            scores = visible.select(scores, -math.inf)
+            scores = visible.select(scores, _LOWEST)
         return scores
 
 
@@ -103,7 +108,9 @@ def _self_attention(
 @op(
     "MultiHeadAttention",
     domain=MICROSOFT,
-    gaps=Gaps({8: "past_sequence_length", 9: "cache_indirection"}, {3: "qk"}, forms=[_PACKED, _RANK_4_MASK]),
+    gaps=Gaps(
+        {8: "past_sequence_length", 9: "cache_indirection"}, {3: "qk"}, forms=[_PACKED, _RANK_4_MASK, _NO_PRESENT]
+    ),
 )
 def multi_head_attention(
     q: Tensor,
@@ -114,6 +121,8 @@ def multi_head_attention(
     score_bias: Tensor | None = None,
     past_k: Tensor | None = None,
     past_v: Tensor | None = None,
+    *,
+    node: Node,
     **attributes: Any,
 ) -> tuple[Tensor, Tensor, Tensor]:
     def split(x: Tensor, index: int) -> Tensor:
@@ -128,6 +137,7 @@ def multi_head_attention(
     queries, keys, values = split(q, 0), split(k, 1), split(v, 2)
     past: Size = 0
     if past_k is not None and past_v is not None:
+        require(node.wants(1) and node.wants(2), f"tilegate does not support the op with {_NO_PRESENT}")
         keys, values, past = q.builder.concat([past_k, keys], 2), q.builder.concat([past_v, values], 2), past_k.shape[2]
     return _weighted(heads.scores(queries, keys, mask, score_bias, past), values), keys, values
 

@@ -59,8 +59,13 @@ def qlinear_conv_in_any_layout(x: Tensor, *others: Any, channels_last: int = 0, 
     return result.move(1, -1) if channels_last else result
 
 
-def _softmax(x: Tensor, *, opset: int, axis: int = -1) -> Tensor:
-    return softmax_over(x, [axis] if opset >= 13 else list(range(x.axis(axis), x.rank)))
+@op("QLinearSoftmax", domain=MICROSOFT)
+def qlinear_softmax(
+    x: Tensor, x_scale: Tensor, x_zero: Tensor | None, scale: Tensor, zero: Tensor, *, opset: int, axis: int = -1
+) -> Tensor:
+    axes = [axis] if opset >= 13 else list(range(x.axis(axis), x.rank))
+    whole_steps = (1 / scale.reshape(())).apply("floor")  # in 1, which is how ONNX Runtime applies the scale
+    return to_grid(softmax_over(dequantize(x, x_scale, x_zero), axes) * whole_steps, zero.reshape(()), x.dtype)
 
 
 def _average_pool(x: Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, **geometry: Any) -> Tensor:
@@ -73,7 +78,6 @@ def _average_pool(x: Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, 
 
 _unary("QLinearSigmoid", sigmoid)
 _unary("QLinearLeakyRelu", leaky_relu)
-_unary("QLinearSoftmax", _softmax)
 _unary("QLinearAveragePool", _average_pool)
 _unary("QLinearGlobalAveragePool", global_average_pool)
 _binary("QLinearAdd", "add")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilegate.frontends.builder import Tensor
+from tilegate.frontends.onnx.node import Node
 from tilegate.frontends.onnx.ops.maths import positions
 from tilegate.frontends.onnx.ops.microsoft_quantised import dynamic_quantize_matmul
 from tilegate.frontends.onnx.ops.recurrent import Weights, lstm_layer
@@ -54,7 +55,11 @@ def dynamic_quantize_lstm(
     w_zero: Tensor,
     r_scale: Tensor,
     r_zero: Tensor,
+    *,
+    node: Node,
     **attributes: Any,
 ) -> tuple[Tensor, ...]:
-    inward, recurrent = _Quantised(w, w_scale, w_zero, lengths), _Quantised(r, r_scale, r_zero, lengths)
+    inward = _Quantised(w, w_scale, w_zero, lengths)
+    # ONNX Runtime reads the hidden state back from its first output. With none, a row that has ended keeps its state.
+    recurrent = _Quantised(r, r_scale, r_zero, lengths if node.wants(0) else None)
     return lstm_layer(x, inward, recurrent, bias, lengths, h, c, peepholes, **attributes)

@@ -203,7 +203,7 @@ def _over_time(
 ) -> list[Tensor]:
     """Run a cell, and return the hidden state at each time, then the last states.
 
-    Past a row's length the states stand still, and the output is 0.
+    Past a row's length the states stand still, and the output is 0. A row of no length ends with states of 0.
     """
 
     def in_order(x: Tensor) -> Tensor:
@@ -218,6 +218,8 @@ def _over_time(
 
     inputs = in_order(projected)
     *last, outputs = projected.builder.loop(states, body, projected.shape[0])
+    if lengths is not None:
+        last = [(lengths.unsqueeze(1) > 0).select(each, 0) for each in last]
     return [in_order(outputs), *last]
 
 
