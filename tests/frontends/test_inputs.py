@@ -75,7 +75,7 @@ HUGE = written(np.lib.format.write_array_header_1_0, {"descr": "<f4", "fortran_o
         ({"a": X}, "needs the input 'b'"),
         ({"a": X, "b": X, "c": X}, "has no input 'c'"),
         ({"a": X, "b": X.astype(np.float64)}, "'b' is float64, but the graph takes float32"),
-        ({"a": X, "b": X[:1]}, r"'b' has shape \[1, 3\].* n=2"),
+        ({"a": X, "b": X[:, :1]}, r"'b' has shape \[2, 1\].* n=2"),
         ({"a": X, "b": [[1], [1, 2]]}, "'b' is not an array"),
         ({"a": X, "b": None}, "'b' is not an array"),
         (written(np.savez, a=X, b=X.T), r"'b' has shape \[3, 2\]"),
