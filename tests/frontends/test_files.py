@@ -57,7 +57,7 @@ def zipped(member):
         (zipped("model/data.pkl"), "PyTorch"),
         (zipped("x.npy"), "numpy arrays"),
         (pickle.dumps({"weight": 1}), "pickle"),
-        (b"\x1c\0\0\0TFL3\0\0", "TFLite"),
+        (b"\x1c\0\0\0TFL3\0\0", "TFLite model, but is truncated"),
         (b"Entry not found", "is text, but not a graph"),
         (b"<ir_version: 8> g (float x) => (", "cannot be parsed"),
         (b'{"error": "denied"}', "JSON"),

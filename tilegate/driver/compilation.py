@@ -12,7 +12,6 @@ from tilegate.driver.session import NOTHING_YET, Session
 from tilegate.errors import Rejected
 from tilegate.faults import Injected, parse_injection
 from tilegate.frontends.native import NativeSource
-from tilegate.frontends.onnx.source import OnnxSource
 from tilegate.frontends.source import Arrays, Imported, Source
 from tilegate.ir import Module
 from tilegate.ir.dims import Range, bounded, by_name
@@ -24,7 +23,7 @@ from tilegate.pipeline import Context, Halt, Pass, PassSequence
 from tilegate.pipeline.manager import with_property
 from tilegate.plugins.guards import left_alone
 from tilegate.plugins.pipelines import IMPORT
-from tilegate.runtimes.witnesses import onnx_witnesses
+from tilegate.runtimes.witnesses import witnesses_of
 from tilegate.simulator import bind
 from tilegate.targets import Target
 
@@ -68,9 +67,9 @@ class Import(Pass):
     def snapshot(self, module: Module) -> Snapshot:
         """Join what the pass left to what is known of the graph that it came from."""
         source, imported = self.source, replace(self._imported, module=module)
-        if not isinstance(source, OnnxSource):
+        if isinstance(source, NativeSource):
             return ImportedSnapshot(imported, [])
-        return ImportedSnapshot(imported, onnx_witnesses(source.file, source.signature.outputs), source.signature)
+        return ImportedSnapshot(imported, witnesses_of(source), source.signature)
 
 
 def _serves(module: Module, inputs: Arrays) -> bool:

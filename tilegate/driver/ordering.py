@@ -7,6 +7,7 @@ from tilegate.devices.order import Order, Part, Sample
 from tilegate.driver.record import Record, Specialisation
 from tilegate.errors import Rejected
 from tilegate.report import Report
+from tilegate.runtimes.onnx_models import OnnxModelRuntime
 
 
 def order_of(record: Record | None, report: Report) -> Order:
@@ -24,7 +25,7 @@ def _imported_model(record: Record) -> Path | bytes | None:
     snapshots, graph = [stage.snapshot for stage in record.stages], record.request.graph
     if rewritten := [each for each in snapshots if isinstance(each, OnnxSnapshot)]:
         return rewritten[-1].file.given
-    is_onnx = any(each.runtimes() for each in snapshots)  # our own form has no other runtime
+    is_onnx = any(isinstance(runtime, OnnxModelRuntime) for each in snapshots for runtime in each.runtimes())
     return graph if is_onnx and isinstance(graph, Path | bytes) else None
 
 

@@ -27,7 +27,6 @@ _FOREIGN = (
     (rb"PK\x03\x04.{26}[^/]*/(data\.pkl|\.?data/|code/|version|byteorder|archive_format)", "a PyTorch file", _EXPORT),
     (rb"\x80\x02\x8a\x0al\xfc\x9cF", "a PyTorch file", _EXPORT),
     (rb"\x80[\x02-\x05]", "a Python pickle", "tilegate never unpickles, since that can run code."),
-    (rb".{4}TFL3", "a TFLite model", "Convert it to ONNX first."),
     (rb".{4}ORTM", "a model in ONNX Runtime's own format", "Send the ONNX file that it was made from."),
     (rb"\x89HDF", "an HDF5 file", _EXPORT),
     (rb"GGUF", "a GGUF model", _EXPORT),

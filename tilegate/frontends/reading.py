@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Literal
 
 import onnx
 from google.protobuf.message import EncodeError
@@ -13,6 +14,8 @@ from tilegate.frontends.onnx.files import ModelFile
 from tilegate.frontends.onnx.source import OnnxSource
 from tilegate.frontends.onnx.wire import split_weights
 from tilegate.frontends.source import Source
+from tilegate.frontends.tflite.reading import is_tflite
+from tilegate.frontends.tflite.source import TfliteSource
 from tilegate.ir import Module
 from tilegate.simulator import Host
 
@@ -24,6 +27,8 @@ def read(graph: object, host: Host) -> Source:
     if isinstance(file.given, Path) and (split := split_weights(file.given)):
         return OnnxSource(file, file.parse(split[0]), host, split[1])
     content = graph_bytes(file.given, file.name)
+    if is_tflite(content):
+        return TfliteSource(content, file.name, host)
     if module := native.parse(content, file.name, file.folder):
         return native.NativeSource(module)
     model = file.parse(content)
@@ -32,11 +37,19 @@ def read(graph: object, host: Host) -> Source:
 
 
 def onnx_file(graph: object) -> ModelFile | None:
-    """None for tilegate's own form. The model is not looked at, so it may have ops that the importer lacks."""
+    """None for another form. The model is not looked at, so it may have ops that the importer lacks."""
+    return ModelFile(_path_or_bytes(graph)) if form_of(graph) == "ONNX" else None
+
+
+def form_of(graph: object) -> Literal["ONNX", "TFLite", "IR"]:
+    """Tell which frontend a graph is for. Raises `Rejected` if it is plainly for none."""
     if isinstance(graph, Module):
-        return None
+        return "IR"
     file = ModelFile(_path_or_bytes(graph))
-    return None if native.parse(graph_bytes(file.given, file.name), file.name, file.folder) else file
+    content = graph_bytes(file.given, file.name)
+    if is_tflite(content):
+        return "TFLite"
+    return "IR" if native.parse(content, file.name, file.folder) else "ONNX"
 
 
 def settled(graph: object) -> Path | bytes | Module:

@@ -1,0 +1,1 @@
+"""TFLite models, into the IR. Integer ops get the arithmetic of LiteRT's reference kernels, bit for bit."""
