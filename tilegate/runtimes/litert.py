@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tilegate.frontends.source import Arrays
-from tilegate.frontends.tflite.model import Model
+from tilegate.frontends.tflite.model import Graph, Model, Operator
 from tilegate.runtimes.runtime import NoAnswer, Run, Runtime, Unimplemented
 from tilegate.util.processes import describe_exit
 
@@ -24,12 +24,15 @@ class LiteRt(Runtime):
     name = "litert"
 
     def __init__(self, content: bytes, model: Model) -> None:
-        self.content, self.graph = content, model.main
+        self.content, self.model, self.graph = content, model, model.main
 
     @contextmanager
     def load(self, inner: Sequence[str] = ()) -> Iterator[Run]:
         if find_spec("ai_edge_litert") is None:
             raise Unimplemented("it is not installed, so there was no witness. Install tilegate[litert].")
+        for graph in (self.model.graphs[number] for number in self.model.reachable()):
+            for fault in filter(None, (_known_fault(operator, graph) for operator in graph.operators)):
+                raise Unimplemented(fault)
         positions = {info.name: index for index, info in enumerate(self.graph.tensors)}
         names = list(dict.fromkeys([*(self.graph.tensors[index].name for index in self.graph.outputs), *inner]))
         process = _Process()
@@ -45,6 +48,22 @@ class LiteRt(Runtime):
             yield run
         finally:
             process.stop()
+
+
+def _known_fault(operator: Operator, graph: Graph) -> str | None:
+    """Say what the reference kernel gets wrong in this operator, if it is known to."""
+    kind, options = operator.kind, operator.options
+    operands = [graph.tensors[index] for index in operator.inputs[:3]]
+    if kind == "LOCAL_RESPONSE_NORMALIZATION":
+        return f"its {kind} leaves out the last channel of each window"
+    if kind == "DIV" and operands[0].dtype in ("int8", "uint8", "int16"):
+        return "its quantised DIV gives noise for a quotient of less than one step"
+    if kind == "BIDIRECTIONAL_SEQUENCE_RNN" and options["time_major"] and operands[1].dtype != "float32":
+        return f"its time-major {kind} with 8-bit weights goes through the sequence several times"
+    is_merged_by_batch = options.get("merge_outputs") and not options["time_major"]
+    if kind == "BIDIRECTIONAL_SEQUENCE_LSTM" and is_merged_by_batch and operands[0].shape[0] > 1:
+        return f"its {kind} with merged outputs misplaces the state of all samples but the first"
+    return None
 
 
 class _Process:

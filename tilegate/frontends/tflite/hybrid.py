@@ -10,12 +10,11 @@ from tilegate.frontends.onnx.ops.maths import clamp, nonzero
 from tilegate.frontends.tflite.products import Product
 from tilegate.frontends.tflite.quantised import Quantised
 
-_BELOW_A_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
-
 
 def round_away(x: Tensor) -> Tensor:
-    """Round a float32 within the range of int32, with ties away from zero. Adding a whole half could round up early."""
-    return (x + (x < 0).select(x.builder.full((), -_BELOW_A_HALF, x.dtype), _BELOW_A_HALF)).cast("int32")
+    """Round a float within the range of int32, with ties away from zero. Adding a whole half could round up early."""
+    nearly_half = float(np.nextafter(np.array(0.5, x.dtype), np.array(0, x.dtype)))
+    return (x + (x < 0).select(x.builder.full((), -nearly_half, x.dtype), nearly_half)).cast("int32")
 
 
 def signed(weights: Quantised) -> Tensor:
@@ -41,7 +40,9 @@ class Samples:
         # LiteRT finds these two in double precision, and a last bit of the scale can move a value by a step.
         low, high = low.cast("float64"), high.cast("float64")
         step = nonzero((high - low) / 255)
-        scale, zero = step.cast("float32"), clamp(round_away(-128 - low / step), -128, 127)
+        below, above = -low / step, high / step
+        zero = clamp(round_away((128 + below < 127 + above).select(below - 128, 127 - above)), -128, 127)
+        scale = step.cast("float32")
         values = clamp(round_away(zero.cast("float32") + x * (1 / scale)), -128, 127)
         return cls(values.cast("int8"), scale, zero)
 
@@ -64,4 +65,4 @@ def times_rows(x: Tensor, weights: Quantised, asymmetric: bool) -> Tensor:
 
 def dequantised(weights: Quantised) -> Tensor:
     """Get a hybrid layer's small weights, which it uses as floats."""
-    return weights.values if weights.dtype == "float32" else signed(weights).cast("float32") * float(weights.scale)
+    return weights.values if weights.dtype == "float32" else signed(weights).cast("float32") * weights.scale

@@ -127,7 +127,7 @@ def _form(kind: str, grids: Sequence[Grid]) -> Entry:
     """Choose between an op's plain and quantised forms."""
     dtype = next((grid.dtype for grid in grids if grid.is_quantised), None)
     plain, special = PLAIN.get(kind), QUANTISED.get(kind)
-    if dtype is not None and special is not None and dtype in special.dtypes:
+    if special is not None and (dtype or "float32") in special.dtypes:
         return special
     if plain is None or (dtype is not None and not plain.any_grid):
         raise IllTyped(f"tilegate lacks the op for {f'quantised {dtype}' if dtype else 'unquantised tensors'}")

@@ -35,10 +35,7 @@ def folded(x: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """How a tensor is quantised. One that is not has a scale of 0.
-
-    Scales are float32, so arithmetic on them rounds as it does in LiteRT. Where that widens them, so must we.
-    """
+    """How a tensor is quantised. One that is not has a scale of 0."""
 
     dtype: str
     scales: Array
@@ -58,7 +55,12 @@ class Grid:
         return self.dtype in ("int8", "uint8", "int16") and bool(self.scales.any())
 
     @property
-    def scale(self) -> np.float32:
+    def scale(self) -> float:
+        return float(self.scale32)
+
+    @property
+    def scale32(self) -> np.float32:
+        """Get the scale for the few kernels that compute with it in float32, so that we round as they do."""
         require(self.scales.size == 1, "it takes one scale for a tensor that has one for each channel")
         return np.float32(self.scales[0])
 
@@ -70,7 +72,7 @@ class Grid:
     @property
     def bounds(self) -> tuple[int, int]:
         """Get the least and greatest integer that the type and the activation allow."""
-        steps = nearest(np.array(ACTIVATION_RANGES[self.activation], np.float32) / self.scale) + self.zero
+        steps = nearest(np.array(ACTIVATION_RANGES[self.activation], np.float32) / self.scale32) + self.zero
         low, high = np.clip(steps.astype(np.float64), *limits(self.dtype))
         return int(low), int(high)
 
@@ -97,8 +99,12 @@ class Quantised:
         return self.values.dtype
 
     @property
-    def scale(self) -> np.float32:
+    def scale(self) -> float:
         return self.grid.scale
+
+    @property
+    def scale32(self) -> np.float32:
+        return self.grid.scale32
 
     @property
     def zero(self) -> int:

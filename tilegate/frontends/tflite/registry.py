@@ -36,7 +36,9 @@ class Node:
 class Entry:
     function: Callable[..., Any]
     any_grid: bool = False  # it is the same op on quantised tensors, whose integers it takes as they are
-    dtypes: Sequence[str] = ()  # those of the first quantised operand that a quantised form takes
+    dtypes: Sequence[
+        str
+    ] = ()  # those of the first quantised operand that a quantised form takes, or float32 if none is
 
     @cached_property
     def signature(self) -> inspect.Signature:

@@ -1,5 +1,7 @@
 """Functions of one quantised value, as tables."""
 
+import ctypes
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -31,18 +33,27 @@ def by_table(x: Quantised, function: Callable[[Tensor], Tensor]) -> Tensor:
     return tabulated(x.values, lambda every: function(x.holding(every).centred()), *limits(x.dtype))
 
 
-def rounded_once(function: RealFunction) -> RealFunction:
-    """Make a function of float32 give the nearest float32. numpy's own are further than that from C's."""
-    return lambda x: function(x.astype(np.float64)).astype(np.float32)
+def from_c(name: str) -> RealFunction:
+    """Get a function of float32 from C's library, with which LiteRT fills its tables. A last bit can move an entry.
+
+    Where that cannot be loaded, the nearest float32 to the true value stands in.
+    """
+    try:
+        function = ctypes.CDLL(None)[f"{name}f"]
+    except (AttributeError, OSError, TypeError):
+        exact = np.vectorize(math.erfc) if name == "erfc" else getattr(np, name)
+        return lambda x: exact(x.astype(np.float64)).astype(np.float32)
+    function.argtypes, function.restype = [ctypes.c_float], ctypes.c_float
+    return lambda x: np.array([function(value) for value in x.tolist()], np.float32)
 
 
 def sampled(x: Quantised, function: RealFunction, out: Grid) -> Tensor:
     """Apply a real function through its table: an entry for each 8-bit value, or segments for 16 bits."""
     if x.dtype == "int16":
-        return interpolated(x.values.cast("int32"), segments(function, x.scale, x.zero, out.scale)).cast("int16")
+        return interpolated(x.values.cast("int32"), segments(function, x.scale32, x.zero, out.scale32)).cast("int16")
     low, high = limits(x.dtype)
-    reals = x.scale * np.arange(low - x.zero, high - x.zero + 1, dtype=np.float32)
-    steps = nearest(function(reals) * (1 / out.scale)) + out.zero
+    reals = x.scale32 * np.arange(low - x.zero, high - x.zero + 1, dtype=np.float32)
+    steps = nearest(function(reals) * (1 / out.scale32)) + out.zero
     return lookup(x.values, _saturated(steps, out.dtype), out.dtype, low)
 
 
@@ -69,5 +80,5 @@ def interpolated(x: Tensor, table: Array) -> Tensor:
     return lookup(segment, table[:-1], "int32", first) + requantize(slope, x & 127, 7, "up")
 
 
-def _saturated(steps: Array, dtype: str) -> Any:
-    return np.clip(np.nan_to_num(steps), *limits(dtype)).astype(np.int64)
+def _saturated(steps: Array, dtype: str) -> Array:
+    return np.array(np.clip(np.nan_to_num(steps), *limits(dtype)), np.int64)

@@ -11,12 +11,10 @@ from tilegate.frontends.tflite.fixed_point import decomposed, divide_by_power, r
 from tilegate.frontends.tflite.fractions import SHORT
 from tilegate.frontends.tflite.quantised import ACTIVATION_RANGES, Grid, Quantised, folded, nearest
 from tilegate.frontends.tflite.registry import op, quantised
-from tilegate.frontends.tflite.tables import by_table, lookup, rounded_once, sampled
+from tilegate.frontends.tflite.tables import by_table, from_c, lookup, sampled
 from tilegate.ir.dtypes import Array
 
-_exp = rounded_once(np.exp)
-_tanh = rounded_once(np.tanh)
-_erfc = rounded_once(np.vectorize(math.erfc))
+_exp, _expm1, _tanh, _erfc = map(from_c, ("exp", "expm1", "tanh", "erfc"))
 
 
 def activated(x: Tensor, activation: str) -> Tensor:
@@ -77,8 +75,8 @@ def hard_swish(x: Tensor) -> Tensor:
 @quantised("HARD_SWISH", dtypes=("int8", "uint8"))
 def hard_swish_quantised(x: Quantised, *, out: Grid) -> Tensor:
     """Multiply the input by a gate from 0 to 1, both in 16 bits."""
-    fine_scale = x.scale / 128
-    out_multiplier, out_exponent = _short_multiplier(fine_scale / out.scale)
+    fine_scale = x.scale32 / 128
+    out_multiplier, out_exponent = _short_multiplier(fine_scale / out.scale32)
     gate_multiplier, gate_exponent = _short_multiplier(fine_scale / np.float32(3 / 32768))
 
     def function(steps: Tensor) -> Tensor:
@@ -131,7 +129,7 @@ def _in_table_steps(x: Quantised, exact_powers: tuple[int, ...]) -> Tensor:
     power = math.log2(x.scale)
     if round(power) in exact_powers and abs(power - round(power)) < 1e-3:
         return x.values.cast("int32") * (3 << 12 + round(power))
-    multiplier, shift = float(x.scale) * 4096 * 3, 0
+    multiplier, shift = x.scale * 4096 * 3, 0
     while multiplier <= 32767 / 2 and shift <= 30:
         multiplier, shift = multiplier * 2, shift + 1
     return requantize(x.values, int(multiplier), shift, "up")
@@ -158,7 +156,7 @@ def elu(x: Tensor) -> Tensor:
 
 @quantised("ELU", dtypes=("int8",))
 def elu_quantised(x: Quantised, *, out: Grid) -> Tensor:
-    return sampled(x, rounded_once(lambda real: np.where(real < 0, np.expm1(real), real)), out)
+    return sampled(x, lambda real: np.where(real < 0, _expm1(real), real), out)
 
 
 @op("GELU")

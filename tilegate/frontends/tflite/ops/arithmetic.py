@@ -4,30 +4,29 @@ import math
 from collections.abc import Callable
 from functools import reduce
 
-import numpy as np
-
 from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.node import constant_scalar
-from tilegate.frontends.onnx.ops.maths import modulo, power
+from tilegate.frontends.onnx.ops.maths import clamp, modulo, power
 from tilegate.frontends.tflite.fixed_point import decomposed, divide_by_power, requantize, rescale
 from tilegate.frontends.tflite.fractions import LONG, SHORT, bit_length, reciprocal
 from tilegate.frontends.tflite.quantised import Grid, Quantised, folded
 from tilegate.frontends.tflite.registry import op, quantised
 from tilegate.frontends.tflite.tables import by_table
 from tilegate.ir.dtypes import is_float
+from tilegate.ops.fixed_point import MAX_SHIFT
 
 
 def _on_one_scale(a: Quantised, b: Quantised, headroom: int) -> tuple[Tensor, Tensor, float]:
     """Bring two operands to a finer scale. It is returned without the `headroom`, the bits that they have gained."""
-    scale = float(2 * max(a.scale, b.scale))
+    scale = 2 * max(a.scale, b.scale)
 
     def rescaled(x: Quantised) -> Tensor:
-        return folded(by_table(x, lambda steps: rescale(steps * 2**headroom, float(x.scale) / scale)))
+        return folded(by_table(x, lambda steps: rescale(steps * 2**headroom, x.scale / scale)))
 
     return rescaled(a), rescaled(b), scale
 
 
-def _power_of_two(scale: np.float32) -> int | None:
+def _power_of_two(scale: float) -> int | None:
     power = math.log2(scale)
     return round(power) if abs(power - round(power)) < 1e-3 else None
 
@@ -45,7 +44,7 @@ def _define_sum(name: str, kind: str) -> None:
             return out.saturate(left.apply(kind, right))
         headroom = 15 if a.dtype == "int16" else 20
         left, right, scale = _on_one_scale(a, b, headroom)
-        return rescale(left.apply(kind, right), scale / (2**headroom * float(out.scale)), out)
+        return rescale(left.apply(kind, right), scale / (2**headroom * out.scale), out)
 
 
 _define_sum("ADD", "add")
@@ -86,7 +85,10 @@ def div_quantised(a: Quantised, b: Quantised, *, out: Grid) -> Tensor:
     inverse = by_table(b, lambda steps: reciprocal(steps.apply("abs"), length(steps).max(1)))
     multiplier, exponent = decomposed(a.scale / (b.scale * out.scale))
     shift = by_table(b, length) + headroom + (30 - int(exponent))
-    return requantize(LONG.times(dividend.apply("shl", headroom), inverse), multiplier, shift, "twice", out)
+    # For a quotient under one step, LiteRT shifts by more than a word has, and gives noise. We give the quotient.
+    excess = clamp(shift - MAX_SHIFT, 0, 31)
+    quotient = divide_by_power(LONG.times(dividend.apply("shl", headroom), inverse), excess)
+    return requantize(quotient, multiplier, shift - excess, "twice", out)
 
 
 @op("SQUARED_DIFFERENCE")
@@ -97,7 +99,7 @@ def squared_difference(a: Tensor, b: Tensor) -> Tensor:
 @quantised("SQUARED_DIFFERENCE", dtypes=("int8",))
 def squared_difference_quantised(a: Quantised, b: Quantised, *, out: Grid) -> Tensor:
     left, right, scale = _on_one_scale(a, b, headroom=7)
-    return rescale(power(left - right, 2), scale * scale / (2**14 * float(out.scale)), out)
+    return rescale(power(left - right, 2), scale * scale / (2**14 * out.scale), out)
 
 
 @op("MAXIMUM", any_grid=True)
@@ -130,6 +132,8 @@ def floor_mod(a: Tensor, b: Tensor) -> Tensor:
 
 def _define_comparison(name: str, compare: Callable[[Tensor, Tensor], Tensor]) -> None:
     def real(x: Quantised) -> Tensor:
+        if x.dtype == "int16" and name not in ("EQUAL", "NOT_EQUAL"):
+            return x.values  # LiteRT orders these by their integers, whatever their scales
         return by_table(x, lambda steps: rescale(steps * 256, x.scale))
 
     op(name)(compare)

@@ -25,7 +25,7 @@ def _along_its_axis(x: Tensor, grid: Grid, values: Array, dtype: str) -> Tensor:
 @quantised("QUANTIZE")
 def quantize(x: Quantised, *, out: Grid) -> Tensor:
     if x.dtype != "float32":
-        real = float(x.scale) / float(out.scale)
+        real = x.scale / out.scale
         return by_table(x, lambda steps: rescale(steps, real, out))
     scaled = x.values / _along_its_axis(x.values, out, out.scales, "float32")
     steps = round_away(clamp(scaled, -_PAST_ANY_GRID, _PAST_ANY_GRID))

@@ -61,8 +61,7 @@ class Convolution:
         product = self.product(x.values, w.values, x.zero)
         # LiteRT takes the zero point of int8 weights to be 0, whatever the file says.
         total = product.centred(x.zero, w.zero if w.dtype == "uint8" else 0, bias.values if bias else None)
-        scales = x.scale * w.grid.scales if x.dtype == "uint8" else np.float64(x.scale) * w.grid.scales
-        real = product.per_channel(scales.astype(np.float64) / np.float64(out.scale))
+        real = product.per_channel(x.scale * w.grid.scales.astype(np.float64) / out.scale)
         return _channels_last(rescale(total if wide_sums else total.cast("int32"), real, out), product)
 
     def hybrid(self, x: Tensor, w: Quantised, bias: Quantised | None, asymmetric: bool) -> Tensor:

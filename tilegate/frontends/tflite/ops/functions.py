@@ -7,7 +7,7 @@ from tilegate.frontends.tflite.fixed_point import decomposed, requantize, rescal
 from tilegate.frontends.tflite.fractions import inverse_root
 from tilegate.frontends.tflite.quantised import Grid, Quantised
 from tilegate.frontends.tflite.registry import op, quantised
-from tilegate.frontends.tflite.tables import by_table, rounded_once, sampled
+from tilegate.frontends.tflite.tables import by_table, from_c, sampled
 from tilegate.ir.dtypes import limits
 
 _SIGNED = ("int8", "int16")
@@ -35,13 +35,13 @@ def abs_quantised(x: Quantised, *, out: Grid) -> Tensor:
 
 @quantised("EXP", dtypes=_SIGNED)
 def exp_quantised(x: Quantised, *, out: Grid) -> Tensor:
-    return sampled(x, rounded_once(np.exp), out)
+    return sampled(x, from_c("exp"), out)
 
 
 @quantised("LOG", dtypes=_SIGNED)
 def log_quantised(x: Quantised, *, out: Grid) -> Tensor:
-    lowest = (limits(out.dtype)[0] - out.zero) * out.scale
-    return sampled(x, lambda real: np.where(real > 0, rounded_once(np.log)(real), lowest), out)
+    lowest = (limits(out.dtype)[0] - out.zero) * out.scale32
+    return sampled(x, lambda real: np.where(real > 0, from_c("log")(real), lowest), out)
 
 
 @quantised("SQRT", dtypes=_SIGNED)
@@ -49,8 +49,8 @@ def sqrt_quantised(x: Quantised, *, out: Grid) -> Tensor:
     """Take the root in float32, as LiteRT does, and truncate. On 16 bits, the floats stay in the program."""
 
     def function(steps: Tensor) -> Tensor:
-        root = (steps.max(0).cast("float32") * float(x.scale)).apply("sqrt")
-        return out.saturate((root / float(out.scale)).min(2**17).cast("int32") + out.zero)
+        root = (steps.max(0).cast("float32") * x.scale).apply("sqrt")
+        return out.saturate((root / out.scale).min(2**17).cast("int32") + out.zero)
 
     return by_table(x, function)
 
@@ -59,9 +59,9 @@ def sqrt_quantised(x: Quantised, *, out: Grid) -> Tensor:
 def rsqrt_quantised(x: Quantised, *, out: Grid) -> Tensor:
     """Give the greatest value where the input is not positive. LiteRT stops at a negative one."""
     if x.dtype == "int16":
-        return sampled(x, lambda real: np.where(real > 0, 1 / np.sqrt(real), 32767 * out.scale), out)
+        return sampled(x, lambda real: np.where(real > 0, 1 / np.sqrt(real), 32767 * out.scale32), out)
     extra_bits = 20
-    multiplier, exponent = decomposed(1 / float(np.sqrt(x.scale) * out.scale))
+    multiplier, exponent = decomposed(1 / float(np.sqrt(x.scale32) * out.scale32))
 
     def function(steps: Tensor) -> Tensor:
         root, shift = inverse_root(steps)

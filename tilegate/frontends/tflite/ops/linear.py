@@ -42,7 +42,7 @@ def fully_connected_quantised(
         return activated(plus(times_rows(rows, w, asymmetric_quantize_inputs), offset), activation)
     layer, out = Product(rows, w.values.transpose([1, 0])), out.after(activation)
     total = layer.centred(x.zero, w.zero if w.grid.scales.size == 1 else 0, offset)
-    real = layer.per_channel(np.float64(x.scale) * w.grid.scales / np.float64(out.scale))
+    real = layer.per_channel(x.scale * w.grid.scales.astype(np.float64) / out.scale)
     require(w.dtype != "int16", "tilegate does not support 16-bit weights for it")
     return rescale_precisely(total, real, out, layer.largest(offset))
 
@@ -78,4 +78,4 @@ def batch_matmul_quantised(
     layer = Product(left, right, batch)
     if out.dtype == "int32":
         return layer.total()
-    return rescale(layer.centred(a.zero, b.zero), np.float64(a.scale * b.scale) / np.float64(out.scale), out)
+    return rescale(layer.centred(a.zero, b.zero), a.scale * b.scale / out.scale, out)

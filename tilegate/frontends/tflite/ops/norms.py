@@ -13,6 +13,7 @@ from tilegate.frontends.tflite.quantised import Grid, Quantised
 from tilegate.frontends.tflite.registry import op, quantised
 from tilegate.frontends.tflite.tables import interpolated, segments, tabulated
 from tilegate.ir.dtypes import DTYPES, limits
+from tilegate.ops.fixed_point import MAX_SHIFT
 
 _EXPONENT_BITS = 5  # before the point, in what an 8-bit softmax takes the exponential of
 _SUM_BITS = 12  # before the point, in the sum of those
@@ -31,7 +32,7 @@ class _Exponents:
 
     @classmethod
     def of(cls, x: Quantised, beta: float) -> "_Exponents":
-        return cls(*map(int, decomposed(min(beta * float(x.scale) * 2 ** (31 - _EXPONENT_BITS), INT32_MAX))))
+        return cls(*map(int, decomposed(min(beta * x.scale * 2 ** (31 - _EXPONENT_BITS), INT32_MAX))))
 
     @property
     def least(self) -> int:
@@ -66,7 +67,9 @@ def softmax_quantised(x: Quantised, *, out: Grid, beta: float = 0) -> Tensor:
     total = _total(exps)
     length = bit_length(total, at_least=31 - _SUM_BITS + 1)
     shift = length + (30 + _SUM_BITS - DTYPES[out.dtype].bits)
-    return requantize(exps, reciprocal(total, length), shift, "twice", dtype=out.dtype, zero=limits(out.dtype)[0])
+    # LiteRT aborts where the exponentials sum to 512 or more. Each share of such a sum rounds to nothing.
+    inverse = (shift > MAX_SHIFT).select(0, reciprocal(total, length))
+    return requantize(exps, inverse, shift, "twice", dtype=out.dtype, zero=limits(out.dtype)[0])
 
 
 def _softmax_of_int16(x: Quantised, beta: float) -> Tensor:
@@ -74,7 +77,7 @@ def _softmax_of_int16(x: Quantised, beta: float) -> Tensor:
     step = np.float64(1 / 65535)
     exp_table = segments(np.exp, np.float64(10 / 65535), 32767, 2 * step)
     reciprocal_table = segments(lambda real: 1 / (1 + real), step, -32768, 2 * step)
-    exponents = rescale(_below_the_peak(x.values), np.float64(x.scale * beta) / (10 / 65535))
+    exponents = rescale(_below_the_peak(x.values), x.scale * beta / (10 / 65535))
     exps = interpolated((exponents + 32767).max(-32768), exp_table)
     total = exps.reduce("add", [-1])
     length = bit_length(total, at_least=15)

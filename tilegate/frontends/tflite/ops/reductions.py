@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.node import integer, ints
 from tilegate.frontends.onnx.ops.maths import arg_extreme
@@ -41,7 +39,7 @@ _define_reduction("REDUCE_ALL", "min")
 @quantised("SUM")
 def sum_quantised(x: Quantised, axes: Quantised, *, out: Grid, keep_dims: bool = False) -> Tensor:
     chosen = _axes(x.values, axes.values)
-    return _kept(rescale(x.centred().reduce("add", chosen), float(x.scale) / float(out.scale), out), chosen, keep_dims)
+    return _kept(rescale(x.centred().reduce("add", chosen), x.scale / out.scale, out), chosen, keep_dims)
 
 
 @op("MEAN")
@@ -56,7 +54,7 @@ def mean_quantised(x: Quantised, axes: Quantised, *, out: Grid, keep_dims: bool 
     """Rescale the sum, by a multiplier into which the count has been divided."""
     chosen, builder = _axes(x.values, axes.values), x.values.builder
     count = product(x.values.shape[axis] for axis in chosen)
-    multiplier, exponent = map(int, decomposed(np.float64(x.scale) / np.float64(out.scale)))
+    multiplier, exponent = map(int, decomposed(x.scale / out.scale))
     counted = builder.full((), count, "int32").max(1)
     shift = folded((bit_length(counted) - 1).min(31 + exponent))
     divided = builder.full((), multiplier, "int64").apply("shl", shift.cast("int64")) / counted.cast("int64")

@@ -89,9 +89,9 @@ def concatenation_quantised(*parts: Quantised, out: Grid, axis: int = 0) -> Tens
 
 def _on_the_grid(x: Quantised, out: Grid) -> Tensor:
     """Rescale a part. LiteRT does that only for uint8: the other types must have the result's grid already."""
-    if x.dtype != "uint8" or (x.scale, x.zero) == (out.scale, out.zero):
+    if x.dtype != "uint8" or (x.scale32, x.zero) == (out.scale32, out.zero):
         return x.values
-    ratio = x.scale * (1 / out.scale)
+    ratio = x.scale32 * (1 / out.scale32)
     steps = nearest(np.arange(256, dtype=np.float32) * ratio + -x.zero * ratio) + out.zero
     return lookup(x.values, steps.clip(0, 255), "uint8")
 
