@@ -4,9 +4,10 @@ from pathlib import Path
 
 from tilegate.driver.listings import rules_manual
 from tilegate.frontends.onnx.manual import manual
+from tilegate.frontends.tflite.manual import manual as tflite_manual
 from tilegate.ir.schema import published
 
-PAGES = {"rules.md": rules_manual, "ops.md": manual, "graph.schema.json": published}
+PAGES = {"rules.md": rules_manual, "ops.md": manual, "tflite-ops.md": tflite_manual, "graph.schema.json": published}
 
 if __name__ == "__main__":
     for name, write in PAGES.items():

@@ -23,7 +23,7 @@ def need_litert():
 
 def grid(scales, zeros=0, axis=0):
     scales = np.atleast_1d(scales).astype(np.float32)
-    return Quantisation(scales, np.broadcast_to(zeros, scales.shape), axis)
+    return Quantisation(scales, np.broadcast_to(np.int64(zeros), scales.shape), axis)
 
 
 class Net:

@@ -11,12 +11,15 @@ from tilegate.adapters.formats import Format, SnapshotFile, installed_formats
 from tilegate.adapters.native import NATIVE
 from tilegate.adapters.onnx import ONNX
 from tilegate.adapters.pypto import PYPTO
+from tilegate.adapters.tflite import TFLITE
 from tilegate.checks.recorder import INPUT
 from tilegate.errors import Rejected
 from tilegate.frontends.formats import as_text, graph_bytes
 from tilegate.options import CheckOptions
 
-_SUFFIX = re.compile(r"\.(onnx|onnxtxt|onnxtext|onnxjson|textproto|txtpb|pbtxt|prototxt|json)(\.gz)?$", re.IGNORECASE)
+_SUFFIX = re.compile(
+    r"\.(onnx|onnxtxt|onnxtext|onnxjson|textproto|txtpb|pbtxt|prototxt|tflite|json)(\.gz)?$", re.IGNORECASE
+)
 _UNREAD = (".pb", ".ort")  # a tensor, or a graph of another tool's; but it may be meant for a snapshot
 # These steer the checkers of tilegate's IR, which other forms do not go through.
 _FOR_IR = ("forbid_host", "numerics", "check_types", "check_before", "unchecked", "twice", "pass_limit")
@@ -47,7 +50,7 @@ def list_snapshots(root: Path) -> Listing:
     notes = [f"{path.name} is no graph, and was left out." for path in paths if path not in formats]
     if unread := [path.name for path in shown if path.suffix in _UNREAD]:
         more = f" and {len(unread) - 1} more like it" if unread[1:] else ""
-        notes.append(f"Left out {unread[0]}{more}: a snapshot's name ends in .onnx or .json.")
+        notes.append(f"Left out {unread[0]}{more}: a snapshot's name ends in .onnx, .tflite or .json.")
     return Listing([SnapshotFile(path, name, formats[path]) for path, name in zip(formats, names, strict=True)], notes)
 
 
@@ -64,18 +67,19 @@ def _formats(paths: Sequence[Path], root: Path) -> dict[Path, Format]:
     """Tell the built-in formats apart, and leave out the files that are no graphs."""
     forms = {path: _form(path) for path in paths}
     seen = set(forms.values())
-    if "pypto" in seen and seen & {"tilegate", "onnx"}:
+    if "pypto" in seen and seen & {"tilegate", "onnx", "tflite"}:
         raise Rejected(f"{root.name} mixes PyPTO's dumps with graphs of another form. Give each a folder of its own.")
+    if {"onnx", "tflite"} <= seen:
+        raise Rejected(f"{root.name} mixes ONNX and TFLite models. Give each a folder of its own.")
     # `[]` or `{}` may be what a pass left of a graph in JSON, but not where there is none.
     strays = {"other"}
     if "tilegate" not in seen:
         strays |= {"list"} if "pypto" in seen else {"list", "empty"}
     of_json = PYPTO if "pypto" in seen else NATIVE
-    formats: dict[Path, Format] = {
-        path: ONNX if form == "onnx" else of_json for path, form in forms.items() if form not in strays
-    }
+    models: dict[str, Format] = {"onnx": ONNX, "tflite": TFLITE}
+    formats = {path: models.get(form, of_json) for path, form in forms.items() if form not in strays}
     if not formats:
-        raise Rejected("The folder holds no snapshots: no ONNX files, and no graphs in JSON.")
+        raise Rejected("The folder holds no snapshots: no ONNX or TFLite files, and no graphs in JSON.")
     return formats
 
 
@@ -92,6 +96,8 @@ def _natural(name: str) -> list[tuple[str, int]]:
 
 def _form(path: Path) -> str:
     """Tell what a file holds. JSON that cannot be read is "damaged": leaving it out would hide its pass's fault."""
+    if re.search(r"\.tflite(\.gz)?$", path.name, re.IGNORECASE):
+        return "tflite"
     if not re.search(r"\.json(\.gz)?$", path.name, re.IGNORECASE):
         return "onnx"
     try:

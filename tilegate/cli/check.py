@@ -40,7 +40,8 @@ def check(
 ) -> int:
     """Compile GRAPH, check every pass, and simulate it.
 
-    GRAPH is an ONNX model, a module in tilegate's JSON form at any level, or a reproducer. No server is needed.
+    GRAPH is an ONNX or TFLite model, a module in tilegate's JSON form at any level, or a reproducer. No server is
+    needed.
     """
     options = flags.check_options(given)
     options |= {"target": flags.chosen_target(target), "devices": devices, "plugins": plugins, "pipeline": pipeline}

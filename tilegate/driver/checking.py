@@ -8,8 +8,9 @@ from pathlib import Path
 from tilegate.adapters.external import OnnxPass
 from tilegate.adapters.formats import Recorded
 from tilegate.adapters.native import NATIVE
-from tilegate.adapters.onnx import ONNX, OnnxSnapshot
+from tilegate.adapters.onnx import OnnxSnapshot
 from tilegate.adapters.pypto import PYPTO
+from tilegate.adapters.tflite import TFLITE
 from tilegate.checks.numerics.input_sets import InputSets
 from tilegate.checks.pass_faults import PASS_GARBAGE, PassFault
 from tilegate.checks.recorder import INPUT
@@ -110,7 +111,8 @@ def _trace(session: Session, request: Request) -> None:
     models = list(takewhile(lambda file: file.format is not NATIVE, files))
     lowered = [Recorded(file, partial(NATIVE.read, file.path, config.target)) for file in files[len(models) :]]
     if stray := next((file for file in files[len(models) :] if file.format is not NATIVE), None):
-        raise Rejected(f"{stray.path.name} is ONNX, and comes after {files[len(models)].path.name}, which is IR.")
+        form = "TFLite" if stray.format is TFLITE else "ONNX"
+        raise Rejected(f"{stray.path.name} is {form}, and comes after {files[len(models)].path.name}, which is IR.")
     require_passes(names | {IMPORT: 0}, config.options.unchecked, 0)
     if not models:
         first = NATIVE.passes(files, config.target)[0]
@@ -119,7 +121,7 @@ def _trace(session: Session, request: Request) -> None:
     elif not lowered:
         _observe_all(session, models[0].format.passes(models, config.target))
     else:
-        _observe_all(session, ONNX.passes(files, config.target)[: len(models)])
+        _observe_all(session, models[0].format.passes(files, config.target)[: len(models)])
         if not session.has_ended:
             compile_programs(session, read_graph(models[-1].path, run_on_host), PassSequence("trace", tuple(lowered)))
 

@@ -9,7 +9,7 @@ from tilegate.checks.recorder import INPUT
 from tilegate.driver.record import Record
 from tilegate.driver.request import Request
 from tilegate.errors import Rejected
-from tilegate.frontends.reading import onnx_file
+from tilegate.frontends.reading import form_of
 from tilegate.ir import Module
 from tilegate.ir.dims import Range, is_a_range, ranges_of
 from tilegate.report import Blame, Finding, Report
@@ -36,16 +36,17 @@ def idle(request: Request) -> list[str]:
     if request.graph is None:
         return []
     config = request.config
-    unused = config.onnx_passes if config.onnx_passes and _is_ir(request.graph) else []
-    notes = (f"The pass {step.name} did not run: it works on ONNX, and this graph is IR." for step in unused)
+    form = _form(request.graph) if config.onnx_passes else "ONNX"
+    unused = config.onnx_passes if form != "ONNX" else []
+    notes = (f"The pass {step.name} did not run: it works on ONNX, and this graph is {form}." for step in unused)
     return [*config.registry.idle(config.pipeline, config.passes), *notes]
 
 
-def _is_ir(graph: object) -> bool:
+def _form(graph: object) -> str:
     try:
-        return onnx_file(graph) is None
+        return form_of(graph)
     except Rejected:
-        return False
+        return "ONNX"
 
 
 def _of_programs(report: Report, record: Record, programs: Sequence[Assessment]) -> str:

@@ -18,11 +18,13 @@ from tilegate.errors import Rejected
 from tilegate.frontends import read_graph
 from tilegate.frontends.inputs.writing import write_npz
 from tilegate.frontends.reading import onnx_file
+from tilegate.frontends.tflite.source import TfliteSource
 from tilegate.pipeline import Context, Pass
 from tilegate.plugins.pipelines import IMPORT
 from tilegate.reduction.native import ModuleTestCase
 from tilegate.reduction.onnx import OnnxTestCase
 from tilegate.reduction.test_case import TestCase
+from tilegate.reduction.tflite import TfliteTestCase
 from tilegate.report import Report
 from tilegate.runtimes.host import run_on_host
 
@@ -262,7 +264,10 @@ def _test_case(record: Record, report: Report) -> TestCase:
     if (file := onnx_file(graph)) is not None:
         stays_dynamic = is_of_other_sizes or bool(record.request.config.options.ranges)
         return replace(OnnxTestCase.read(file, inputs, expected), stays_dynamic=stays_dynamic)
-    module = read_graph(graph, run_on_host).to_module([]).module
+    source = read_graph(graph, run_on_host)
+    if isinstance(source, TfliteSource):
+        return TfliteTestCase(source.model, inputs, expected)
+    module = source.to_module([]).module
     return ModuleTestCase(module, record.request.config.target, inputs, expected)
 
 

@@ -95,7 +95,7 @@ class Form:
             raise ValueError(f"{self.subject}: this part is required")
 
 
-CHECK = Form("graph", {**_FILE, "description": "An ONNX model, or a module in tilegate's JSON form."})
+CHECK = Form("graph", {**_FILE, "description": "An ONNX or TFLite model, or a module in tilegate's JSON form."})
 TRACE = Form("snapshots", {**_FILES, "description": "The files of a trace. A part's file name is its path in it."})
 
 

@@ -1,6 +1,7 @@
 """Which compiler this is. A report is reused only by a compiler of the same identity."""
 
 import hashlib
+from contextlib import suppress
 from functools import cache
 from importlib import metadata, util
 from pathlib import Path
@@ -8,11 +9,16 @@ from pathlib import Path
 PLUGIN_GROUP, FORMAT_GROUP = "tilegate.plugins", "tilegate.formats"
 # Their arithmetic, or their opinion as a witness, is part of every report.
 LIBRARIES = ("tilegate", "numpy", "scipy", "ml-dtypes", "onnx", "onnxruntime")
+OPTIONAL_LIBRARIES = ("ai-edge-litert",)
 
 
 def versions() -> dict[str, str]:
     plugins = (entry.dist for entry in _extensions())
-    return {name: metadata.version(name) for name in LIBRARIES} | {each.name: each.version for each in plugins if each}
+    found = {name: metadata.version(name) for name in LIBRARIES}
+    for name in OPTIONAL_LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found | {each.name: each.version for each in plugins if each}
 
 
 @cache

@@ -15,7 +15,7 @@ from tilegate.driver.reproducers.archive import EVIDENCE, is_reproducer
 from tilegate.driver.reproducers.packing import write_evidence
 from tilegate.driver.result import Result
 from tilegate.errors import Rejected
-from tilegate.frontends.reading import onnx_file
+from tilegate.frontends.reading import form_of
 from tilegate.reduction import reduce
 from tilegate.reduction.search import DEFAULT_SECONDS
 from tilegate.report import Progress, Report
@@ -44,7 +44,7 @@ def _trace(submission: Submission, progress: Progress) -> Report:
 
 def _reduce(submission: Submission, progress: Progress) -> Report:
     """Shrink a graph, and answer with the check of the small one. The first note says how far it shrank."""
-    name = reduced.ONNX_GRAPH if onnx_file(submission.graph) else reduced.NATIVE_GRAPH
+    name = reduced.GRAPH_NAMES[form_of(submission.graph)]
     output = submission.out / reduced.FOLDER / name
     found = reduce(submission.graph, output, seconds=submission.seconds or DEFAULT_SECONDS, **_arguments(submission))
     result = found.check_again()

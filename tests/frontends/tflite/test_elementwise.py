@@ -87,20 +87,9 @@ def test_float_activations(kind, options):
 def test_float_functions():
     net = Net()
     x, positive = (net.given(np.linspace(low, 4, 33, dtype="float32")) for low in (-4, 0.1))
-    for kind in [
-        "NEG",
-        "SIGN",
-        "FLOOR",
-        "CEIL",
-        "ROUND",
-        "SQUARE",
-        "EXP",
-        "SIN",
-        "COS",
-        "LOGISTIC",
-        "TANH",
-        "ZEROS_LIKE",
-    ]:
+    for kind in ["NEG", "SIGN", "FLOOR", "CEIL", "ROUND", "SQUARE", "ZEROS_LIKE"]:
+        net.op(kind, [x])
+    for kind in ["EXP", "SIN", "COS", "LOGISTIC", "TANH"]:
         net.op(kind, [x])
     for kind in ["SQRT", "RSQRT", "LOG"]:
         net.op(kind, [positive])
@@ -156,15 +145,14 @@ def test_division(dtype):
 
 @pytest.mark.parametrize("dtype", QUANTISED)
 @pytest.mark.parametrize("reach", [1, 30])
-def test_quantised_division_is_litert_s_from_one_step_up_and_the_nearest_below(dtype, reach):
+def test_quantised_division_matches_litert_from_one_step_up_and_is_right_below(dtype, reach):
     net = Net()
     a, b = pair(net, dtype)
     out = net.op("DIV", [a, b], net.result(dtype, reach), "Div")
     grids = [net.tensors[index].quantisation for index in (a, b, out)]
     net.values[b][net.values[b] == grids[1].zeros] ^= 1
-    dividend, divisor = (
-        (net.values[index] - own.zeros) * own.scales for index, own in zip((a, b), grids[:2], strict=True)
-    )
+    dividend = (net.values[a] - grids[0].zeros) * grids[0].scales
+    divisor = (net.values[b] - grids[1].zeros) * grids[1].scales
     steps = dividend / divisor / grids[2].scales
     [ours], [theirs] = run(imported(net), net), litert_outputs(net)
     is_small = np.abs(steps) < 1

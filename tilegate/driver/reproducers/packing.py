@@ -15,9 +15,10 @@ from pydantic import BaseModel
 from tilegate import ir
 from tilegate.driver.record import Record
 from tilegate.driver.reproducers.archive import EVIDENCE, GRAPH, Manifest, packed
+from tilegate.driver.reproducers.reduced import GRAPH_NAMES
 from tilegate.frontends.inputs.writing import write_npz
 from tilegate.frontends.onnx.files import external_files
-from tilegate.frontends.reading import onnx_file
+from tilegate.frontends.reading import form_of
 from tilegate.frontends.source import Arrays
 from tilegate.options import Precision
 from tilegate.pipeline.instruments import snapshot_name
@@ -108,7 +109,7 @@ def _graph_files(record: Record, spare: Path) -> dict[str, Path]:
     elif isinstance(graph, Path):
         paths = [graph.absolute()]
     elif graph is not None:
-        paths = [spare / ("model.onnx" if onnx_file(graph) else "graph.json")]
+        paths = [spare / GRAPH_NAMES[form_of(graph)]]
         paths[0].write_bytes(graph)
     root = os.path.commonpath([path.parent for path in paths])
     return {f"{GRAPH}/{file.relative_to(root).as_posix()}": file for path in paths for file in _with_weights(path)}

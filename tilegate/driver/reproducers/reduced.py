@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 FOLDER = "reduced"  # among a job's artifacts
-ONNX_GRAPH, NATIVE_GRAPH = "model.onnx", "graph.json"
+GRAPH_NAMES = {"ONNX": "model.onnx", "TFLite": "model.tflite", "IR": "graph.json"}  # by form
 ENDINGS = {"inputs": "inputs.npz", "expected": "expected.npz", "pipeline": "pipeline.toml"}
 
 # A small graph has the one input set that shows its failure, and may have lost the dimensions that `dims` names.
@@ -28,7 +28,7 @@ def name_beside(graph: str, kind: str) -> str:
 
 def reduced_files(artifacts: Collection[str]) -> ReducedFiles | None:
     """Pick a reduction's files out of a job's artifacts. None if it left no graph."""
-    for name in (ONNX_GRAPH, NATIVE_GRAPH):
+    for name in GRAPH_NAMES.values():
         if (graph := f"{FOLDER}/{name}") in artifacts:
             inputs, expected = (f"{FOLDER}/{name_beside(name, kind)}" for kind in ("inputs", "expected"))
             return ReducedFiles(

@@ -9,6 +9,7 @@ from tilegate.adapters.folders import list_snapshots
 from tilegate.adapters.formats import SnapshotFile
 from tilegate.adapters.native import NATIVE
 from tilegate.adapters.onnx import ONNX
+from tilegate.adapters.tflite import TFLITE
 from tilegate.checks.registry import RULES
 from tilegate.driver.config import Config, options_of
 from tilegate.driver.reproducers.archive import EVIDENCE, GRAPH, Manifest, member, unpack
@@ -101,7 +102,7 @@ def _from_the_record(request: Request, facts: Facts, evidence: Path, missing: li
     advice = f"Give its --plugin, or read the archive's {EVIDENCE}/{PIPELINE} and give that as --pipeline."
     if facts.culprit is None or facts.before is None or facts.after is None:
         raise Rejected(f"{lacking}, and the guilty pass left no graph to check in its place. {advice}")
-    format_ = NATIVE if facts.after.endswith(".json") else ONNX
+    format_ = {".json": NATIVE, ".tflite": TFLITE}.get(Path(facts.after).suffix, ONNX)
     before = SnapshotFile(member(evidence, facts.before), "before", format_)
     after = SnapshotFile(
         member(evidence, facts.after), facts.culprit, format_, facts.exact, facts.replaces, facts.precision

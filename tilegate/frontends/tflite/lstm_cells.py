@@ -148,7 +148,7 @@ class IntegerCell:
         taken = SHORT.logistic(gate(INPUT, cell), 3) if INPUT in driven else SHORT.one - kept
         added = requantize(taken, SHORT.tanh(gate(CELL, cell), 3), 30 + self._cell_power, "away")
         cell = _short(requantize(kept, cell, 15, "away") + added.cast("int16").cast("int32"))
-        cell = _clipped(cell, int(min(layer.cell_clip / layer.cell_state.scale32, SHORT.one)))
+        cell = _clipped(cell, min(int(layer.cell_clip / layer.cell_state.scale32), SHORT.one))
         hidden = SHORT.logistic(gate(OUTPUT, cell), 3) * SHORT.tanh(cell, 15 + self._cell_power)
         return [self._output(hidden), cell.cast("int16")]
 
@@ -169,7 +169,7 @@ class IntegerCell:
         grid = Grid("int8", grid.scales, -grid.zeros)  # LiteRT negates this zero point before a projection
         narrow, state = Quantised(rescale(hidden, real, grid), grid), layer.output_state
         total = self._through(narrow, layer.projection, layer.projection_bias, state.scale32) + state.zero
-        return _clipped(state.grid.saturate(total), int(min(layer.projection_clip / self.out.scale32, 127)))
+        return _clipped(state.grid.saturate(total), min(int(layer.projection_clip / self.out.scale32), 127))
 
 
 def _short(x: Tensor) -> Tensor:

@@ -36,9 +36,8 @@ class Node:
 class Entry:
     function: Callable[..., Any]
     any_grid: bool = False  # it is the same op on quantised tensors, whose integers it takes as they are
-    dtypes: Sequence[
-        str
-    ] = ()  # those of the first quantised operand that a quantised form takes, or float32 if none is
+    # Of a quantised form: the types that its first quantised operand may have. With float32, it is the plain form too.
+    dtypes: Sequence[str] = ()
 
     @cached_property
     def signature(self) -> inspect.Signature:

@@ -8,7 +8,7 @@ from tilegate.frontends.source import Arrays, Imported
 from tilegate.frontends.tflite.importer import BadNode, Importer
 from tilegate.frontends.tflite.reading import parse
 from tilegate.frontends.tflite.signature import signature_of
-from tilegate.frontends.tflite.support import require_known_ops, require_unshared_state
+from tilegate.frontends.tflite.support import require_built_in_ops, require_known_ops, require_unshared_state
 from tilegate.ir import Module
 from tilegate.ops import IllTyped
 from tilegate.simulator import Host
@@ -20,7 +20,8 @@ class TfliteSource:
     def __init__(self, content: bytes, name: str, host: Host) -> None:
         self.content, self.host = content, host
         self.model = parse(content, name)
-        require_known_ops(self.model, name)
+        require_built_in_ops(self.model, name)
+        require_known_ops(self.model)
         require_unshared_state(self.model)
         self.signature = signature_of(self.model.main)
 

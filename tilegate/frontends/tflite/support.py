@@ -8,28 +8,31 @@ from tilegate.frontends.tflite.model import CUSTOM, Model
 from tilegate.frontends.tflite.registry import PLAIN, QUANTISED
 from tilegate.frontends.tflite.variables import VARIABLE_OPS
 
+KNOWN_OPS = {*PLAIN, *QUANTISED, *VARIABLE_OPS}
 # The custom ops that stand for a whole compiled graph, and who writes them.
 _COMPILED = {"ethos-u": "Vela, for an Ethos-U", "edgetpu-custom-op": "the Edge TPU compiler"}
 _FLEX = "Flex"
 _MOST_NAMED = 8
 
 
-def require_known_ops(model: Model, file: str) -> None:
-    nodes = model.nodes()
-    custom = {name: each.custom_name for name, each in nodes.items() if each.kind == CUSTOM}
+def require_built_in_ops(model: Model, file: str) -> None:
+    custom = {name: each.custom_name for name, each in model.nodes().items() if each.kind == CUSTOM}
     if compiler := next(filter(None, map(_COMPILED.get, custom.values())), None):
         raise Rejected(
             f"{file} has been compiled by {compiler}: its layers are now that chip's commands. "
             "Send the TFLite model that it was made from."
         )
-    for name, op in custom.items():
+    if custom:
+        name, op = next(iter(custom.items()))
         what = f"TensorFlow's op {op.removeprefix(_FLEX)}" if op.startswith(_FLEX) else "code outside the model"
         raise Rejected(
             f"The node {name} is the custom op {op!r}, which stands for {what}. tilegate has only built-in ops: "
             "convert the model without it."
         )
-    known = {*PLAIN, *QUANTISED, *VARIABLE_OPS}
-    if unknown := {name: each.kind for name, each in nodes.items() if each.kind not in known}:
+
+
+def require_known_ops(model: Model) -> None:
+    if unknown := {name: each.kind for name, each in model.nodes().items() if each.kind not in KNOWN_OPS}:
         kinds = ", ".join(kind for kind, _ in Counter(unknown.values()).most_common(_MOST_NAMED))
         raise Rejected(f"tilegate lacks these TFLite ops: {kinds}. The first node with one is {next(iter(unknown))}.")
 

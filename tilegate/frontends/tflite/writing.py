@@ -22,6 +22,14 @@ def _number(names: dict[int, str], name: str) -> int:
     return next(number for number, each in names.items() if each == name)
 
 
+def _dense(operator: Operator, graph: Graph) -> Operator:
+    """Make a DENSIFY a reshape that does nothing, since its weight is written dense."""
+    if operator.kind != "DENSIFY":
+        return operator
+    shape = graph.tensors[operator.inputs[0]].shape
+    return Operator("RESHAPE", operator.inputs, operator.outputs, "ReshapeOptions", {"new_shape": shape})
+
+
 class _Writer:
     def __init__(self) -> None:
         self.builder = flatbuffers.Builder()
@@ -45,7 +53,7 @@ class _Writer:
         return self._table(
             "SubGraph",
             tensors=self._list([self._tensor(each) for each in graph.tensors]),
-            operators=self._list([self._operator(each) for each in graph.operators]),
+            operators=self._list([self._operator(_dense(each, graph)) for each in graph.operators]),
             inputs=graph.inputs,
             outputs=graph.outputs,
         )

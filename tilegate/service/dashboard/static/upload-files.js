@@ -7,7 +7,7 @@ const uploadFiles = (() => {
   const SNIFFED_BYTES = 2 ** 16; // at each end of a file
   const SEARCHED_BYTES = 2 ** 24; // a graph whose weights are in other files is small
 
-  const GRAPH = /\.(onnx|onnxtxt|onnxtext|onnxjson|textproto|txtpb|pbtxt|prototxt)(\.gz)?$|\.json\.gz$/i;
+  const GRAPH = /\.(onnx|onnxtxt|onnxtext|onnxjson|textproto|txtpb|pbtxt|prototxt|tflite)(\.gz)?$|\.json\.gz$/i;
   const GRAPH_IN_JSON = /"format"\s*:\s*"tilegate"|"(ir_version|irVersion)"\s*:/;
   const PYPTO_DUMP = /"(opmagic|entryhash)"\s*:/;
   const WEIGHTS = /[._](data|weights)$/i;
