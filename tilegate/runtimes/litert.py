@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tilegate.frontends.source import Arrays
-from tilegate.frontends.tflite.model import Graph, Model, Operator
+from tilegate.frontends.tflite.model import Graph, Model, Operator, TensorInfo
 from tilegate.runtimes.runtime import NoAnswer, Run, Runtime, Unimplemented
 from tilegate.util.processes import describe_exit
 
@@ -58,12 +58,18 @@ def _known_fault(operator: Operator, graph: Graph) -> str | None:
         return f"its {kind} leaves out the last channel of each window"
     if kind == "DIV" and operands[0].dtype in ("int8", "uint8", "int16"):
         return "its quantised DIV gives noise for a quotient of less than one step"
+    if kind == "BATCH_MATMUL" and operands[0].dtype != "float32" and _has_many_scales(operands[1]):
+        return f"its {kind} on integers gives zeros for weights with a scale for each channel"
     if kind == "BIDIRECTIONAL_SEQUENCE_RNN" and options["time_major"] and operands[1].dtype != "float32":
         return f"its time-major {kind} with 8-bit weights goes through the sequence several times"
     is_merged_by_batch = options.get("merge_outputs") and not options["time_major"]
     if kind == "BIDIRECTIONAL_SEQUENCE_LSTM" and is_merged_by_batch and operands[0].shape[0] > 1:
         return f"its {kind} with merged outputs misplaces the state of all samples but the first"
     return None
+
+
+def _has_many_scales(info: TensorInfo) -> bool:
+    return info.quantisation is not None and info.quantisation.scales.size > 1
 
 
 class _Process:

@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 
 def evaluate(content: bytes, inputs: Mapping[int, Any], wanted: Sequence[int], keep_inner: bool) -> list[Any]:
     """Run a model once, from its initial state. Tensors go by position, and one that has no value gives None."""
@@ -29,7 +31,7 @@ def evaluate(content: bytes, inputs: Mapping[int, Any], wanted: Sequence[int], k
 
     def value_of(index: int) -> Any:
         try:
-            return interpreter.get_tensor(index)
+            return np.asarray(interpreter.get_tensor(index))
         except ValueError:
             if not keep_inner:
                 raise

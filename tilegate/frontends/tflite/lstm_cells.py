@@ -167,7 +167,7 @@ class IntegerCell:
         if layer.projection is None:
             return rescale(hidden, real, grid)
         grid = Grid("int8", grid.scales, -grid.zeros)  # LiteRT negates this zero point before a projection
-        narrow, state = Quantised(rescale(hidden, real, grid), grid), layer.output_state
+        narrow, state = Quantised(grid.saturate(rescale(hidden, real) + grid.zero), grid), layer.output_state
         total = self._through(narrow, layer.projection, layer.projection_bias, state.scale32) + state.zero
         return _clipped(state.grid.saturate(total), min(int(layer.projection_clip / self.out.scale32), 127))
 

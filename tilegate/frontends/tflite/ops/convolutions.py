@@ -136,7 +136,10 @@ def conv_3d(x: Tensor, w: Tensor, bias: Tensor | None = None, *, options: dict[s
 
 def _transposed(shape: Tensor, x: Tensor, w: Tensor, options: dict[str, Any]) -> Convolution:
     """Find the plain convolution, of the spaced-out input by the flipped kernel, that has a result of this shape."""
-    extents, strides = sizes(shape)[1:3], (options["stride_h"], options["stride_w"])
+    batch, *extents, channels = sizes(shape)
+    x.builder.assumptions.same(batch, x.shape[0])
+    x.builder.assumptions.same(channels, w.shape[0])
+    strides = options["stride_h"], options["stride_w"]
     forward = windows_over(extents, _kernel(w), options["padding"], strides)
     low: list[Size] = [size - 1 - cut for size, cut in zip(forward.kernel, forward.low, strict=True)]
     axes = zip(extents, forward.low, x.shape[1:3], strides, strict=True)

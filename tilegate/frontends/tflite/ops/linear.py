@@ -72,10 +72,12 @@ def batch_matmul_quantised(
     asymmetric_quantize_inputs: bool = False,
 ) -> Tensor:
     left, right, batch = _aligned(a.values, b.values, adj_x, adj_y)
+    by_column = b.grid.scales.size == 1 or b.grid.axis == b.values.rank - 1 - adj_y
+    require(by_column, "its weights' scales do not go with the columns of its result")
     if a.dtype == "float32":
         samples = Samples.of(left, [-1], asymmetric_quantize_inputs)
         return real_total(Product(samples.values, right, batch), samples.scale, samples.zero, b)
     layer = Product(left, right, batch)
     if out.dtype == "int32":
         return layer.total()
-    return rescale(layer.centred(a.zero, b.zero), a.scale * b.scale / out.scale, out)
+    return rescale(layer.centred(a.zero, b.zero), a.scale * b.grid.scales.astype(np.float64) / out.scale, out)
