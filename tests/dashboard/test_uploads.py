@@ -63,17 +63,17 @@ def test_an_upload_goes_to_its_pages_project_and_is_never_guessed_among_several(
 
 def test_each_file_is_shown_for_what_it_is_taken_and_that_can_be_changed(page, shown, tmp_path):
     files = {"net.onnx": "graph", "inputs.npz": "in", "outputs.npz": "out", "config.json": "{}", "<b>x.npz": "x"}
-    files |= {"pyproject.toml": "[project]", "ir.json": '{"format": "tilegate"}'}
+    files |= {"pyproject.toml": "[project]", "ir.json": '{"format": "tilegate"}', "net.tflite": "graph"}
     page.goto("/jobs")
     page.get_by_label("Choose files").set_input_files(written(tmp_path, files))
     assert roles(page) == {
         **{"net.onnx": "graph", "ir.json": "graph", "inputs.npz": "inputs", "<b>x.npz": "inputs"},
-        **{"outputs.npz": "expected", "config.json": "", "pyproject.toml": ""},
+        **{"outputs.npz": "expected", "config.json": "", "pyproject.toml": "", "net.tflite": "graph"},
     }
     dialog = page.get_by_role("dialog")
     expect(dialog).to_contain_text("Give one expected set for each input set")
     expect(dialog.get_by_role("button", name="Send")).to_be_disabled()
-    for name in ("<b>x.npz", "ir.json"):
+    for name in ("<b>x.npz", "ir.json", "net.tflite"):
         dialog.get_by_label(f"What {name} is").select_option("")
     dialog.get_by_role("combobox", name=re.compile("^Project")).select_option(label="A new project…")
     dialog.get_by_label("Its name").fill(" vision ")
