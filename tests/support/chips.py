@@ -51,7 +51,13 @@ def quantised_block():
 @cache
 def float_block():
     """A matmul, a softmax, and a sum that reads the product again."""
-    body = "p = MatMul(x, w)\ns = Softmax(p)\nt = Mul(s, half)\nu = MatMul(t, v)\nr = Relu(u)\nq = MatMul(r, v)\ny = Add(q, p)"
+    body = """p = MatMul(x, w)
+        s = Softmax(p)
+        t = Mul(s, half)
+        u = MatMul(t, v)
+        r = Relu(u)
+        q = MatMul(r, v)
+        y = Add(q, p)"""
     weights = {"w": normal(24, 16) / 4, "v": normal(16, 16, seed=1), "half": np.float32(0.5)}
     return model("(float[12, 24] x) => (float[12, 16] y)", body, **weights)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tilegate.checks.registry import CONSEQUENCES, Subject, Violation, rule
+from tilegate.ir import Op
 from tilegate.ir.dims import ranges_of
 from tilegate.ir.dtypes import DTYPES
 from tilegate.ir.sizes import bounds, terms_of
