@@ -150,7 +150,7 @@ def test_a_graph_with_no_site_is_rejected():
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("wrong-pad-value", "fill=1.0"), ("swapped-operands", "= sub("), ("accumulator-overwritten", "= matmul(")],
+    [("wrong-pad-value", "fill=1.0"), ("swapped-operands", "= div("), ("accumulator-overwritten", "= matmul(")],
 )
 def test_a_fault_in_tiling_is_narrowed_to_its_op_though_no_value_kept_its_name(name, words):
     report = injected(name, "tile").report

@@ -60,7 +60,7 @@ def test_random_graphs_run_as_they_do_in_the_simulator(seed):
 
 
 def test_pipes_as_threads_race_only_when_a_wait_is_removed():
-    graph, tuned = processes.EXAMPLES / "attention.onnx", {"target": "tiny", "dims": {"seq": 19}}
+    graph, tuned = processes.EXAMPLES / "mlp.onnx", {"target": "tiny"}
     how = tuned | {"devices": [device("host-tsan")]}
     assert tilegate.check(graph, **how).report.verdict == "passed"
 

@@ -104,9 +104,10 @@ def test_a_part_that_cannot_be_recorded_costs_only_itself(monkeypatch):
 
 def test_a_file_holds_the_costliest_kernels_map_though_another_is_fuller(monkeypatch):
     monkeypatch.setattr(saving, "MAX_FIGURES", 1)
-    job = pages_of(checked())
+    result = tilegate.check(EXAMPLES / "mlp.onnx")
+    job = pages_of(result)
     fullest, costliest = job.footprints[job.maps[0]].function, job.timeline.kernels[0].name
-    page = single_file("m", checked().report, capture.capture(checked())).decode()
+    page = single_file("m", result.report, capture.capture(result)).decode()
     assert re.findall(r"On one core, in <code>@(\w+)", page) == [fullest, costliest]
 
 

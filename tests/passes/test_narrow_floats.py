@@ -15,7 +15,7 @@ def checked(graph, **inputs):
 def test_it_multiplies_in_float16_says_so_and_keeps_the_types_of_the_ports():
     result = checked(float_block())
     assert result.report.verdict == "passed" and "float16" in result.report.summary
-    assert list(result.report.runs[0].macs_by_unit["cube"]) == ["float16"] and not result.report.host_ops
+    assert list(result.report.runs[0].macs_by_unit["cube"]) == ["float16"] and not result.report.placement.host
     assert result.outputs[0]["y"].dtype == np.float32
 
 

@@ -53,8 +53,8 @@ def inputs_of(graph):
 def test_a_group_runs_on_a_chip_without_floats(name):
     graph, inputs = GROUPS[name], inputs_of(GROUPS[name])
     result = tilegate.check(graph, [inputs], target="edge-int8")
-    assert (result.report.verdict, result.report.host_ops) == ("passed", []), result.report.summary
-    program = result.modules["insert-sync"]
+    assert (result.report.verdict, result.report.placement.host) == ("passed", []), result.report.summary
+    program = tilegate.compile_graph(graph, target="edge-int8", until="dce")
     assert not any(is_float(each.dtype) for kernel in program.functions.values() for each in kernel.types.values())
     # Only where float32 comes within a rounding of a tie may the two differ, and then by one step.
     steps = result.outputs[0]["y"].astype(int) - run_unoptimised(graph, inputs)["y"]
@@ -83,6 +83,6 @@ def test_the_generated_c_gives_the_same_integers():
 def test_float_work_goes_to_the_host_in_the_open_with_the_key_that_lacks_it():
     graph = model("(float[3, 8] x) => (float[3, 4] y)", "y = MatMul(x, w)", w=normal(8, 4))
     report = tilegate.check(graph, target="edge-int8").report
-    [op] = report.host_ops
+    [op] = report.placement.host
     assert report.verdict == "passed" and "host" in report.summary and report.runs[0].macs == 0
     assert "float32" in op.reason and "cube.macs_per_cycle" in op.reason

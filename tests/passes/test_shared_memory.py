@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tilegate
-from tests.support.chips import bottleneck, float_block, model, normal
+from tests.support.chips import bottleneck, model, normal, residual_block
 from tests.support.devices import device
 from tilegate import targets
 from tilegate.ir import parse_text
@@ -58,8 +58,9 @@ def test_a_dynamic_tensor_is_on_the_chip_only_if_a_range_bounds_it(ranges, is_pl
 
 
 def test_an_elementwise_kernel_writes_over_what_it_reads_last():
-    placed = tilegate.compile_graph(float_block(), until="place-tensors", target="edge-fp16")
+    placed = tilegate.compile_graph(residual_block(), until="place-tensors", target="edge-fp16")
     assert any("in_place" in op.attrs for op in placed.main.ops)
+    assert run_of(residual_block()).peak_bytes["SRAM"]
 
 
 IN_PLACE = """

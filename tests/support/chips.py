@@ -63,6 +63,13 @@ def float_block():
 
 
 @cache
+def residual_block():
+    """A product that is read twice, so that its activation is a kernel of its own."""
+    body = "p = MatMul(x, w)\nq = MatMul(p, w)\nr = Tanh(p)\ny = MatMul(r, q)"
+    return model("(float[16, 16] x) => (float[16, 16] y)", body, w=normal(16, 16) / 4)
+
+
+@cache
 def bottleneck():
     """Three convolutions, between which the tensors are eight times as large as at either end."""
     body = "a = Conv(x, widen)\nb = Conv<pads=[1, 1, 1, 1], group=16>(a, mix)\ny = Conv(b, narrow)"

@@ -24,10 +24,10 @@ from tilegate.targets import builtin
 
 TARGET = builtin("tiny")
 
-# Each has rows of 1 kB, so that a few of them fill a tile and 40 take many trips.
+# Rows are long, so that a few of them fill a tile and 40 take many trips.
 ROWS = "%x: float32[n, 256]"
 GRAPHS = {
-    "map": ("%y = neg(%x)", ROWS),
+    "map": ("%y = neg(%x)", "%x: float32[n, 64]"),
     "centre": ('%s = reduce(%x) [combine="add", axes=(0,)]\n%y = sub(%x, %s)', ROWS),
     "chain": (
         '%a = exp(%x)\n%s = reduce(%a) [combine="max", axes=(0,)]\n%b = div(%a, %s)\n'

@@ -48,9 +48,9 @@ def test_a_graph_that_cannot_fit_says_which_tensor_which_tier_and_by_how_much():
 def test_a_chip_may_have_no_cube_two_vector_units_and_its_own_names():
     chip = targets.load(EXAMPLES / "targets" / "dsp.toml")
     report = tilegate.check(quantised_block(), target=chip).report
-    assert (report.verdict, report.host_ops, report.target.off_chip) == ("passed", [], "FLASH"), report.summary
+    assert (report.verdict, report.placement.host, report.target.off_chip) == ("passed", [], "FLASH"), report.summary
     assert report.runs[0].macs_by_unit == {"mac": {"int8": 4 * 30 * 27}}
-    assert {"FLASH->TCM", "TCM->RAM", "RAM->TCM"} <= set(report.runs[0].moved_bytes)
+    assert set(report.runs[0].moved_bytes) == {"FLASH->TCM", "TCM->FLASH"}  # it is all one kernel
     assert report.runs[0].busy_cycles["ALU"] and report.runs[0].busy_cycles["MAC"]
 
 
@@ -59,7 +59,7 @@ def test_a_chip_may_have_no_cube_two_vector_units_and_its_own_names():
     [
         ('"neg", ', '"negate", ', r"vector.runs.0.ops.0"),
         ('"int8", ', '"i8", ', "'i8' is no dtype"),
-        ('"int16*int8"', '"int16xint8"', "int16xint8"),
+        ('"int16*int8"', '"int16*s8"', "'s8' is no dtype"),
         ('left = "UB"', 'left = "SRAM"', "SRAM"),
     ],
 )

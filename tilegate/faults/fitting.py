@@ -50,6 +50,8 @@ def halo_misplaced(site: Site) -> Damage:
     """Each stripe but the first is read from a row too early."""
     if site.op.kind != "slice" or not any(isinstance(each, Expr) for each in Slice(site.op).start):
         return None
+    if site.types[site.op.operands[0]].shape == site.op.result.type.shape:
+        return None  # it takes all that there is, so it can only start at 0
     starts = (maximum(0, each - 1) if isinstance(each, Expr) else each for each in Slice(site.op).start)
     return with_attrs(site.op, start=tuple(starts))
 

@@ -33,8 +33,8 @@ def step_past_panel(site: Site) -> Damage:
     """A matmul's step is deeper than the panel that it is taken from."""
     if site.op.kind != "matmul" or not Matmul(site.op).contract:
         return None
-    tiles, _, panel, inner = site.function.attrs["plan"][0]
-    return replace(site.function, attrs={"plan": ((tiles, tuple(size + 1 for size in panel), panel, inner),)})
+    tiles, _, panel, *rest = site.function.attrs["plan"][0]
+    return replace(site.function, attrs={"plan": ((tiles, tuple(size + 1 for size in panel), panel, *rest),)})
 
 
 @fault("tile", "assign-memory", "generate-moves", "infer-dyn-shape", "allocate")

@@ -5,8 +5,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Field, Tag
 
-from tilegate.ir.dtypes import DTYPES
-
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,31}$")]
 Count = Annotated[int, Field(gt=0, le=2**50)]
 
@@ -21,9 +19,19 @@ ON_EVERY_TYPE = ("fill", "identity")  # a unit can set and move whatever it can 
 
 
 def _known_dtype(name: str) -> str:
+    from tilegate.ir.dtypes import DTYPES  # it imports numpy, which `tilegate submit` otherwise starts without
+
     if name not in DTYPES:
         raise ValueError(f"{name!r} is no dtype. They are spelled as numpy spells them: int8, float16, bfloat16")
     return name
+
+
+def _known_pair(key: str) -> str:
+    """Check both types of a pair. A single name goes unchecked: released files may list types that we lack."""
+    if "*" in key:
+        for name in key.split("*", 1):
+            _known_dtype(name)
+    return key
 
 
 class Table(BaseModel):
@@ -38,7 +46,9 @@ class Cube(Table):
     right: Name
     accumulator: Name
     block: Count = Field(description="Its time rounds each axis up to this.")
-    macs_per_cycle: dict[str, Count] = Field(description='By operand dtype, or by a pair such as "int16*int8".')
+    macs_per_cycle: dict[Annotated[str, AfterValidator(_known_pair)], Count] = Field(
+        description='By operand dtype, or by a pair such as "int16*int8".'
+    )
 
     def rate(self, a: str, b: str) -> int | None:
         """Get its MACs a cycle on two types, or None if it cannot multiply them."""

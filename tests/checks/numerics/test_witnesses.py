@@ -37,7 +37,7 @@ class Scripted(Runtime):
 
 def findings(monkeypatch, graph, x, *answers):
     witnesses = [Scripted(f"witness {number}", answer) for number, answer in enumerate(answers)]
-    monkeypatch.setattr(compilation, "onnx_witnesses", lambda file, outputs: witnesses)
+    monkeypatch.setattr(compilation, "witnesses_of", lambda source: witnesses)
     report = tilegate.check(graph.before(), [{"x": np.float32(x)}], probes=0).report
     return {(finding.rule, finding.severity) for finding in report.passes[0].findings}
 

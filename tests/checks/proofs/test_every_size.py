@@ -55,7 +55,7 @@ def test_a_reproducer_has_inputs_of_the_sizes_that_show_the_fault(tmp_path):
 def test_an_unmasked_tail_is_found_though_the_tested_length_has_none():
     graph = EXAMPLES / "attention.onnx"
 
-    report = tilegate.check(graph, dims={"seq": 64}, inject="tail-unmasked@tile", probes=0).report
+    report = tilegate.check(graph, dims={"seq": 128}, inject="tail-unmasked@tile", probes=0).report
 
     assert blamed(report) == ("tile", "out-of-bounds")
     assert errors(report)[0].sizes == {"seq": 1}

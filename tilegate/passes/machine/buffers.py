@@ -3,7 +3,9 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from tilegate.ir import Function, Op
+from tilegate.errors import Rejected
+from tilegate.ir import Function, Module, Op
+from tilegate.ir.rewrite import fill_slots
 from tilegate.ops import Trait, has
 from tilegate.ops.layout import tile_bytes
 from tilegate.passes.machine.lifetimes import Buffer, Lifetimes, first_fit, lifetimes
@@ -65,3 +67,18 @@ def overflow(placed: list[Placed], target: Target) -> Placed | None:
     """Find the buffer that reaches furthest past the end of its tier, if any does."""
     outside = [each for each in placed if each.end > target.tiers[each.tier].capacity]
     return max(outside, key=lambda each: each.end - target.tiers[each.tier].capacity, default=None)
+
+
+def require_room(kernel: Function, module: Module, target: Target, placed: list[Placed]) -> None:
+    """Refuse a kernel whose tiles do not fit, saying which tier is short and by how much."""
+    if (worst := overflow(placed, target)) is None:
+        return
+    capacity = target.tiers[worst.tier].capacity
+    largest = max((each for each in placed if each.tier == worst.tier), key=lambda each: each.size)
+    call = next(op for op in module.main.ops if op.callee == kernel.name)
+    nodes = ", ".join(map(str, fill_slots(largest.buffer.definer.origin, call.origin)))
+    raise Rejected(
+        f'Kernel {kernel.name} needs {worst.end:,} bytes of {worst.tier}, and target "{target.name}" has {capacity:,}: '
+        f"{worst.end - capacity:,} too few. Largest: {largest.buffer.first.name} ({largest.size:,} bytes)"
+        f"{f', from {nodes}' if nodes else ''}. Use a larger {worst.tier}."
+    )

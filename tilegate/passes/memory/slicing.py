@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from tilegate.ir import Function, Op, Region, Size, Type, Value
+from tilegate.ir import Function, Op, Region, Shape, Size, Type, Value
 from tilegate.ir.rewrite import prune, with_body
-from tilegate.ir.sizes import evaluate, maximum, minimum
+from tilegate.ir.sizes import evaluate, maximum, minimum, product
 from tilegate.ops import Trait, has
 from tilegate.ops.attributes import Matmul, Pad, Reduce, Window
 from tilegate.passes.indexing import axis_map, split_axes
@@ -31,6 +31,14 @@ def sliced(kernel: Function, stripe: Stripe, narrowed: int | None) -> tuple[Func
     """Give the kernel for one stripe. Its parameter `narrowed` takes only a stripe too, which is also returned."""
     slicer = _Slicer(kernel, None if narrowed is None else kernel.body.params[narrowed].name)
     return slicer.run(stripe), slicer.taken
+
+
+def before_reshape(stripe: Stripe, source: Shape, result: Shape) -> Stripe:
+    """Find the same stripe in a reshape's operand, which must have its axis whole."""
+    for axis, size in enumerate(source):
+        if size == result[stripe.axis] and product(source[:axis]) == product(result[: stripe.axis]):
+            return replace(stripe, axis=axis)
+    raise CannotSlice
 
 
 class _Slicer:

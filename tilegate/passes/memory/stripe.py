@@ -12,7 +12,7 @@ from tilegate.ir.sizes import evaluate, product
 from tilegate.passes.graph.dce import reachable
 from tilegate.passes.machine.arena import tensor_buffers, upper_sizes
 from tilegate.passes.memory.in_place import with_calls_in_place
-from tilegate.passes.memory.slicing import CannotSlice, Stripe, sliced
+from tilegate.passes.memory.slicing import CannotSlice, Stripe, before_reshape, sliced
 from tilegate.passes.tile.planning import sizes_named
 from tilegate.pipeline import Context, Pass
 from tilegate.targets import Target
@@ -95,16 +95,21 @@ def _at_its_peak(module: Module) -> Module | None:
 
 
 def _chains(module: Module, call: Op) -> Iterator[list[Op]]:
-    """List the runs of calls through this one, in which each result is read by the next call and by nothing else."""
+    """List the runs of calls through this one, in which each result is read by the next and by nothing else.
+
+    Reshapes may stand between the calls, as they do around a grouped convolution.
+    """
     body = module.main.body
     reads = Counter([*(name for op in body.ops for name in op.reads), *body.yields])
     calls = [op for op in body.ops if op.kind == "call" and not sizes_named(module.functions[str(op.callee)])]
-    readers = {name: op for op in calls for name in op.operands if reads[name] == 1 and op.operands.count(name) == 1}
+    links = [*calls, *(op for op in body.ops if op.kind == "reshape")]
+    readers = {name: op for op in links for name in op.operands if reads[name] == 1 and op.operands.count(name) == 1}
     for first in calls:
-        chain = [first]
-        while len(chain) < MAX_CHAIN and (following := readers.get(chain[-1].result.name)):
+        chain, length = [first], 1
+        while length < MAX_CHAIN and (following := readers.get(chain[-1].result.name)):
             chain.append(following)
-            if call in chain:
+            length += following.kind == "call"
+            if following.kind == "call" and call in chain:
                 yield list(chain)
 
 
@@ -148,10 +153,15 @@ class _Loop:
             if stripe is None:
                 raise CannotSlice
             result = Value(names[call.result.name], stripe.of(call.result.type))
-            narrowed = None if before is None else call.operands.index(before.result.name)
-            kernel, stripe = sliced(self.old.functions[str(call.callee)], stripe, narrowed)
+            if call.kind == "reshape":
+                stripe = before_reshape(stripe, self.old.main.types[call.operands[0]].shape, call.result.type.shape)
+                part = with_attrs(call, shape=result.type.shape)
+            else:
+                narrowed = None if before is None else call.operands.index(before.result.name)
+                kernel, stripe = sliced(self.old.functions[str(call.callee)], stripe, narrowed)
+                part = self._calling(call, kernel)
             operands = tuple(names.get(name, name) for name in call.operands)
-            calls.append(replace(self._calling(call, kernel), operands=operands, results=(result,)))
+            calls.append(replace(part, operands=operands, results=(result,)))
         return calls[::-1]
 
     def _calling(self, call: Op, kernel: Function) -> Op:

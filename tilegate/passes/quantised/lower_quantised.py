@@ -13,6 +13,7 @@ from tilegate.ir.rewrite import map_graphs
 from tilegate.ir.sizes import Interval, product
 from tilegate.ops import Trait, has
 from tilegate.passes.quantised.forms import Affine, NotInteger, Rounded, Table, require
+from tilegate.passes.quantised.products import multiplies_integers
 from tilegate.passes.quantised.requantising import centred, requantised
 from tilegate.passes.quantised.tracing import Tracer
 from tilegate.passes.writer import GraphWriter
@@ -23,7 +24,7 @@ GRIDS = ("int8", "uint8", "int16", "uint16")
 
 
 class LowerQuantised(Pass):
-    """Computes in integers what stands between a dequantise and a quantise, on a target that has an integer cube.
+    """Computes in integers what stands between a dequantise and a quantise, on a target that multiplies integers.
 
     Zero points fold into the bias, requantisation is a multiplier and a shift, and activations and softmax are tables.
     It declares no loss of precision: a result may differ only where float32 leaves its rounding in doubt.
@@ -33,7 +34,7 @@ class LowerQuantised(Pass):
     requires = ("normalized",)
 
     def suits(self, target: Target) -> bool:
-        return target.cube_takes("int8") or target.cube_takes("uint8")
+        return any(multiplies_integers(target, dtype, dtype) for dtype in ("int8", "uint8"))
 
     def run(self, module: Module, context: Context) -> Module:
         ranges = {name: each.interval for name, each in ranges_of(module).items()}

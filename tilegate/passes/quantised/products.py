@@ -18,6 +18,14 @@ from tilegate.targets import Target
 HALF_RANGE = 128  # between a uint8 and the int8 that stands for it
 
 
+def multiplies_integers(target: Target, a: str, b: str) -> bool:
+    """Tell whether integers are the way to multiply there: on a cube, or on a vector unit of a chip without floats."""
+    if target.cube_for(a, b) is not None:
+        return True
+    has_floats = any(target.cube_takes(each) or target.vector_for("matmul", each) for each in ("float16", "float32"))
+    return not has_floats and target.vector_for("matmul", a, b, "int32") is not None
+
+
 class Products:
     """`ranges` bound the dynamic dimensions."""
 
@@ -63,10 +71,10 @@ class Products:
         return a, b
 
     def takes(self, a: str, b: str) -> bool:
-        """Tell whether a cube multiplies two values into a type that is wider than either."""
+        """Tell whether the target multiplies two values into a type that is wider than either."""
         dtypes = self.graph.types[a].dtype, self.graph.types[b].dtype
         is_widened = set(dtypes) <= {"int8", "uint8"} or set(dtypes) == {"int8", "int16"}
-        return is_widened and self.target.cube_for(*dtypes) is not None
+        return is_widened and multiplies_integers(self.target, *dtypes)
 
     def _signed(self, term: Term) -> Term:
         if self.graph.types[term.value].dtype != "uint8":

@@ -72,6 +72,7 @@ class Tracer:
         require(self.has_tables and op.operands)
         source = op.operands[0]
         if op.kind == "cast" and self.graph.types[source].dtype in ("int8", "uint8"):
+            require(self.graph.constant(source) is None)  # a zero point is an operand of a table, not its index
             term = self.whole(source)
             self.tables[source] = Table(
                 source, term.low, np.arange(term.low, term.high + 1).astype(self._numpy(source))

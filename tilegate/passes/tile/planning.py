@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tilegate.ir import Function, Module
 from tilegate.ir.sizes import Bindings, names_in
-from tilegate.passes.machine.buffers import overflow, place
+from tilegate.passes.machine.buffers import Placed, overflow, place, require_room
 from tilegate.passes.tile.assign_memory import assign
 from tilegate.passes.tile.attention_search import AttentionSearch
 from tilegate.passes.tile.generate_moves import generate
@@ -32,9 +32,9 @@ def plan(kernel: Function, module: Module, target: Target, by_cost: bool) -> lis
     workloads = workloads_of(module) if by_cost else [typical_workload(module)]
     distinct = {tuple(each[name] for name in used): each for each in workloads}.values()
 
-    def fits(nest: Nest, schedule: Schedule) -> bool:
+    def laid_out(nest: Nest, schedule: Schedule, reuse: bool) -> list[Placed]:
         moved = generate(assign(lower(kernel, [(nest, schedule)], used), target), target)
-        return overflow(place(moved, target, reuse=by_cost), target) is None
+        return place(moved, target, reuse)
 
     def search(nest: Nest, sizes: Bindings) -> VectorSearch:
         setting = kernel, nest, target, sizes, by_cost
@@ -46,8 +46,13 @@ def plan(kernel: Function, module: Module, target: Target, by_cost: bool) -> lis
         searches = [search(nest, sizes) for sizes in distinct]
         candidates = _across(searches) if searches[1:] else list(searches[0].candidates())
         ranked = _by_cost(candidates) if by_cost else sorted(candidates, key=lambda each: (each.steps, each.cycles))
-        # If even the smallest does not fit, `allocate` says which tier is short, and by how much.
-        return next((each.schedule for each in ranked if fits(nest, each.schedule)), searches[0].smallest())
+        for candidate in ranked:
+            if overflow(laid_out(nest, candidate.schedule, reuse=by_cost), target) is None:
+                return candidate.schedule
+        smallest = searches[0].smallest()
+        # Refuse it now: tiles of one element would take long to check, only for `allocate` to refuse them.
+        require_room(kernel, module, target, laid_out(nest, smallest, reuse=True))
+        return smallest
 
     return [best(nest) for nest in nests_of(kernel)]
 
