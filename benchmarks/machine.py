@@ -7,29 +7,27 @@ import sys
 from pathlib import Path
 
 from models import FULL_SIZE, dims_of, matmul
+from quantised import quantised
 
 import tilegate
 
 
 def row(name, graph, **options):
-    runs = []
-    for level in (1, 0):
-        report = tilegate.check(graph, opt_level=level, numerics="end-to-end", **options).report
-        if report.verdict != "passed":
-            sys.exit(f"{name}, at -O{level}: {report.summary}")
-        runs.append(report.runs[0])
-    best, plain = runs
-    arena = f"{best.arena_bytes / best.live_bytes:.2f}" if best.live_bytes else "-"
-    ratios = (f"{run.cycles / run.lower_bound_cycles:.2f}" for run in (best, plain))
-    print(f"| {name} | {best.cycles:,} | {' | '.join(ratios)} | {arena} |", flush=True)
+    report = tilegate.check(graph, numerics="end-to-end", probes=0, **options).report
+    if report.verdict != "passed":
+        sys.exit(f"{name}: {report.summary}")
+    [run] = report.runs
+    arena = f"{run.arena_bytes / run.live_bytes:.2f}" if run.live_bytes else "-"
+    ratios = " | ".join(f"{run.cycles / bound:.2f}" for bound in (run.lower_bound_cycles, run.work_bound_cycles))
+    print(f"| {name} | {run.cycles:,} | {ratios} | {arena} |", flush=True)
 
 
 def main(folder):
-    print("| Graph | Cycles | ÷ lower bound | The same at `-O0` | DDR arena ÷ live bytes |")
+    print("| Graph | Cycles | ÷ lower bound | ÷ work bound | DDR arena ÷ live bytes |")
     print("| --- | --- | --- | --- | --- |")
     row("4096³ float16 matmul", matmul(4096))
-    for name in FULL_SIZE:
-        row(name, folder / f"{name}.onnx", dims=dims_of(folder / f"{name}.onnx"))
+    for path in [*(folder / f"{name}.onnx" for name in FULL_SIZE), quantised(folder / "resnet50.onnx")]:
+        row(path.stem, path, dims=dims_of(path))
 
 
 if __name__ == "__main__":

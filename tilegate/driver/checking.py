@@ -20,12 +20,15 @@ from tilegate.driver.request import Request
 from tilegate.driver.session import Session
 from tilegate.errors import Rejected
 from tilegate.frontends import read_graph
+from tilegate.frontends.inputs import Signature, read_inputs
 from tilegate.frontends.native import NativeSource
 from tilegate.frontends.onnx.files import ModelFile
 from tilegate.frontends.onnx.structure import TopologyError
 from tilegate.frontends.reading import onnx_file
 from tilegate.frontends.source import Arrays
-from tilegate.ir import Module
+from tilegate.frontends.tflite.source import TfliteSource
+from tilegate.ir import Dim, Module
+from tilegate.ir.dims import by_name
 from tilegate.pipeline import Pass, PassSequence
 from tilegate.plugins.pipelines import IMPORT
 from tilegate.runtimes.host import run_on_host
@@ -77,7 +80,21 @@ def _check(session: Session, request: Request, until: str | None) -> None:
         with session.leg([INPUT, *levels]):
             session.observe(Input(), partial(OnnxSnapshot, file.given), is_input=True)
         return
+    if isinstance(source, TfliteSource) and config.target.shared_on_chip:
+        source.close(_sizes_left_as_stated(request, source.signature))
     compile_programs(session, source, config.ir_passes, until=until)
+
+
+def _sizes_left_as_stated(request: Request, signature: Signature) -> list[Dim]:
+    """List the open sizes for which the file states a value, and the request asks for no other.
+
+    Converters leave the batch open in models that only ever see one sample, and an open tensor fits no on-chip tier.
+    """
+    options = request.config.options
+    asked = {*by_name(signature.dims, options.dims), *by_name(signature.dims, options.ranges)}
+    given = [signature.sizes(read_inputs(signature, each)) for each in request.inputs]
+    stated = (dim for dim in signature.dims if dim.hint is not None and dim.name not in asked)
+    return [dim for dim in stated if all(sizes[dim.name] == dim.hint for sizes in given)]
 
 
 def _rewrite(session: Session, request: Request, file: ModelFile) -> Path:

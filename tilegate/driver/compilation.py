@@ -14,7 +14,7 @@ from tilegate.faults import Injected, parse_injection
 from tilegate.frontends.native import NativeSource
 from tilegate.frontends.source import Arrays, Imported, Source
 from tilegate.ir import Module
-from tilegate.ir.dims import Range, bounded, by_name
+from tilegate.ir.dims import Range, bounded, by_name, ranges_of
 from tilegate.ir.nodes import STAGES
 from tilegate.ir.sizes import names_in
 from tilegate.options import CheckOptions
@@ -42,7 +42,10 @@ class Import(Pass):
         if not isinstance(source, NativeSource):  # which may be too broken to say what it takes
             session.input_sets.primary(source.signature, lambda inputs: source.to_module([inputs]).module)
         self._imported = source.to_module([each.restricted_to(source.signature) for each in session.waiting])
-        return self.in_range(self._tuned(self._imported.module))
+        module = self.in_range(self._tuned(self._imported.module))
+        notes = [*self._imported.notes, *_kept_off_the_chip(module, context.target)]
+        self._imported = replace(self._imported, notes=notes)
+        return module
 
     def in_range(self, module: Module) -> Module:
         """Make a module that was read refuse the sizes outside the user's ranges."""
@@ -70,6 +73,12 @@ class Import(Pass):
         if isinstance(source, NativeSource):
             return ImportedSnapshot(imported, [])
         return ImportedSnapshot(imported, witnesses_of(source), source.signature)
+
+
+def _kept_off_the_chip(module: Module, target: Target) -> list[str]:
+    ranges, tiers = ranges_of(module), " and ".join(target.shared_on_chip)
+    unbounded = [dim.label for dim in module.dims if ranges[dim.name].high is None] if tiers else []
+    return [f"Tensors that grow with {label} stay out of {tiers}, unless --range bounds it." for label in unbounded]
 
 
 def _serves(module: Module, inputs: Arrays) -> bool:

@@ -26,6 +26,18 @@ def test_a_model_is_compiled_for_any_batch_and_gives_the_reference_integers():
     np.testing.assert_array_equal(result.outputs[0]["scores"], litert_outputs(net)[0], strict=True)
 
 
+@pytest.mark.parametrize(
+    ("batch", "options", "note"),
+    [(1, {}, "Compiled for image[0]=1"), (2, {}, "stay out of SRAM"), (2, {"ranges": {"image[0]": (1, 4)}}, None)],
+)
+def test_an_open_batch_keeps_tensors_off_the_chip_only_if_it_is_used_and_has_no_range(batch, options, note):
+    net = classifier()
+    net.values[0] = net.draw("int8", [batch, 6, 6, 3])
+    report = tilegate.check(net.content(), [net.inputs], target="edge-int8", probes=0, **options).report
+    assert report.verdict == "passed" and bool(report.runs[0].peak_bytes["SRAM"]) == (note != "stay out of SRAM")
+    assert [note in each for each in report.notes] == [True] * bool(note)
+
+
 def test_a_wrong_import_is_caught_at_the_tensor_where_it_begins():
     report = tilegate.check(classifier().content(), inject="wrong-pad-value@import", probes=0).report
     finding = next(each for row in report.passes for each in row.findings)

@@ -1,5 +1,7 @@
 """A model's inputs and outputs."""
 
+from collections.abc import Collection
+
 from tilegate.errors import Rejected
 from tilegate.frontends.inputs import Port, Signature
 from tilegate.frontends.tflite.model import OPEN, Graph, TensorInfo
@@ -7,8 +9,8 @@ from tilegate.ir import Dim, Size, symbol
 from tilegate.ir.dtypes import DTYPES
 
 
-def signature_of(graph: Graph) -> Signature:
-    """Read a graph's interface. Each open size is a dimension of its own, named after its place."""
+def signature_of(graph: Graph, closed: Collection[str] = ()) -> Signature:
+    """Read a graph's interface. Each open size is a dimension of its own, named after its place, unless `closed`."""
     if not graph.outputs:
         raise Rejected("The graph has no outputs.")
     if len(set(graph.inputs)) < len(graph.inputs):
@@ -18,8 +20,9 @@ def signature_of(graph: Graph) -> Signature:
     for info in (graph.tensors[index] for index in graph.inputs):
         shape: list[Size] = list(info.shape)
         for axis in (axis for axis, size in enumerate(info.signature or ()) if size == OPEN):
-            dims.append(Dim(f"in{len(inputs)}_{axis}", f"{info.name}[{axis}]", _usual_size(info, axis)))
-            shape[axis] = symbol(dims[-1].name)
+            if (name := f"in{len(inputs)}_{axis}") not in closed:
+                dims.append(Dim(name, f"{info.name}[{axis}]", _usual_size(info, axis)))
+                shape[axis] = symbol(name)
         inputs.append(Port(info.name, _dtype(info, "input"), tuple(shape)))
     outputs = [graph.tensors[index] for index in dict.fromkeys(graph.outputs)]
     return Signature(inputs, [Port(info.name, _dtype(info, "output"), None) for info in outputs], dims)

@@ -9,7 +9,7 @@ from tilegate.frontends.tflite.importer import BadNode, Importer
 from tilegate.frontends.tflite.reading import parse
 from tilegate.frontends.tflite.signature import signature_of
 from tilegate.frontends.tflite.support import require_built_in_ops, require_known_ops, require_unshared_state
-from tilegate.ir import Module
+from tilegate.ir import Dim, Module
 from tilegate.ops import IllTyped
 from tilegate.simulator import Host
 
@@ -24,6 +24,11 @@ class TfliteSource:
         require_known_ops(self.model)
         require_unshared_state(self.model)
         self.signature = signature_of(self.model.main)
+        self.closed: Sequence[Dim] = ()
+
+    def close(self, dims: Sequence[Dim]) -> None:
+        """Fix these open sizes at the values that the file states."""
+        self.signature, self.closed = signature_of(self.model.main, {dim.name for dim in dims}), dims
 
     def to_module(self, input_sets: Sequence[Arrays]) -> Imported:
         examples = [Example(each, self.signature.sizes(each)) for each in input_sets]
@@ -57,7 +62,10 @@ class TfliteSource:
         return {main.tensors[index].name: str(values[index].name) for index in made if values[index].name in held}
 
     def _notes(self) -> list[str]:
-        notes, main = [], self.model.main
+        main = self.model.main
+        notes = [
+            f"Compiled for {dim.label}={dim.hint}, as the file states. --range allows more." for dim in self.closed
+        ]
         if any(info.is_variable for info in main.tensors) or any(each.kind == "VAR_HANDLE" for each in main.operators):
             notes.append("The model keeps state between runs. Each input set was run from the initial state.")
         if unused := len(self.model.graphs) - len(self.model.reachable()):
