@@ -31,3 +31,11 @@ def test_the_python_pages_examples_run(code, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(code, {})
     assert re.match(r"passed .*\n\(4, 10\)|check/import 0\n(.*\n)*.*/insert-sync [1-9]", capsys.readouterr().out)
+
+
+def test_the_targets_page_gets_to_the_result_that_it_shows(tmp_path, monkeypatch, capsys):
+    [(code, shown)] = re.findall(r"```python\n(.*?)```\n```\n(.*?)```", (ROOT / "docs/targets.md").read_text(), re.S)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    exec(code, {})
+    assert capsys.readouterr().out == shown
