@@ -1,72 +1,21 @@
 """A format that a package adds by the entry point `tilegate.formats`."""
 
-from contextlib import nullcontext
-
-import numpy as np
 import pytest
 
 import tilegate
 from tests.support.plugins import blamed
 from tests.support.programs import errors
-from tilegate.adapters import Format, Port, Runtime, Signature, Snapshot
 from tilegate.adapters.formats import installed_formats
-from tilegate.errors import Rejected
-
-
-class Calculator(Runtime):
-    name = "the calculator"
-
-    def __init__(self, words):
-        self.words = words
-
-    def load(self, inner=()):
-        return nullcontext(self._outputs)
-
-    def _outputs(self, inputs):
-        value = inputs["x"]
-        for word in self.words:
-            value = getattr(np, word)(value)
-        return {"y": value}
-
-
-class Chain(Snapshot):
-    """The names of NumPy functions, which are applied to `x` in turn."""
-
-    signature = Signature([Port("x", "float32", (16,))], [Port("y", "float32", (16,))], [])
-
-    def __init__(self, words):
-        self.words = words
-
-    @property
-    def digest(self):
-        return self.words
-
-    def text(self, functions=None):
-        return "\n".join(self.words)
-
-    def runtimes(self):
-        return [Calculator(self.words)]
-
-
-class ChainFormat(Format):
-    def claims(self, path):
-        return path.suffix == ".chain"
-
-    def read(self, path, target):
-        words = tuple(path.read_text().split())
-        if unknown := [word for word in words if not hasattr(np, word)]:
-            raise Rejected(f"{path.name} names {unknown[0]}, which is no function.")
-        return Chain(words)
 
 
 @pytest.fixture
 def install(tmp_path, monkeypatch):
-    """Give a function that installs a package whose entry point names something in this file."""
+    """Give a function that installs a package whose entry point names something in `tests.support.chains`."""
 
     def install(name):
         (package := tmp_path / "site/chains-1.dist-info").mkdir(parents=True)
         (package / "METADATA").write_text("Metadata-Version: 2.1\nName: chains\nVersion: 1\n")
-        (package / "entry_points.txt").write_text(f"[tilegate.formats]\nchains = {__name__}:{name}\n")
+        (package / "entry_points.txt").write_text(f"[tilegate.formats]\nchains = tests.support.chains:{name}\n")
         monkeypatch.syspath_prepend(package.parent)
         installed_formats.cache_clear()
 

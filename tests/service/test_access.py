@@ -39,6 +39,7 @@ def ours(api, sqlite_store):
     bodies = {
         "submit_job": spec,
         "submit_trace": {"snapshots": [file.model_dump()], "options": OWNED},
+        "submit_report": {"report": file.model_dump(), "options": OWNED},
         "submit_batch": {"jobs": [spec]},
         "find_missing_blobs": {"project": "ours", "digests": [file.digest]},
         "add_waiver": waiver.model_dump(mode="json"),

@@ -3,22 +3,17 @@
 import json
 import sys
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 
 import onnx
 import pytest
 
 from tests.support.api import post, problem, serving
-from tests.support.processes import EXAMPLES, eventually, tilegate_here
+from tests.support.processes import EXAMPLES, tilegate_here
 from tests.support.stores import request_for
 from tilegate.client import Client
 from tilegate.errors import Rejected
 from tilegate.store.jobs.request import JobRequest
 from tilegate.store.jobs.state_machine import NewJob
-from tilegate.workers.child import Caps
-from tilegate.workers.compiler import PRELOAD
-from tilegate.workers.runner import Runner
-from tilegate.workers.sandbox import Sandbox
 
 MLP = EXAMPLES / "mlp.onnx"
 HALVE = """
@@ -55,21 +50,6 @@ def trace(tmp_path):
     onnx.save(onnx.load(MLP), folder / "0-input.onnx")
     onnx.save(scope["halve"](onnx.load(MLP)), folder / "1-half.onnx")
     return folder
-
-
-@pytest.fixture
-def served(sqlite_store):
-    """Run a command against a service, and work off what it queues."""
-    runner = Runner(sqlite_store, Sandbox(Caps(120, 2**33), PRELOAD))
-
-    def run(action):
-        with ThreadPoolExecutor(1) as pool:
-            done = pool.submit(action, url)
-            eventually(lambda: runner.run_queued() or done.done())
-        return done.result()
-
-    with serving(sqlite_store) as url:
-        yield run
 
 
 def report_of(folder, *arguments):

@@ -57,6 +57,7 @@ class Recorded(Pass):
 
 class Format(ABC):
     target: str = "default"  # for a trace that names none
+    is_code: bool = False  # checking its snapshots runs them as programs, so the service never does
 
     def claims(self, path: Path) -> bool:
         """Tell whether a file of a trace is a snapshot in this format, damaged or not."""

@@ -94,8 +94,7 @@ generating = together(
     _switch("--no-tune-for-inputs", "tune_for_inputs", False, "Tune for --dim or the range, whatever --inputs hold."),
     click.option("--seed", type=int, help="Seeds generated inputs and the site of an injected fault."),
 )
-compiling = together(
-    generating,
+lowering = together(
     click.option("-O", "--opt-level", type=int, metavar="0|1", help="0 leaves out the passes that only add speed."),
     click.option(
         "--optimise",
@@ -106,6 +105,7 @@ compiling = together(
     ),
     click.option("--inject", metavar="FAULT@PASS", help="Damage the result of a pass, to see it caught."),
 )
+compiling = together(generating, lowering)
 checking = together(
     _switch("--harsh", "harsh", True, "Add harsh input sets: negatives, ties, NaN, large integers, odd sizes."),
     _switch("--forbid-host", "forbid_host", True, "Fail if any op has to run on the host."),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -73,6 +74,27 @@ class Client:
         named = {"name": folder.resolve().name or None, **(options or {})}
         return self.submit_spec(self._spec({"snapshots": snapshots}, inputs, expected, target_file, named), key)
 
+    def submit_report(
+        self,
+        report: PathLike,
+        details: PathLike | None = None,
+        *,
+        checked: Sequence[PathLike] = (),
+        target_file: PathLike | None = None,
+        options: Options = None,
+        key: str | None = None,
+    ) -> str:
+        """Send a report that was made here, and its `details.zip`. Returns the job's id.
+
+        `checked` are the files that it is of. Only a hash of them is sent, by which history knows a retry.
+        """
+        paths = {"report": [report], "details": [details] if details else []}
+        files = {part: [self._uploader.file(Path(path)) for path in given] for part, given in paths.items()}
+        spec = self._spec(files, (), (), target_file, options or {})
+        if digests := "".join(self._uploader.file(Path(path)).digest for path in checked):
+            spec["checked"] = hashlib.sha256(digests.encode()).hexdigest()
+        return self.submit_spec(spec, key)
+
     def prepare(
         self,
         graph: PathLike,
@@ -90,7 +112,8 @@ class Client:
         return self._spec(files, inputs, expected, target_file, options or {})
 
     def submit_spec(self, spec: Json, key: str | None = None) -> str:
-        return str(self._make("/v1/jobs" if "graph" in spec else "/v1/traces", key, json=spec)["id"])
+        route = "jobs" if "graph" in spec else "reports" if "report" in spec else "traces"
+        return str(self._make(f"/v1/{route}", key, json=spec)["id"])
 
     def submit_batch(self, specs: Sequence[Json], name: str | None = None, key: str | None = None) -> str:
         """Queue all of the jobs or none. Returns the batch's id."""
@@ -220,7 +243,7 @@ class Client:
         spec: Json = {"options": {key: _plain(value) for key, value in options.items()}}
         for part, given in files.items():
             if references := [file.reference for file in given]:
-                spec[part] = references[0] if part in ("graph", "target") else references
+                spec[part] = references[0] if part in ("graph", "target", "report", "details") else references
         return spec
 
     def _make(self, path: str, key: str | None = None, **details: Any) -> Json:

@@ -57,7 +57,7 @@ class OnnxTestCase:
         return self.known or _values(self.model.SerializeToString(), self.inputs)
 
     @cached_property
-    def _fixed(self) -> set[str]:
+    def fixed(self) -> set[str]:
         """The tensors that follow from weights and shapes alone. As inputs they would make another kind of graph."""
         fixed = {tensor.name for tensor in self.model.graph.initializer} - self.inputs.keys()
         for node in self.model.graph.node:
@@ -111,7 +111,7 @@ class OnnxTestCase:
         needed = [*cut, *(name for name in outputs if name not in returned)]
         if not outputs or not all(isinstance(values.get(name), np.ndarray) for name in needed):
             return None
-        fed = {name: values[name] for name in cut if name not in self._fixed}
+        fed = {name: values[name] for name in cut if name not in self.fixed}
         graph = helper.make_graph(
             nodes,
             old.name or "reduced",

@@ -2,10 +2,9 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from tilegate.pipeline import Context, Pass
 from tilegate.plugins.pipelines import IMPORT
 from tilegate.reduction.native import ModuleTestCase
 from tilegate.reduction.onnx import OnnxTestCase
+from tilegate.reduction.shrinking import Shrinker
 from tilegate.reduction.test_case import TestCase
 from tilegate.reduction.tflite import TfliteTestCase
 from tilegate.report import Report
@@ -121,9 +121,7 @@ class _Search:
         self._tune_as_it_needs()
         self._stop_after_the_culprit()
         self._try_the_suspects()
-        self._drop_nodes()
-        while any(self._attempt(each) for each in self.best.simpler()):
-            self._drop_nodes()
+        Shrinker(self.best, self._attempt).shrink()
         self.options["pass_limit"] = self.config.options.pass_limit
         self.state.report = self._fails(self.best) or self.state.report
         self._do_without_inputs()
@@ -173,20 +171,6 @@ class _Search:
             around = {index + step for index in blamed for step in range(-margin, margin + 1)} & set(range(count))
             if len(around) < count and self._attempt(self.best.keeping(around)):
                 return
-
-    def _drop_nodes(self) -> None:
-        """Remove nodes by delta debugging.
-
-        Keeping a first part cuts outputs, and keeping a last part makes inner tensors inputs.
-        """
-        parts = 2
-        while (count := len(self.best.nodes)) > 1:
-            if any(self._attempt(self.best.keeping(kept)) for kept in _subsets(count, min(parts, count))):
-                parts = max(2, parts - 1) if 2 * len(self.best.nodes) > count else 2
-            elif parts >= count:
-                return
-            else:
-                parts *= 2
 
     def _do_without_inputs(self) -> None:
         """Make the result one file: a graph that fails on the usual generated inputs, or that holds its own.
@@ -269,10 +253,3 @@ def _test_case(record: Record, report: Report) -> TestCase:
         return TfliteTestCase(source.model, inputs, expected)
     module = source.to_module([]).module
     return ModuleTestCase(module, record.request.config.target, inputs, expected)
-
-
-def _subsets(count: int, parts: int) -> Iterator[set[int]]:
-    chunks = [set(range(*ends)) for ends in pairwise(count * k // parts for k in range(parts + 1))]
-    yield from chunks
-    if parts > 2:
-        yield from (set(range(count)) - chunk for chunk in chunks)

@@ -243,6 +243,7 @@ class Report(Record):
     summary: str
     blame: Blame | None = None
     out_of_memory: bool = Field(False, description="It was rejected for want of memory, so with more it may pass.")
+    made_elsewhere: bool = Field(False, description="It was uploaded: the service ran none of its checks.")
     passes: list[PassReport] = []
     placement: Placement = Field(default_factory=Placement)
     programs: int = 0

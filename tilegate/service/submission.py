@@ -41,11 +41,7 @@ class Form:
     """The parts that a route takes."""
 
     subject: str  # the one that is required
-    schema: dict[str, Any]
-
-    @property
-    def parts(self) -> dict[str, dict[str, Any]]:
-        return {self.subject: self.schema} | _SHARED
+    parts: dict[str, dict[str, Any]]
 
     @property
     def documented(self) -> dict[str, Any]:
@@ -66,14 +62,15 @@ class Form:
             self._require_known_parts(given)
             options = JobOptions.model_validate_json(_text(given, "options") or b"{}")
             who.require(options.project)
-            _require_target(given, options)
+            if self is not REPORT:
+                _require_target(given, options)
             files = {part: _named_files(given, part) for part in given if part != "options"}
             require_distinct(name for name, _ in files[self.subject] + files.get("weights", []))
         fields: dict[str, Any] = {}
         for part, named in files.items():
             kept = [Upload(name=name, digest=ownership.keep(options.project, file.file)) for name, file in named]
             fields[part] = kept if self.parts[part]["type"] == "array" else kept[0]
-        return JobRequest(kind="check" if "graph" in fields else "trace", options=options, **fields)
+        return JobRequest.of(JobSpec(options=options, **fields))
 
     def from_json(self, body: bytes, who: Principal) -> JobRequest:
         with _as_422():
@@ -95,18 +92,23 @@ class Form:
             raise ValueError(f"{self.subject}: this part is required")
 
 
-CHECK = Form("graph", {**_FILE, "description": "An ONNX or TFLite model, or a module in tilegate's JSON form."})
-TRACE = Form("snapshots", {**_FILES, "description": "The files of a trace. A part's file name is its path in it."})
+_GRAPH = {**_FILE, "description": "An ONNX or TFLite model, or a module in tilegate's JSON form."}
+_SNAPSHOTS = {**_FILES, "description": "The files of a trace. A part's file name is its path in it."}
+_REPORT = {**_FILE, "description": "A report, as `--report` writes it."}
+_DETAILS = {**_FILE, "description": "Its `details.zip`, which holds the IR for its pages."}
+CHECK = Form("graph", {"graph": _GRAPH} | _SHARED)
+TRACE = Form("snapshots", {"snapshots": _SNAPSHOTS} | _SHARED)
+REPORT = Form("report", {"report": _REPORT, "details": _DETAILS, "options": _SHARED["options"]})
 
 
 def require_allowed(specs: Iterable[JobSpec], who: Principal) -> None:
     """Refuse jobs of a project that is not the caller's, or for an unknown target.
 
-    A target that is a blob is left for the worker to judge, like the graph.
+    A target that is a blob is left for the worker to judge, like the graph. An upload's is only a label.
     """
     for spec in specs:
         who.require(spec.options.project)
-        if not spec.target:
+        if not (spec.target or spec.report):
             _require_installed(spec.options.target)
 
 

@@ -41,7 +41,12 @@ class Archive:
         self._zip.close()
 
     def __contains__(self, name: str) -> bool:
-        return name in self._zip.namelist()
+        return name in self._zip.NameToInfo
+
+    @property
+    def size(self) -> int:
+        """The bytes of all members, unpacked. Reading one stops at the size that it states."""
+        return sum(member.file_size for member in self._zip.infolist())
 
     def read(self, name: str) -> bytes:
         if name not in self:
@@ -51,9 +56,8 @@ class Archive:
 
     def unpack(self, folder: Path) -> None:
         """Extract every member into a folder, unless they would fill its disk."""
-        size = sum(member.file_size for member in self._zip.infolist())
-        if size > shutil.disk_usage(folder).free:
-            raise BadArchive(f"it unpacks to {size:,} bytes, which the temporary folder has no room for")
+        if self.size > shutil.disk_usage(folder).free:
+            raise BadArchive(f"it unpacks to {self.size:,} bytes, which the temporary folder has no room for")
         with _as_bad_archive():
             self._zip.extractall(folder)  # which keeps every member inside the folder, and makes no links
 

@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from tilegate.errors import Rejected
 from tilegate.options import CheckOptions
@@ -17,8 +16,8 @@ PRELOAD = (__name__, "tilegate.workers.handlers", "onnxruntime")
 class Submission:
     """A job's request, with its files on disk."""
 
-    kind: Literal["check", "trace", "reduce", "sources"]
-    graph: Path  # a folder if the job, or the one that it was made from, is a trace
+    kind: str  # a key of `handlers.HANDLERS`
+    graph: Path  # a folder for a trace, and the report for an upload
     inputs: list[Path]
     expected: list[Path]
     target: str | bytes  # a built-in's name, or a TOML file's content
@@ -28,6 +27,7 @@ class Submission:
     seconds: float | None  # a reduction's budget
     tmp: Path
     out: Path  # empty; each file left here becomes an artifact of the job
+    details: Path | None = None  # of an upload
 
 
 Check = Callable[[Submission, Progress], Report]

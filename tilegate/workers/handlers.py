@@ -25,6 +25,7 @@ from tilegate.report.model import DeviceReport
 from tilegate.store.jobs.state_machine import ORDER
 
 from .compiler import Submission
+from .uploaded import take_in
 
 
 def _check(submission: Submission, progress: Progress) -> Report:
@@ -40,6 +41,10 @@ def _trace(submission: Submission, progress: Progress) -> Report:
     if submission.target == "default":  # a request cannot tell that from none, and PyPTO's dumps have their own
         del arguments["target"]
     return _with_artifacts(submission, api.trace(submission.graph, progress=progress, **arguments))
+
+
+def _upload(submission: Submission, progress: Progress) -> Report:
+    return take_in(submission.graph, submission.details, submission.out)
 
 
 def _reduce(submission: Submission, progress: Progress) -> Report:
@@ -68,6 +73,7 @@ def _sources(submission: Submission, progress: Progress) -> Report:
 HANDLERS: dict[str, Callable[[Submission, Progress], Report]] = {
     "check": _check,
     "trace": _trace,
+    "upload": _upload,
     "reduce": _reduce,
     "sources": _sources,
 }

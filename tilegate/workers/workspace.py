@@ -4,6 +4,7 @@ graph/        the graph or the snapshots, and their weights: the compiler confin
 inputs-K/     each file under the name that the user gave it, which is the name that messages use
 expected-K/
 target/
+details/      of a report that was made elsewhere, which lies in graph/
 tmp/          the compiler's temporary files, so that they go with the job however it ends
 out/          what the compiler leaves here becomes the job's artifacts
 """
@@ -48,9 +49,10 @@ def lay_out(request: JobRequest, ownership: BlobOwnership, root: Path) -> Submis
         copy(upload, "graph")
     for folder in ("tmp", "out"):
         (root / folder).mkdir()
+    graph = root / "graph" / (request.graph.name if request.graph else "")
     return Submission(
         kind=request.kind,
-        graph=root / "graph" / (request.graph.name if request.graph else ""),
+        graph=copy(request.report, "graph") if request.report else graph,
         inputs=[copy(upload, f"inputs-{k}") for k, upload in enumerate(request.inputs)],
         expected=[copy(upload, f"expected-{k}") for k, upload in enumerate(request.expected)],
         target=copy(request.target, "target").read_bytes() if request.target else request.options.target,
@@ -60,6 +62,7 @@ def lay_out(request: JobRequest, ownership: BlobOwnership, root: Path) -> Submis
         seconds=request.seconds,
         tmp=root / "tmp",
         out=root / "out",
+        details=request.details and copy(request.details, "details"),
     )
 
 

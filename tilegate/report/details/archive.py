@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 from functools import cache
 from typing import Any, TypeVar
 
@@ -54,9 +55,11 @@ class Writer:
 class Details:
     """A stored archive of details. Only its index is read at once."""
 
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes, max_bytes: float = math.inf) -> None:
         try:
             self._zip = archives.Archive(io.BytesIO(content))
+            if self._zip.size > max_bytes:
+                raise Unreadable(f"Its details unpack to more than {max_bytes:,} bytes.")
             archives.require_version(int(self._zip.read("version")), VERSION)
             self.index = self._read(Index, "index")
         except archives.WrongVersion as version:

@@ -3,15 +3,13 @@
 from datetime import UTC, datetime
 from itertools import groupby
 
+from tilegate.report.text import counted
+
 NOTHING = "–"
 
 
 def count(number: float | None) -> str:
     return NOTHING if number is None else f"{number:,.0f}"
-
-
-def counted(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def compact(number: float | None) -> str:

@@ -7,8 +7,9 @@ from itertools import pairwise
 from markupsafe import Markup
 
 from tilegate.report.html.diff import Row
-from tilegate.report.html.filters import clipped, counted
+from tilegate.report.html.filters import clipped
 from tilegate.report.html.listing import QUOTED, VALUE
+from tilegate.report.text import counted
 
 MAX_CODE = 700
 MAX_ORIGIN = 160

@@ -104,6 +104,8 @@ def _why_none(job: tables.Job) -> str:
         return "The job was cancelled before it recorded its IR and drawings."
     if job.kind not in HISTORY_KINDS:
         return "This job only made a file. The job that it came from has the IR and the drawings."
+    if job.kind == "upload":
+        return "The report was made elsewhere, and no IR was kept with it."
     if job.verdict == "rejected":
         return "The graph was rejected before any pass had run."
     return "The job recorded no IR and no drawings. One that is stopped at a cap, or whose worker is lost, leaves none."

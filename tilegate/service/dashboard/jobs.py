@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from tilegate.report.html.rendering import address
 from tilegate.store.filters import JobFilter
-from tilegate.store.jobs.request import Label
+from tilegate.store.jobs.request import HISTORY_KINDS, Label
 from tilegate.store.views import Page
 
 from ..context import Service
@@ -56,7 +56,7 @@ def compare_page(visit: Visitor, service: Service, job: Annotated[list[Label] | 
     pair = sorted((find_job(job_id, visit.who, service) for job_id in job), key=lambda each: each.created)
     if unfinished := [each for each in pair if each.state != "done"]:
         raise HTTPException(409, f"The job {unfinished[0].name!r} is not done, so it has no report to compare.")
-    if made := [each for each in pair if each.kind not in ("check", "trace")]:
+    if made := [each for each in pair if each.kind not in HISTORY_KINDS]:
         raise HTTPException(409, f"The job {made[0].name!r} only made a file. Compare the job that it came from.")
     project = pair[0].project if pair[0].project == pair[1].project else None
     diff = visit.store.history.diff_jobs(*pair)

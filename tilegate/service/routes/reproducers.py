@@ -26,7 +26,7 @@ def get_reproducer(job: StoredJob, service: Service) -> Response:
     """An archive on which `tilegate check` fails as this job did, with no service. A reduction's is of its result."""
     queries = service.store.queries
     stored = queries.report(job)
-    if stored is None or job.verdict != "failed" or job.kind == "sources":
+    if stored is None or job.verdict != "failed" or job.kind not in ("check", "trace", "reduce"):
         raise HTTPException(409, "Only a check or a trace that has failed, or its reduction, has a reproducer.")
     request, report = JobRequest.model_validate_json(job.request), Report.model_validate_json(stored)
     artifacts = {name: digest for name in queries.describe(job).artifacts if (digest := queries.artifact(job, name))}

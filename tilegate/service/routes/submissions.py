@@ -18,7 +18,7 @@ from ..forms import whole_form
 from ..limits import streaming
 from ..parameters import NO_JOB, IdempotencyKey, StoredJob
 from ..problems import documented
-from ..submission import CHECK, TRACE, Form
+from ..submission import CHECK, REPORT, TRACE, Form
 
 ACCEPTED: dict[int | str, dict[str, Any]] = {
     202: {"headers": {"Location": {"description": "Where to follow it.", "schema": {"type": "string"}}}},
@@ -47,6 +47,14 @@ async def submit_trace(
     return await _submit(TRACE, request, response, who, idempotency_key)
 
 
+@router.post("/reports", status_code=202, openapi_extra=REPORT.documented, responses=UPLOAD)
+async def submit_report(
+    request: Request, response: Response, who: Submitter, idempotency_key: IdempotencyKey = None
+) -> Job:
+    """Queue a report that was made elsewhere, for history. One that is malformed or too large ends `rejected`."""
+    return await _submit(REPORT, request, response, who, idempotency_key)
+
+
 @router.post("/jobs/{id}/rerun", status_code=202, responses=DERIVED)
 def rerun_job(
     _: Submitter, job: StoredJob, response: Response, service: Service, idempotency_key: IdempotencyKey = None
@@ -54,6 +62,8 @@ def rerun_job(
     """Queue an ended job's request again, never reusing a report. It takes the place of equal jobs only."""
     if job.finished is None:
         raise HTTPException(409, "The job has not ended. Wait for it, or cancel it first.")
+    if job.kind == "upload":
+        raise HTTPException(409, "Its report was made elsewhere. Run `tilegate trace --url` there again.")
     return _accepted(service.store.admission.rerun(job, idempotency_key), response, service)
 
 

@@ -70,6 +70,7 @@ def _replace(session: Session, job: Job, old_id: str) -> None:
 
 def _add_result(session: Session, job: Job, report: Report, request: Contents) -> None:
     target, answered = request.target_name, report.verdict != "error"
+    compiler = None if request.report else job.compiler  # the worker's had no part in an upload
     # The lock keeps the commit from moving until this row is there to be moved with it.
     rank = select(Commit.rank).filter_by(project=job.project, commit=job.commit).with_for_update(read=True)
     session.add(
@@ -86,7 +87,7 @@ def _add_result(session: Session, job: Job, report: Report, request: Contents) -
             verdict=report.verdict,
             cause=_count_cause(session, job, report.blame) if report.blame else None,
             measures=as_json(Measures.of(report, [each.digest for each in request.inputs])),
-            trial=key_of(job.project, request.identity, job.compiler) if answered and job.compiler else None,
+            trial=key_of(job.project, request.identity, compiler) if answered and compiler else None,
             bisects=request.bisects,
         )
     )

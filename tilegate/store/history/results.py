@@ -133,6 +133,8 @@ def _facets(request: Contents) -> dict[str, str]:
     facets = {"dims": " ".join(f"{name}={size}" for name, size in dims), "file": request.graph and request.graph.name}
     for name, value in options.items():
         facets[name] = f"{name}={value if isinstance(value, str) else json.dumps(value, sort_keys=True)}"
+    if request.report:
+        facets["graph"] = f"upload {(request.checked or request.report.digest)[:8]}"
     for part, uploads in files.items():
         if digests := [each.digest for each in uploads]:
             facets[part] = f"{part} {(key_of(*digests) if digests[1:] else digests[0])[:8]}"

@@ -13,13 +13,14 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from tilegate.options import CheckOptions
 from tilegate.util.times import in_utc, read_time
 
-Kind = Literal["check", "trace", "reduce", "sources"]
-HISTORY_KINDS = ("check", "trace")  # the others make a file for one of these, and say nothing new of a commit
+Kind = Literal["check", "trace", "upload", "reduce", "sources"]
+HISTORY_KINDS = ("check", "trace", "upload")  # the others make a file, and say nothing new of a commit
 MAX_FILES = 1000
 MAX_BATCH = 10_000
 # Stored requests are compared as text. These options are written only if given, so that one stored without them, by an
 # earlier release, is still the same request when it is sent again.
 WRITTEN_IF_GIVEN = ("precision", "probes", "ranges", "tune_for_inputs", "parents", "replaces", "optimise")
+UPLOAD_FIELDS = ("report", "details", "checked")  # written only if given, likewise
 ANSWER_OPTIONS = {*CheckOptions.model_fields, "pipeline"}  # the others are labels, or say when and where it runs
 
 
@@ -122,6 +123,9 @@ class Contents(BaseModel):
     inputs: Uploads = []
     expected: Uploads = []
     target: Upload | None = None
+    report: Upload | None = Field(None, description="A report that was made elsewhere, in place of a graph.")
+    details: Upload | None = Field(None, description="That report's `details.zip`.")
+    checked: Digest | None = Field(None, description="Stands for what that report is of, so that a retry is known.")
 
     @property
     def folder(self) -> list[Upload]:
@@ -130,7 +134,8 @@ class Contents(BaseModel):
 
     @property
     def digests(self) -> set[str]:
-        return {each.digest for each in (*self.folder, *self.inputs, *self.expected, self.target) if each}
+        files = (*self.folder, *self.inputs, *self.expected, self.target, self.report, self.details)
+        return {each.digest for each in files if each}
 
     @property
     def name(self) -> str:
@@ -152,7 +157,8 @@ class Contents(BaseModel):
 
     def _facts(self) -> dict[str, Any]:
         named = bool(self.snapshots or self.weights)  # a lone graph is the same under any name, and a snapshot is not
-        return {
+        elsewhere = {"checked": self.checked or self.report.digest} if self.report else {}
+        return elsewhere | {
             "folder": sorted((each.name if named else "", each.digest) for each in self.folder),
             "graph": self.graph and self.graph.digest,
             "inputs": [each.digest for each in self.inputs],
@@ -163,14 +169,16 @@ class Contents(BaseModel):
 
 
 class JobSpec(Contents):
-    """A job whose files the service holds already. It has a graph, or as a trace it has snapshots."""
+    """A job whose files the service holds already. It has a graph, snapshots, or a report made elsewhere."""
 
     model_config = ConfigDict(extra="forbid")
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if bool(self.graph) == bool(self.snapshots):
-            raise ValueError("needs either a graph or snapshots")
+        if sum(map(bool, (self.graph, self.snapshots, self.report))) != 1:
+            raise ValueError("needs either a graph or snapshots, or else a report")
+        if (self.details or self.checked) and not self.report:
+            raise ValueError("`details` and `checked` go with a report")
         require_distinct(upload.name for upload in self.folder)
         return self
 
@@ -198,14 +206,15 @@ class JobRequest(JobSpec):
 
     @classmethod
     def of(cls, spec: JobSpec) -> "JobRequest":
-        return cls.model_construct(**dict(spec), kind="trace" if spec.snapshots else "check")
+        return cls.model_construct(**dict(spec), kind="upload" if spec.report else "check" if spec.graph else "trace")
 
     def as_stored(self) -> str:
-        return self.model_dump_json(exclude={"options": self.options.unwritten})
+        unused: dict[str, Any] = {name: True for name in UPLOAD_FIELDS if getattr(self, name) is None}
+        return self.model_dump_json(exclude=unused | {"options": self.options.unwritten})
 
     def fingerprint(self, compiler: str) -> str | None:
-        """Hash all that the report depends on. None if it also depends on a device or the clock."""
-        if self.options.devices or self.kind == "reduce":
+        """Hash all that the report depends on. None if that includes a device, the clock or the sender's word."""
+        if self.options.devices or self.kind in ("reduce", "upload"):
             return None
         return _hash(self._facts() | {"compiler": compiler, "kind": self.kind})
 

@@ -40,7 +40,7 @@ class Job(Base):
     commit: Mapped[str | None]
     priority: Mapped[int] = mapped_column(default=0)
     request: Mapped[str]  # JSON: the options, and the digests of the uploaded blobs
-    kind: Mapped[str] = mapped_column(default="check")  # or trace; or reduce or sources, which history leaves out
+    kind: Mapped[str] = mapped_column(default="check")  # a `request.Kind`
     batch_id: Mapped[str | None]
     source_id: Mapped[str | None]  # the job that this one reruns, reduces or writes the sources of
     idempotency_key: Mapped[str | None]

@@ -1,0 +1,77 @@
+"""Reduces a failing graph, and writes its folder."""
+
+import multiprocessing
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import onnx
+
+from tilegate.driver.reproducers.reduced import name_beside
+from tilegate.frontends.inputs.writing import write_npz
+from tilegate.frontends.source import Arrays
+from tilegate.fuzz.causes import cause_of
+from tilegate.fuzz.isolation import GRACE_SECONDS, Loss, Relay, isolated, report_from
+from tilegate.fuzz.plan import Plan, Subject
+from tilegate.fuzz.series import Trial
+from tilegate.reduction import reduce
+from tilegate.reduction.onnx import OnnxTestCase
+from tilegate.reduction.shrinking import Shrinker
+from tilegate.report import Report
+from tilegate.report.encoding import as_json
+from tilegate.util.children import Launcher
+
+MODEL, REPORT, REPRODUCER = "model.onnx", "report.json", "reproducer.zip"
+INPUTS = name_beside(MODEL, "inputs")
+
+
+def write_case(folder: Path, model: onnx.ModelProto, inputs: Arrays | None, report: Report) -> None:
+    onnx.save(model, folder / MODEL)
+    if inputs:
+        write_npz(folder / INPUTS, inputs)
+    (folder / REPORT).write_text(as_json(report, indent=2) + "\n", encoding="utf-8")
+
+
+def write_reduced(plan: Plan, trial: Trial, report: Report, folder: Path, send: Callable[[object], None]) -> None:
+    """Write the smallest graph that fails as this one did into an empty folder, and send its report."""
+    if report.verdict == "failed" and not isinstance(report, Loss):
+        send(_by_the_reducer(plan, trial, folder))
+    else:
+        send(_in_isolation(plan, trial, report, folder))
+
+
+def _by_the_reducer(plan: Plan, trial: Trial, folder: Path) -> Report:
+    graph, arguments = trial.graph, trial.subject.arguments
+    found = reduce(graph.model, folder / MODEL, [graph.inputs], seconds=plan.reduce_seconds, **arguments)
+    result = found.check_again()
+    result.save_reproducer(folder / REPRODUCER)
+    (folder / REPORT).write_text(as_json(result.report, indent=2) + "\n", encoding="utf-8")
+    return result.report
+
+
+def _in_isolation(plan: Plan, trial: Trial, report: Report, folder: Path) -> Report:
+    """Shrink a graph whose check crashes, hangs or breaks, with each trial in a process of its own."""
+    launcher, cause = Launcher(multiprocessing.get_context("fork"), GRACE_SECONDS), cause_of(report, trial.graph.model)
+    deadline = time.monotonic() + plan.reduce_seconds
+
+    def fails(case: OnnxTestCase) -> bool:
+        nonlocal report
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        with isolated(launcher, partial(_check, trial.subject, case), lambda: None) as receive:
+            found = report_from(receive, plan.hang_seconds)
+        if is_same := found.verdict == report.verdict and cause_of(found, case.model) == cause:
+            report = found
+        return is_same
+
+    shrinker = Shrinker(OnnxTestCase(trial.graph.model, trial.graph.inputs), fails)
+    with suppress(TimeoutError):
+        shrinker.shrink()
+    write_case(folder, shrinker.best.model, shrinker.best.inputs, report)
+    return report
+
+
+def _check(subject: Subject, case: OnnxTestCase, send: Callable[[object], None]) -> None:
+    send(subject.check(case.model, case.inputs, Relay(send)).report)

@@ -1,0 +1,55 @@
+"""What a run of the fuzzer draws, and what it checks that with."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from tilegate import api
+from tilegate.driver.config import Config
+from tilegate.frontends.source import Arrays
+from tilegate.fuzz.graphs import Limits
+from tilegate.report import Progress
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is under test: the arguments of a check. It holds names and paths, which each process loads for itself."""
+
+    target: str = "default"
+    plugins: tuple[Path, ...] = ()
+    pipeline: str | None = None
+    devices: tuple[str, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        named = {"target": self.target, "plugins": self.plugins, "pipeline": self.pipeline, "devices": self.devices}
+        return {**named, **self.options}
+
+    def require_usable(self) -> None:
+        """Load all that it names. Raises `Rejected`."""
+        config = Config.of(self.target, self.options, self.plugins, self.pipeline)
+        for device in self.devices:
+            config.registry.device(device)
+
+    def check(self, model: onnx.ModelProto, inputs: Arrays | None, progress: Progress | None = None) -> api.Result:
+        return api.check(model, None if inputs is None else [inputs], progress=progress, **self.arguments)
+
+
+@dataclass(frozen=True)
+class Plan:
+    subjects: tuple[Subject, ...] = (Subject(),)  # which take the graphs in turn
+    seed: int = 0
+    limits: Limits = field(default_factory=Limits)
+    models: tuple[Path, ...] = ()  # to cut and mutate, in place of growing graphs from nothing
+    hang_seconds: float = 20
+    reduce_seconds: float = 20
+
+    @property
+    def identity(self) -> str:
+        """What a run must share with the one that it resumes."""
+        limits = [sorted(names or ()) for names in (self.limits.ops, self.limits.dtypes)]
+        return repr((self.subjects, self.seed, limits, self.models))
