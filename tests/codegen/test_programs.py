@@ -11,7 +11,7 @@ import pytest
 import tilegate
 from tests.support import processes
 from tests.support.devices import device, layers
-from tests.support.random_graphs import RandomGraph
+from tests.support.random_graphs import plain_graph
 from tilegate import api, targets
 from tilegate.codegen import write_sources
 from tilegate.codegen.tensors import read_tensors, write_tensors
@@ -53,7 +53,7 @@ def test_loops_and_branches_run_clean_under_the_sanitizers(name):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_random_graphs_run_as_they_do_in_the_simulator(seed):
-    graph, target = RandomGraph(seed, plain=True), ["tiny", "default", "ascend-910b"][seed % 3]
+    graph, target = plain_graph(seed), ["tiny", "default", "ascend-910b"][seed % 3]
     how = {"target": target, "numerics": "end-to-end", "devices": [device("host-asan")]}
     report = tilegate.check(graph.model, graph.inputs, **how).report
     assert report.verdict == "passed", report.summary

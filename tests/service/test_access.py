@@ -11,12 +11,13 @@ from sqlalchemy import select
 from tests.support.api import client_of, post, problem
 from tests.support.stores import batch_of, failed, finish_next, ran, upload
 from tilegate.store.history.models import NewWaiver
+from tilegate.store.jobs.campaigns import CampaignSpec
 from tilegate.store.tables import TokenRow
 
 OPEN = {"/healthz", "/readyz"}
 # These name no project. They answer anyone, with only what is theirs.
 LISTINGS = {"/v1/jobs", "/v1/findings", "/v1/batches", "/v1/waivers", "/v1/history/causes", "/v1/devices", "/metrics"}
-LISTINGS |= {"/v1/exports/jobs", "/v1/exports/findings"}
+LISTINGS |= {"/v1/campaigns", "/v1/exports/jobs", "/v1/exports/findings"}
 OWNED = {"project": "ours", "name": "secret-model", "branch": "main", "commit": "c1"}
 TOMORROW = datetime.now(UTC) + timedelta(1)
 
@@ -35,12 +36,15 @@ def ours(api, sqlite_store):
     waiver = NewWaiver(project="ours", name="secret-model", reason="Known.", expires=TOMORROW)
     assert api.put("/v1/devices/secret-board", json={}, headers=owner).status_code == 204
     ids = {"jobs": job, "batches": batch.id, "waivers": store.waivers.add(waiver, "me").id}
+    ids["campaigns"] = store.campaigns.submit(CampaignSpec(project="ours", name="secret-campaign", graphs=1))
+    finish_next(store, failed())
     spec = {"graph": file.model_dump(), "options": OWNED}
     bodies = {
         "submit_job": spec,
         "submit_trace": {"snapshots": [file.model_dump()], "options": OWNED},
         "submit_report": {"report": file.model_dump(), "options": OWNED},
         "submit_batch": {"jobs": [spec]},
+        "submit_campaign": {"project": "ours", "graphs": 1},
         "find_missing_blobs": {"project": "ours", "digests": [file.digest]},
         "add_waiver": waiver.model_dump(mode="json"),
         "finish_device_run": {"name": "secret-board", "status": "passed"},

@@ -25,6 +25,14 @@ def http_url(_: click.Context, __: click.Parameter, url: str) -> str:
     raise click.BadParameter("it must look like http://HOST:PORT.")
 
 
+def _optional_url(context: click.Context, flag: click.Parameter, url: str | None) -> str | None:
+    return url and http_url(context, flag, url)
+
+
+optional_service = flags.together(
+    click.option("--url", callback=_optional_url, help="Send it to this service, and wait for the answer."),
+    click.option("--token", envvar="TILEGATE_TOKEN", show_envvar=True, help="If the service has tokens."),
+)
 project = click.option("--project", default="default", show_default=True)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print every field, as JSON.")
 markdown = click.option("--markdown", "markdown_path", type=OutputFile(), metavar="F.md", help="Write a summary.")

@@ -17,16 +17,11 @@ if TYPE_CHECKING:
 Paths = tuple[Path, ...]
 
 
-def _url(context: click.Context, flag: click.Parameter, url: str | None) -> str | None:
-    return url and remote.http_url(context, flag, url)
-
-
 @click.command()
 @click.argument("folder", type=flags.PATH, metavar="DIR")
 @flags.together(flags.inputs, flags.expected, flags.target, flags.device, flags.plugin)
 @flags.together(flags.generating, flags.checking, flags.reports, flags.html, flags.reproducer)
-@click.option("--url", callback=_url, help="Send it to this service as a job, and wait for the report.")
-@click.option("--token", envvar="TILEGATE_TOKEN", show_envvar=True, help="If the service has tokens.")
+@remote.optional_service
 @click.option("--name", help="The job's name. Default: the folder's.")
 @submit.labels
 def trace(

@@ -119,6 +119,13 @@ class Client:
         """Queue all of the jobs or none. Returns the batch's id."""
         return str(self._make("/v1/batches", key, json={"name": name, "jobs": list(specs)})["id"])
 
+    def submit_campaign(self, spec: Json, key: str | None = None) -> str:
+        """Start fuzzing on the service's workers. Returns the campaign's id, which is its batch's too."""
+        return str(self._make("/v1/campaigns", key, json=spec)["id"])
+
+    def campaign(self, campaign_id: str) -> Json:
+        return self._get(f"/v1/campaigns/{_segment(campaign_id)}")
+
     def job(self, job_id: str, wait: float = 0) -> Json:
         return self._get(_job(job_id), wait=wait)
 

@@ -4,12 +4,12 @@ import multiprocessing
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import onnx
 
-from tilegate.driver.reproducers.reduced import name_beside
 from tilegate.frontends.inputs.writing import write_npz
 from tilegate.frontends.source import Arrays
 from tilegate.fuzz.causes import cause_of
@@ -21,10 +21,8 @@ from tilegate.reduction.onnx import OnnxTestCase
 from tilegate.reduction.shrinking import Shrinker
 from tilegate.report import Report
 from tilegate.report.encoding import as_json
+from tilegate.report.fuzzing import INPUTS, MODEL, REPORT, REPRODUCER, Failure
 from tilegate.util.children import Launcher
-
-MODEL, REPORT, REPRODUCER = "model.onnx", "report.json", "reproducer.zip"
-INPUTS = name_beside(MODEL, "inputs")
 
 
 def write_case(folder: Path, model: onnx.ModelProto, inputs: Arrays | None, report: Report) -> None:
@@ -35,20 +33,32 @@ def write_case(folder: Path, model: onnx.ModelProto, inputs: Arrays | None, repo
 
 
 def write_reduced(plan: Plan, trial: Trial, report: Report, folder: Path, send: Callable[[object], None]) -> None:
-    """Write the smallest graph that fails as this one did into an empty folder, and send its report."""
+    """Write the smallest graph that fails as this one did into an empty folder, and send its cause and failure."""
     if report.verdict == "failed" and not isinstance(report, Loss):
-        send(_by_the_reducer(plan, trial, folder))
+        report, subject = _by_the_reducer(plan, trial, folder)
     else:
-        send(_in_isolation(plan, trial, report, folder))
+        report, subject = _in_isolation(plan, trial, report, folder), trial.subject
+    model = onnx.load(folder / MODEL)
+    send((cause_of(report, model), failure_of(model, subject, report)))
 
 
-def _by_the_reducer(plan: Plan, trial: Trial, folder: Path) -> Report:
+def failure_of(model: onnx.ModelProto, subject: Subject, report: Report) -> Failure:
+    return Failure(
+        verdict=report.verdict,
+        summary=report.summary,
+        target=subject.target,
+        nodes=len(model.graph.node),
+        tune_for_inputs=subject.options.get("tune_for_inputs", True),
+    )
+
+
+def _by_the_reducer(plan: Plan, trial: Trial, folder: Path) -> tuple[Report, Subject]:
     graph, arguments = trial.graph, trial.subject.arguments
     found = reduce(graph.model, folder / MODEL, [graph.inputs], seconds=plan.reduce_seconds, **arguments)
     result = found.check_again()
     result.save_reproducer(folder / REPRODUCER)
     (folder / REPORT).write_text(as_json(result.report, indent=2) + "\n", encoding="utf-8")
-    return result.report
+    return result.report, replace(trial.subject, options=found.options)
 
 
 def _in_isolation(plan: Plan, trial: Trial, report: Report, folder: Path) -> Report:

@@ -9,29 +9,32 @@ import onnx
 
 from tilegate import api
 from tilegate.driver.config import Config
+from tilegate.driver.registry import PipelineLike
 from tilegate.frontends.source import Arrays
 from tilegate.fuzz.graphs import Limits
 from tilegate.report import Progress
+from tilegate.targets import Target
 
 
 @dataclass(frozen=True)
 class Subject:
-    """What is under test: the arguments of a check. It holds names and paths, which each process loads for itself."""
+    """What is under test: the arguments of a check. Each process loads for itself what they name."""
 
     target: str = "default"
     plugins: tuple[Path, ...] = ()
-    pipeline: str | None = None
+    pipeline: PipelineLike | None = None
     devices: tuple[str, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
+    chip: Target | None = None  # what `target` names, where that name must not be taken for a path
 
     @property
     def arguments(self) -> dict[str, Any]:
-        named = {"target": self.target, "plugins": self.plugins, "pipeline": self.pipeline, "devices": self.devices}
-        return {**named, **self.options}
+        named = {"plugins": self.plugins, "pipeline": self.pipeline, "devices": self.devices}
+        return {"target": self.chip or self.target, **named, **self.options}
 
     def require_usable(self) -> None:
         """Load all that it names. Raises `Rejected`."""
-        config = Config.of(self.target, self.options, self.plugins, self.pipeline)
+        config = Config.of(self.chip or self.target, self.options, self.plugins, self.pipeline)
         for device in self.devices:
             config.registry.device(device)
 

@@ -9,8 +9,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-
-import onnx
+from typing import cast
 
 from tilegate.errors import Rejected
 from tilegate.frontends.onnx.support import all_nodes
@@ -87,6 +86,7 @@ class _Run:
         self.end, self.deadline, self.mutes = end, deadline, mutes
         self.lock, self.is_interrupted = threading.Lock(), False
         self.unclaimed = sorted(journal.left)
+        self.reducing: set[str] = set()
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(list(PRELOAD))
         self.launcher = Launcher(context, GRACE_SECONDS)
@@ -152,6 +152,7 @@ class _Run:
             name = self._file(trial, report) if trial and verdict in ("failed", "error") else None
         if trial and name:
             self._reduce(name, trial, report)
+            self.reducing.remove(name)
 
     def _file(self, trial: Trial, report: Report) -> str | None:
         """Count a failure under its cause. If that is new and not muted, write it as it is, and return its name."""
@@ -159,18 +160,14 @@ class _Run:
         if known := self.tally.failures.get(self.journal.aliases.get(name, name)):
             known.graphs += 1
             return None
-        self.tally.failures[name] = failure = Failure(
-            verdict=report.verdict,
-            summary=report.summary,
-            target=trial.subject.target,
-            nodes=len(trial.graph.model.graph.node),
-            muted=muting(name, self.mutes),
-        )
+        self.tally.failures[name] = failure = findings.failure_of(trial.graph.model, trial.subject, report)
+        failure.muted = muting(name, self.mutes)
         if failure.muted is not None:
             return None
         with draft_in(self.folder) as draft:
             findings.write_case(draft, trial.graph.model, trial.graph.inputs, report)
             publish(draft, self.folder / name)
+        self.reducing.add(name)
         return name
 
     def _reduce(self, name: str, trial: Trial, report: Report) -> None:
@@ -179,20 +176,16 @@ class _Run:
             work = partial(findings.write_reduced, self.plan, trial, report, draft)
             with isolated(self.launcher, work, self._tick) as receive:
                 reduced = receive(self.plan.reduce_seconds + 3 * self.plan.hang_seconds)
-            assert isinstance(reduced, Report)
-            model = onnx.load(draft / findings.MODEL)
+            cause, small = cast(tuple[str, Failure], reduced)
             with self.lock:
-                failure, cause = self.tally.failures[name], cause_of(reduced, model)
-                if cause != name and self._merge(name, cause):
-                    return
-                failure.summary, failure.nodes = reduced.summary, len(model.graph.node)
-                publish(draft, self.folder / name)
+                if cause == name or not self._merge(name, cause):
+                    small.graphs, self.tally.failures[name] = self.tally.failures[name].graphs, small
+                    publish(draft, self.folder / name)
 
     def _merge(self, name: str, cause: str) -> bool:
         """Count a failure under the cause that its small graph shows, if that one is known. Tell whether it was."""
         cause = self.journal.aliases.get(cause, cause)
-        if cause == name or cause not in self.tally.failures:
-            self.journal.aliases[cause] = name
+        if cause == name or cause in self.reducing or cause not in self.tally.failures:
             return False
         self.tally.failures[cause].graphs += self.tally.failures.pop(name).graphs
         self.journal.aliases = {alias: cause if to == name else to for alias, to in self.journal.aliases.items()}

@@ -10,6 +10,12 @@ from tilegate.report.model import Verdict
 from tilegate.report.text import counted
 
 TALLY_FILE = "fuzz.json"
+FILES = MODEL, INPUTS, REPORT, REPRODUCER = (
+    "model.onnx",
+    "model-inputs.npz",
+    "report.json",
+    "reproducer.zip",
+)  # of a failure
 
 
 class Failure(BaseModel):
@@ -20,6 +26,8 @@ class Failure(BaseModel):
     target: str
     nodes: int
     graphs: int = 1
+    tune_for_inputs: bool = Field(True, description="The option under which its graph fails.")
+    job: str | None = Field(None, description="In a campaign: the check of its graph.")
     muted: str | None = Field(None, description="Why it is known, if it is muted.")
 
 

@@ -16,7 +16,7 @@ from .head import HeadAsGet
 from .limits import BodyLimit
 from .metrics import Timing
 from .prefix import PathPrefix
-from .routes import batches, blobs, gate, health, history, jobs, lab, listings, reproducers, submissions
+from .routes import batches, blobs, campaigns, gate, health, history, jobs, lab, listings, reproducers, submissions
 
 ANY_ROUTE = problems.documented(
     {
@@ -54,7 +54,7 @@ def _routes() -> FastAPI:
     app.add_middleware(Timing)
     app.add_middleware(HeadAsGet)
     app.add_middleware(PathPrefix)
-    for resource in (submissions, jobs, reproducers, batches, blobs, listings, history, gate, lab):
+    for resource in (submissions, jobs, reproducers, batches, campaigns, blobs, listings, history, gate, lab):
         app.include_router(resource.router, responses=access.REFUSALS | ANY_ROUTE)
     app.include_router(health.router)
     mount(app)

@@ -109,7 +109,7 @@ def require_allowed(specs: Iterable[JobSpec], who: Principal) -> None:
     for spec in specs:
         who.require(spec.options.project)
         if not (spec.target or spec.report):
-            _require_installed(spec.options.target)
+            require_installed(spec.options.target)
 
 
 def require_small_jobs(batch: Any) -> Any:
@@ -139,7 +139,7 @@ def _require_small(part: str, text: bytes) -> None:
 
 
 @cache  # a name that is refused is not cached
-def _require_installed(target: str) -> None:
+def require_installed(target: str) -> None:
     if target in targets.builtin_names() or not entry_points(group=PLUGIN_GROUP):
         targets.builtin(target)
     else:
@@ -160,7 +160,7 @@ def _as_422(within: str = "") -> Iterator[None]:
 
 def _require_target(form: FormData, options: JobOptions) -> None:
     if "target" not in form:
-        _require_installed(options.target)
+        require_installed(options.target)
     elif "target" in options.model_fields_set:
         raise ValueError("target: send a file or name one in the options, not both")
     elif isinstance(form["target"], str):

@@ -14,6 +14,7 @@ from tilegate.store.history.waivers import WaiverBook
 from tilegate.store.jobs.activity import Activity
 from tilegate.store.jobs.admission import Admission
 from tilegate.store.jobs.batches import Batches
+from tilegate.store.jobs.campaigns import Campaigns
 from tilegate.store.jobs.queries import Queries
 from tilegate.store.jobs.state_machine import Jobs
 from tilegate.store.retention import Retention
@@ -42,6 +43,7 @@ class Store:
         self.queries = Queries(self.database)
         self.activity = Activity(self.database)
         self.batches = Batches(self.database)
+        self.campaigns = Campaigns(self.admission)
         self.history = History(self.database)
         self.waivers = WaiverBook(self.database)
         self.webhooks = Webhooks(self.database)

@@ -8,6 +8,7 @@ from pathlib import Path
 from tilegate.errors import Rejected
 from tilegate.options import CheckOptions
 from tilegate.report import Progress, Report
+from tilegate.store.jobs.request import Share
 
 PRELOAD = (__name__, "tilegate.workers.handlers", "onnxruntime")
 
@@ -24,10 +25,11 @@ class Submission:
     options: CheckOptions
     devices: list[str]
     pipeline: str | None  # the name of one that the operator installed
-    seconds: float | None  # a reduction's budget
+    seconds: float | None  # the budget of a reduction or a share
     tmp: Path
     out: Path  # empty; each file left here becomes an artifact of the job
     details: Path | None = None  # of an upload
+    share: Share | None = None  # of a campaign
 
 
 Check = Callable[[Submission, Progress], Report]

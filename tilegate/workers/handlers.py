@@ -25,6 +25,7 @@ from tilegate.report.model import DeviceReport
 from tilegate.store.jobs.state_machine import ORDER
 
 from .compiler import Submission
+from .fuzzing import fuzz_share
 from .uploaded import take_in
 
 
@@ -76,6 +77,7 @@ HANDLERS: dict[str, Callable[[Submission, Progress], Report]] = {
     "upload": _upload,
     "reduce": _reduce,
     "sources": _sources,
+    "fuzz": fuzz_share,
 }
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from sqlalchemy.exc import OperationalError
 
 from tilegate.report import Report
+from tilegate.report.fuzzing import TALLY_FILE, Tally
 from tilegate.store.blobs.ownership import BlobDamaged, BlobLost
 from tilegate.store.jobs.request import JobRequest
 from tilegate.store.jobs.state_machine import ORDER, Lease, LeaseLost
@@ -134,6 +135,10 @@ class Runner:
                 return f"overran: {cause}"
             report = naming_the_cap(without_paths(report, workspace), self.sandbox.caps)
             artifacts = with_retries(keep_artifacts, submission.out, self.store.ownership, options.project)
+            if request.share and TALLY_FILE in artifacts:
+                found = without_paths(Tally.model_validate_json((submission.out / TALLY_FILE).read_bytes()), workspace)
+                with_retries(self.store.campaigns.finish_share, lease, report, artifacts, found)
+                return f"ended: {report.summary}"
             if blames_a_cap(report) and request.kind != "reduce":
                 with_retries(jobs.overrun, lease, report, artifacts)
                 return f"overran: {report.summary}"

@@ -62,6 +62,7 @@ def lay_out(request: JobRequest, ownership: BlobOwnership, root: Path) -> Submis
         seconds=request.seconds,
         tmp=root / "tmp",
         out=root / "out",
+        share=request.share,
         details=request.details and copy(request.details, "details"),
     )
 

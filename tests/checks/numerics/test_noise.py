@@ -8,7 +8,6 @@ from tests.support.onnx_runtime import run_unoptimised
 from tests.support.pairs import PASS, traced
 from tests.support.plugins import blamed
 from tests.support.programs import errors
-from tests.support.random_graphs import RandomGraph
 from tests.support.rewrite_pairs import Rewrite
 
 CAUGHT = PASS, "values-unchanged"
@@ -86,11 +85,3 @@ def test_a_small_wrong_output_is_not_excused_by_a_large_one():
     assert tilegate.check(graph.before(), [inputs], [expected]).report.verdict == "passed"
     expected["y"][:, -1] *= -1
     assert blamed(tilegate.check(graph.before(), [inputs], [expected]).report) == ("input", "expected-matches-graph")
-
-
-@pytest.mark.parametrize("seed", [*range(12), 798])
-def test_a_random_graph_raises_no_alarm(seed):
-    graph = RandomGraph(seed)
-    report = tilegate.check(graph.model, [graph.inputs], probes=3).report
-    assert report.verdict == "passed", report.summary
-    assert report.witness

@@ -222,7 +222,7 @@ def _apply(entry: Entry, node: Node, inputs: list[Item]) -> Sequence[Item]:
     if entry.gaps:
         entry.gaps.require_unused(node.proto, attributes)
         attributes = {name: value for name, value in attributes.items() if name not in entry.gaps.attributes}
-    keywords = {**attributes, "node": node} if entry.takes_node else attributes
+    keywords = {**entry.float_defaults, **attributes} | ({"node": node} if entry.takes_node else {})
     try:
         entry.signature.bind(*inputs, **keywords)
     except TypeError:

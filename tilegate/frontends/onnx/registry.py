@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
+import numpy as np
 from onnx import defs
 
 from tilegate.frontends.onnx.gaps import Gaps
@@ -30,6 +31,12 @@ class Entry:
     @cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
+
+    @cached_property
+    def float_defaults(self) -> dict[str, float]:
+        """The defaults of float attributes, which ONNX holds in 32 bits whatever the tensors' type."""
+        named = (each for each in self.signature.parameters.values() if each.kind == each.KEYWORD_ONLY)
+        return {each.name: float(np.float32(each.default)) for each in named if isinstance(each.default, float)}
 
     @cached_property
     def takes_node(self) -> bool:

@@ -102,6 +102,8 @@ def _why_none(job: tables.Job) -> str:
         return "The IR and the drawings arrive when the job ends."
     if job.state == "cancelled":
         return "The job was cancelled before it recorded its IR and drawings."
+    if job.kind == "fuzz":
+        return "This job checked many graphs. Each failure that was new to its campaign has a job of its own."
     if job.kind not in HISTORY_KINDS:
         return "This job only made a file. The job that it came from has the IR and the drawings."
     if job.kind == "upload":

@@ -8,14 +8,14 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from ..prefix import route_path
-from . import builds, devices, job, jobs, login, overview, rules, trends, uploads
+from . import builds, campaigns, devices, job, jobs, login, overview, rules, trends, uploads
 from .page_helpers import error_page
 from .rendering import STATIC_PACKAGES
 
 
 def mount(app: FastAPI) -> None:
     """Call it after the API's error handlers are installed."""
-    for resource in (overview, builds, jobs, job, trends, devices, rules, uploads, login):
+    for resource in (overview, builds, jobs, job, trends, campaigns, devices, rules, uploads, login):
         app.include_router(resource.router)
     app.mount("/static", StaticFiles(packages=[(package, "static") for package in STATIC_PACKAGES]))
     as_problem = app.exception_handlers[HTTPException]

@@ -64,6 +64,8 @@ def rerun_job(
         raise HTTPException(409, "The job has not ended. Wait for it, or cancel it first.")
     if job.kind == "upload":
         raise HTTPException(409, "Its report was made elsewhere. Run `tilegate trace --url` there again.")
+    if job.kind == "fuzz":
+        raise HTTPException(409, "It is a share of a campaign. Start a campaign with the same seed.")
     return _accepted(service.store.admission.rerun(job, idempotency_key), response, service)
 
 

@@ -3,12 +3,13 @@
 import hashlib
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import func, select, update
 from sqlalchemy.exc import IntegrityError
+from sqlalchemy.orm import Session
 
 from tilegate.errors import Rejected
 from tilegate.store.blobs.ownership import BlobOwnership
@@ -35,24 +36,34 @@ class Admission:
     def submit(self, request: JobRequest, key: str | None = None, source: Job | None = None) -> Job:
         self._require_files([request])
         self._require_room(request.options.project, 1, Job, key)
-        return self.jobs.submit(_new_job(request, idempotency_key=key, source_id=source.id if source else None))
+        return self.jobs.submit(new_job(request, idempotency_key=key, source_id=source.id if source else None))
 
     def submit_batch(self, spec: BatchSpec, key: str | None = None) -> BatchRow:
         """Queue all of the jobs or none."""
-        requests, labels = [JobRequest.of(job) for job in spec.jobs], spec.jobs[0].options
+        return self.submit_together([JobRequest.of(job) for job in spec.jobs], spec.name, key)
+
+    def submit_together(
+        self,
+        requests: Sequence[JobRequest],
+        name: str | None,
+        key: str | None,
+        along: Callable[[Session, str], None] = lambda session, batch_id: None,
+    ) -> BatchRow:
+        """Queue requests as a batch. `along` writes whatever else must arrive with it."""
+        labels = requests[0].options
         if len(requests) > self.max_queued:
             raise Rejected(f"The batch has {len(requests):,} jobs, and a project may queue {self.max_queued:,}.")
         self._require_files(requests)
         self._require_room(labels.project, len(requests), BatchRow, key)
         batch_id = uuid.uuid4().hex
-        jobs = [_new_job(request, batch_id=batch_id) for request in requests]
+        jobs = [new_job(request, batch_id=batch_id) for request in requests]
         batch = BatchRow(
             id=batch_id,
             created=datetime.now(UTC),
-            name=spec.name,
+            name=name,
             **labels.model_dump(include={"project", "branch", "commit"}),
             idempotency_key=key,
-            digest=hashlib.sha256(repr([spec.name, *(job.request for job in jobs)]).encode()).hexdigest(),
+            digest=hashlib.sha256(repr([name, *(job.request for job in jobs)]).encode()).hexdigest(),
             size=len(jobs),
             remaining=len(jobs),
         )
@@ -60,6 +71,7 @@ class Admission:
             with self.database.writing() as session:
                 session.add(batch)
                 session.flush()
+                along(session, batch_id)
                 for job in jobs:
                     enqueue(session, job)
         except IntegrityError:
@@ -141,6 +153,6 @@ def _derived(job: Job, kind: Kind, seconds: float | None = None) -> JobRequest:
     return _request_of(job).model_copy(update={"kind": kind, "seconds": seconds})
 
 
-def _new_job(request: JobRequest, **links: Any) -> NewJob:
+def new_job(request: JobRequest, **links: Any) -> NewJob:
     labels = request.options.model_dump(include={"project", "branch", "commit", "priority"})
     return NewJob(request.as_stored(), name=request.name, kind=request.kind, **labels, **links)

@@ -25,7 +25,7 @@ class Batches:
     def get(self, batch_id: str) -> Batch | None:
         with self.database.reading() as session:
             row = session.get(BatchRow, storable(batch_id))
-            return _describe(session, [row])[0] if row else None
+            return describe(session, [row])[0] if row else None
 
     def find(self, wanted: Filter, projects: Projects, limit: int, cursor: str | None = None) -> Page[Batch]:
         """List the batches that match, newest first."""
@@ -33,7 +33,7 @@ class Batches:
         query = select(row).where(*wanted.span_of(row), among(row.project, projects))
         with self.database.reading() as session:
             query = query.where(*wanted.labels_of(row, session, projects))
-            return newest_first(session, query, row, _describe, limit, cursor)
+            return newest_first(session, query, row, describe, limit, cursor)
 
     def open_jobs(self, batch_id: str) -> list[str]:
         """List a batch's jobs that have not ended.
@@ -61,10 +61,10 @@ def one_ended(session: Session, batch_id: str) -> None:
     if batch and batch.remaining == 0:
         verdicts = session.execute(select(Job.verdict).where(Job.batch_id == batch_id).distinct())
         batch.finished, batch.verdict = datetime.now(UTC), worst(row.verdict for row in verdicts)
-        webhooks.announce(session, _describe(session, [batch])[0])
+        webhooks.announce(session, describe(session, [batch])[0])
 
 
-def _describe(session: Session, rows: Sequence[BatchRow]) -> list[Batch]:
+def describe(session: Session, rows: Sequence[BatchRow]) -> list[Batch]:
     group = (Job.batch_id, Job.state, Job.verdict)
     tally = select(*group, func.count()).where(Job.batch_id.in_([row.id for row in rows])).group_by(*group)
     counts: dict[str | None, dict[str, int]] = defaultdict(lambda: defaultdict(int))

@@ -13,14 +13,14 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from tilegate.options import CheckOptions
 from tilegate.util.times import in_utc, read_time
 
-Kind = Literal["check", "trace", "upload", "reduce", "sources"]
-HISTORY_KINDS = ("check", "trace", "upload")  # the others make a file, and say nothing new of a commit
+Kind = Literal["check", "trace", "upload", "reduce", "sources", "fuzz"]
+HISTORY_KINDS = ("check", "trace", "upload")  # the others make files, and say nothing new of a commit
 MAX_FILES = 1000
 MAX_BATCH = 10_000
 # Stored requests are compared as text. These options are written only if given, so that one stored without them, by an
 # earlier release, is still the same request when it is sent again.
 WRITTEN_IF_GIVEN = ("precision", "probes", "ranges", "tune_for_inputs", "parents", "replaces", "optimise")
-UPLOAD_FIELDS = ("report", "details", "checked")  # written only if given, likewise
+LATER_FIELDS = ("report", "details", "checked", "share")  # of a request: written only if given, likewise
 ANSWER_OPTIONS = {*CheckOptions.model_fields, "pipeline"}  # the others are labels, or say when and where it runs
 
 
@@ -173,9 +173,13 @@ class JobSpec(Contents):
 
     model_config = ConfigDict(extra="forbid")
 
+    @property
+    def _subjects(self) -> tuple[object, ...]:
+        return self.graph, self.snapshots, self.report
+
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if sum(map(bool, (self.graph, self.snapshots, self.report))) != 1:
+        if sum(map(bool, self._subjects)) != 1:
             raise ValueError("needs either a graph or snapshots, or else a report")
         if (self.details or self.checked) and not self.report:
             raise ValueError("`details` and `checked` go with a report")
@@ -200,21 +204,42 @@ class BatchSpec(BaseModel):
         return self
 
 
+class Drawing(BaseModel):
+    """The graphs that a campaign draws, and where it checks them."""
+
+    targets: list[Label] = Field(["default"], min_length=1, max_length=32, description="They take turns.")
+    ops: list[Label] = Field([], max_length=300, description="Draw only these ONNX ops.")
+    dtypes: list[Label] = Field([], max_length=32, description="Draw only these types.")
+    mute: dict[Label, Prose] = Field({}, max_length=200, description="Known failures, by name, with the reason.")
+
+
+class Share(Drawing):
+    """The graphs of a campaign that one job checks, by their numbers."""
+
+    start: int
+    stop: int
+
+
 class JobRequest(JobSpec):
     kind: Kind = "check"
-    seconds: float | None = None  # a reduction's budget
+    seconds: float | None = None  # the budget of a reduction or a share
+    share: Share | None = None
+
+    @property
+    def _subjects(self) -> tuple[object, ...]:
+        return *super()._subjects, self.share
 
     @classmethod
     def of(cls, spec: JobSpec) -> "JobRequest":
         return cls.model_construct(**dict(spec), kind="upload" if spec.report else "check" if spec.graph else "trace")
 
     def as_stored(self) -> str:
-        unused: dict[str, Any] = {name: True for name in UPLOAD_FIELDS if getattr(self, name) is None}
+        unused: dict[str, Any] = {name: True for name in LATER_FIELDS if getattr(self, name) is None}
         return self.model_dump_json(exclude=unused | {"options": self.options.unwritten})
 
     def fingerprint(self, compiler: str) -> str | None:
         """Hash all that the report depends on. None if that includes a device, the clock or the sender's word."""
-        if self.options.devices or self.kind in ("reduce", "upload"):
+        if self.options.devices or self.kind in ("reduce", "upload", "fuzz"):
             return None
         return _hash(self._facts() | {"compiler": compiler, "kind": self.kind})
 

@@ -12,7 +12,7 @@ dead therefore cannot write over its successor, and a job ends exactly once.
 """
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -121,15 +121,22 @@ class Jobs:
                 session.add_all(_pass_row(lease, k, row) for k, row in enumerate(rows, position))
 
     def finish(
-        self, lease: Lease, report: Report, artifacts: Artifacts | None = None, fingerprint: str | None = None
+        self,
+        lease: Lease,
+        report: Report,
+        artifacts: Artifacts | None = None,
+        fingerprint: str | None = None,
+        along: Callable[[Session], None] = lambda session: None,
     ) -> None:
         """End a job with its report.
 
-        `fingerprint` stands for all that the report depends on, and offers it to later jobs for reuse.
+        `fingerprint` stands for all that the report depends on, and offers it to later jobs for reuse. `along` writes
+        whatever else must happen exactly once, as the job ends.
         """
         with self.database.writing() as session:
             self._hold(session, lease, fingerprint=None if report.verdict == "error" else fingerprint)
             _attach(session, lease, artifacts or {})
+            along(session)
             end(session, lease, report)
 
     def reuse(self, lease: Lease, fingerprint: str) -> bool:

@@ -13,7 +13,7 @@ from tilegate.store.tables.history import (
     ResultRow,
     WaiverRow,
 )
-from tilegate.store.tables.jobs import Artifact, BatchRow, Job, PassRow
+from tilegate.store.tables.jobs import Artifact, BatchRow, CampaignRow, Job, PassRow
 from tilegate.store.tables.tokens import TokenRow
 from tilegate.store.tables.webhooks import Delivery, WebhookRow
 from tilegate.store.tables.workers import WorkerRow
@@ -23,6 +23,7 @@ __all__ = [
     "BatchRow",
     "Blob",
     "BuildRow",
+    "CampaignRow",
     "CauseRow",
     "Commit",
     "Delivery",

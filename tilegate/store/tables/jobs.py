@@ -115,3 +115,13 @@ class BatchRow(Base):
     remaining: Mapped[int]  # jobs that have not ended
     finished: Mapped[datetime | None]
     verdict: Mapped[str | None]
+
+
+class CampaignRow(Base):
+    """A batch whose jobs fuzz, and what they have counted so far."""
+
+    __tablename__ = "campaigns"
+
+    id: Mapped[str] = mapped_column(ForeignKey("batches.id", ondelete="CASCADE"), primary_key=True)
+    spec: Mapped[str]  # JSON, both
+    tally: Mapped[str]
