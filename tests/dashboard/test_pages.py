@@ -20,7 +20,7 @@ from tilegate.store.filters import JobFilter
 from tilegate.store.jobs.state_machine import ORDER
 from tilegate.store.tables import Device
 
-AGE = re.compile(r"just now|\d+ (min|h|d) ago")
+AGE = re.compile(r"just now|\d+ (min|h|d) ago|\b\d\d:\d\d\b")  # and a chart's axis, which moves with the clock
 TABS = ("", "/memory", "/timeline")
 
 

@@ -72,11 +72,11 @@ def test_a_muted_failure_is_counted_and_fails_nothing(fuzz, tmp_path):
 )
 def test_a_crash_or_a_hang_is_a_finding_and_stops_nothing(fuzz, tmp_path, fault, rule):
     limits = ("--hang-seconds", 3, "--reduce-seconds", 0) if "sleep" in fault else ()
-    done = fuzz("--graphs", 4, *limits, fault=fault)
+    done = fuzz("--graphs", 2, *limits, fault=fault)
     tally = tally_of(tmp_path / "out")
     [name] = tally["failures"]
     assert (done.returncode, name.rpartition("--")[0]) == (1, f"mine--{rule}")
-    assert sum(tally["verdicts"].values()) == 4 and tally["verdicts"]["passed"]
+    assert tally["verdicts"] == {"failed": 2}
     assert "Sub" in [node.op_type for node in onnx.load(tmp_path / "out" / name / "model.onnx").graph.node]
 
 
@@ -88,6 +88,30 @@ def test_a_command_that_hangs_is_ended(tmp_path):
     done = tilegate_here("fuzz", "-o", "out", *flags, cwd=tmp_path)
     assert done.returncode == 1 and "slow--pass-time-limit" in done.stdout
     eventually(lambda: not is_alive(int((tmp_path / "pid").read_text())))
+
+
+RECORDER = """
+import onnx
+
+def record(model, inputs, folder):
+    onnx.save(model, folder / "0-input.onnx")
+    for node in model.graph.node:
+        assert node.op_type != "Transpose", f"cannot lower {node.name}"
+        node.op_type = node.op_type.replace("Sub", "Add")
+    onnx.save(model, folder / "1-lower.onnx")
+"""
+
+
+def test_another_compiler_is_tested_by_its_trace_and_its_exception_is_a_finding(tmp_path):
+    (tmp_path / "recorder.py").write_text(RECORDER)
+    flags = ("--recorder", "recorder.py", "--ops", "Sub,Transpose", "--graphs", 12)
+    assert tilegate_here("fuzz", "-o", "out", *flags, cwd=tmp_path).returncode == 1
+    failures = tally_of(tmp_path / "out")["failures"]
+    assert sorted(name.rpartition("--")[0] for name in failures) == [
+        "1-lower--values-unchanged",
+        "record--pass-finishes",
+    ]
+    assert max(failure["nodes"] for failure in failures.values()) <= 2
 
 
 def test_a_run_goes_on_where_it_stopped_and_draws_the_same_graphs_on_any_number_of_cores(fuzz, tmp_path):

@@ -57,7 +57,8 @@ def test_a_retry_takes_the_first_ones_place_and_nothing_is_reused(send, api):
     for _ in range(2):
         send("tanh", "--branch", "main", "--commit", "c1")
     assert [job["reused_from"] for job in api.get("/v1/jobs").json()["items"]] == [None, None]
-    assert api.get("/v1/gate", params={"project": "p", "commit": "c1", "against": "main"}).json()["jobs"] == 1
+    [build] = api.get("/v1/history/builds", params={"project": "p", "branch": "main"}).json()["items"]
+    assert len(build["results"]) == 1
 
 
 def test_a_report_that_the_service_refuses_is_an_error_which_keeps_the_findings(send):
@@ -72,7 +73,7 @@ def test_a_form_needs_no_client_and_its_text_stays_text(served, api):
     files = {"report": ("report.json", json.dumps(report)), "options": (None, '{"target": "their-own"}')}
     job = api.post("/v1/reports", files=files).json()["id"]
     served(lambda url: api.get(f"/v1/jobs/{job}", params={"wait": 60}))
-    page = api.get(f"/jobs/{job}").text
+    page = api.get(f"/jobs/{job}").text + api.get(f"/jobs/{job}/passes/0").text
     assert "&lt;script&gt;alert" in page and "<script>alert" not in page and "<b>bad" not in page
 
 

@@ -25,7 +25,7 @@ Names = tuple[str, ...]
 
 DEFAULT_SECONDS = 60
 LINE_SECONDS = 10  # between lines of progress in a log
-HERE_ONLY = ("seconds", "devices", "plugins", "models", "resume", "jobs", "hang_seconds", "reduce_seconds")
+HERE_ONLY = ("seconds", "devices", "plugins", "recorder", "models", "resume", "jobs", "hang_seconds", "reduce_seconds")
 SECONDS = click.FloatRange(0, 1e9)
 
 
@@ -40,6 +40,7 @@ def _names(_: click.Context, __: click.Parameter, values: Names) -> Names:
 @click.option("--seed", type=click.IntRange(0, 2**63 - 1), default=0, help="One seed always gives the same graphs.")
 @click.option("--target", "targets", multiple=True, metavar="NAME|FILE", help="Repeat it, and they take turns.")
 @flags.together(flags.device, flags.extending)
+@click.option("--recorder", type=flags.PATH, metavar="FILE.py", help="Check the traces that its `record` writes.")
 @click.option("--ops", multiple=True, callback=_names, metavar="OP,…", help="Draw only these ONNX ops.")
 @click.option("--dtypes", multiple=True, callback=_names, metavar="TYPE,…", help="Draw only these types.")
 @click.option("--model", "models", type=flags.PATH, multiple=True, metavar="F.onnx", help="Cut and mutate it instead.")
@@ -60,6 +61,7 @@ def fuzz(
     devices: Names,
     plugins: Paths,
     pipeline: str | None,
+    recorder: Path | None,
     ops: Names,
     dtypes: Names,
     models: Paths,
@@ -98,7 +100,9 @@ def fuzz(
         spec |= {"targets": targets, "ops": ops, "dtypes": dtypes, "mute": mutes}
         return _at_a_service(url, token, options | {key: each for key, each in spec.items() if each}, output, watcher)
     assert output is not None
-    subjects = tuple(Subject(target, plugins, pipeline, devices, options) for target in targets or ["default"])
+    subjects = tuple(
+        Subject(target, plugins, pipeline, devices, options, recorder) for target in targets or ["default"]
+    )
     with watcher, writing(output):
         tally = fuzz.fuzz(
             fuzz.Plan(subjects, seed, limits, models, hang_seconds, reduce_seconds),

@@ -34,7 +34,7 @@ def write_case(folder: Path, model: onnx.ModelProto, inputs: Arrays | None, repo
 
 def write_reduced(plan: Plan, trial: Trial, report: Report, folder: Path, send: Callable[[object], None]) -> None:
     """Write the smallest graph that fails as this one did into an empty folder, and send its cause and failure."""
-    if report.verdict == "failed" and not isinstance(report, Loss):
+    if report.verdict == "failed" and not isinstance(report, Loss) and not trial.subject.recorder:
         report, subject = _by_the_reducer(plan, trial, folder)
     else:
         report, subject = _in_isolation(plan, trial, report, folder), trial.subject
@@ -62,7 +62,7 @@ def _by_the_reducer(plan: Plan, trial: Trial, folder: Path) -> tuple[Report, Sub
 
 
 def _in_isolation(plan: Plan, trial: Trial, report: Report, folder: Path) -> Report:
-    """Shrink a graph whose check crashes, hangs or breaks, with each trial in a process of its own."""
+    """Shrink a graph that the reducer cannot take, as after a crash, with each trial in a process of its own."""
     launcher, cause = Launcher(multiprocessing.get_context("fork"), GRACE_SECONDS), cause_of(report, trial.graph.model)
     deadline = time.monotonic() + plan.reduce_seconds
 
@@ -84,4 +84,4 @@ def _in_isolation(plan: Plan, trial: Trial, report: Report, folder: Path) -> Rep
 
 
 def _check(subject: Subject, case: OnnxTestCase, send: Callable[[object], None]) -> None:
-    send(subject.check(case.model, case.inputs, Relay(send)).report)
+    send(subject.check(case.model, case.inputs, Relay(send)))

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from tilegate.checks.pass_faults import PASS_RAISED, PASS_TIME
-from tilegate.report import Blame, PassReport, Report
+from tilegate.report import Blame, Finding, PassReport, Report
 from tilegate.util.children import Launcher, NoAnswer, OutOfTime, die_with_parent
 
 POLL_SECONDS = 0.1
@@ -69,9 +69,14 @@ def _report_of_loss(cause: NoAnswer, running: str | None) -> Report:
     if running is None:
         return Loss(verdict="error", summary=f"The check gave no answer, between passes: {what}.")
     finding = (PASS_TIME if hung else PASS_RAISED).finding(f"The pass did not end: {what}.", phase="during")
-    row = PassReport(name=running, status="failed", findings=[finding])
-    blame = Blame(pass_=running, rule=finding.rule)
-    return Loss(verdict="failed", summary=f"{running}: {finding.message}", blame=blame, passes=[row])
+    return Loss(**dict(blaming(running, finding)))
+
+
+def blaming(name: str, finding: Finding) -> Report:
+    """Make the report of a pass that left nothing to check."""
+    row = PassReport(name=name, status="failed", findings=[finding])
+    blame = Blame(pass_=name, rule=finding.rule)
+    return Report(verdict="failed", summary=f"{name}: {finding.message}", blame=blame, passes=[row])
 
 
 def _main(work: Work, pipe: Connection) -> None:

@@ -12,7 +12,8 @@ from tilegate.driver.config import Config
 from tilegate.driver.registry import PipelineLike
 from tilegate.frontends.source import Arrays
 from tilegate.fuzz.graphs import Limits
-from tilegate.report import Progress
+from tilegate.fuzz.recorders import load_recorder, trace_of
+from tilegate.report import Progress, Report
 from tilegate.targets import Target
 
 
@@ -25,6 +26,7 @@ class Subject:
     pipeline: PipelineLike | None = None
     devices: tuple[str, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
+    recorder: Path | None = None  # a script that writes another compiler's trace, in place of our pipeline
     chip: Target | None = None  # what `target` names, where that name must not be taken for a path
 
     @property
@@ -37,9 +39,16 @@ class Subject:
         config = Config.of(self.chip or self.target, self.options, self.plugins, self.pipeline)
         for device in self.devices:
             config.registry.device(device)
+        if self.recorder and self.pipeline:
+            raise Rejected("A recorder runs its own compiler's passes, so it takes no pipeline.")
+        if self.recorder:
+            load_recorder(self.recorder)
 
-    def check(self, model: onnx.ModelProto, inputs: Arrays | None, progress: Progress | None = None) -> api.Result:
-        return api.check(model, None if inputs is None else [inputs], progress=progress, **self.arguments)
+    def check(self, model: onnx.ModelProto, inputs: Arrays, progress: Progress) -> Report:
+        if self.recorder:
+            arguments = {name: value for name, value in self.arguments.items() if name != "pipeline"}
+            return trace_of(self.recorder, model, inputs, progress, **arguments)
+        return api.check(model, [inputs], progress=progress, **self.arguments).report
 
 
 @dataclass(frozen=True)

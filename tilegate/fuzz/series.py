@@ -45,7 +45,7 @@ def check_series(plan: Plan, numbers: range, send: Callable[[object], None]) -> 
         scored: list[tuple[int, tuple[str, ...]]] = []
         for number in numbers:
             send(trial := _draw(plan, number, donors, [recipe for _, recipe in sorted(scored)[-ELITE:]]))
-            send(report := trial.subject.check(trial.graph.model, trial.graph.inputs, Relay(send)).report)
+            send(report := trial.subject.check(trial.graph.model, trial.graph.inputs, Relay(send)))
             scored.append((_score(report), trial.graph.recipe))
     except Rejected as reason:
         send(reason)

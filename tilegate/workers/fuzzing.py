@@ -17,7 +17,9 @@ def fuzz_share(submission: Submission, progress: Progress) -> Report:
     assert share is not None and submission.seconds is not None
     pipeline = registry.named_pipeline(submission.pipeline) if submission.pipeline else None
     options = submission.options.model_dump(exclude_defaults=True, exclude={"seed"})
-    subjects = tuple(Subject(name, (), pipeline, (), options, registry.named_target(name)) for name in share.targets)
+    subjects = tuple(
+        Subject(name, pipeline=pipeline, options=options, chip=registry.named_target(name)) for name in share.targets
+    )
     plan = Plan(subjects, submission.options.seed, Limits.of(share.ops, share.dtypes))
     numbers = range(share.start, share.stop)
     tally = fuzz(plan, submission.out, seconds=submission.seconds, numbers=numbers, mutes=share.mute)

@@ -115,7 +115,8 @@ def _another_attribute(g: Builder, node: onnx.NodeProto) -> None:
         elif attribute.name == "perm":
             attribute.ints[:] = g.draw.sample(list(attribute.ints), len(attribute.ints))
         elif attribute.name in ("pads", "strides"):
-            attribute.ints[:] = [max(attribute.name == "strides", each - g.one_of(0, 1)) for each in attribute.ints]
+            least = 1 if attribute.name == "strides" else 0
+            attribute.ints[:] = [max(least, each - g.one_of(0, 1)) for each in attribute.ints]
 
 
 def _another_constant(g: Builder, node: onnx.NodeProto) -> None:
