@@ -96,7 +96,7 @@ def fuzz(
     limits, mutes = Limits.of(ops, dtypes), read_mutes(mute) if mute else {}
     watcher = _Watcher(Console(stderr=True, markup=False, highlight=False))
     if url:
-        spec = {"project": project, "name": name, "graphs": graphs, "seed": seed, "pipeline": pipeline}
+        spec: dict[str, Any] = {"project": project, "name": name, "graphs": graphs, "seed": seed, "pipeline": pipeline}
         spec |= {"targets": targets, "ops": ops, "dtypes": dtypes, "mute": mutes}
         return _at_a_service(url, token, options | {key: each for key, each in spec.items() if each}, output, watcher)
     assert output is not None

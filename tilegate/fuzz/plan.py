@@ -10,6 +10,7 @@ import onnx
 from tilegate import api
 from tilegate.driver.config import Config
 from tilegate.driver.registry import PipelineLike
+from tilegate.errors import Rejected
 from tilegate.frontends.source import Arrays
 from tilegate.fuzz.graphs import Limits
 from tilegate.fuzz.recorders import load_recorder, trace_of

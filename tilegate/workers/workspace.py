@@ -63,7 +63,7 @@ def lay_out(request: JobRequest, ownership: BlobOwnership, root: Path) -> Submis
         tmp=root / "tmp",
         out=root / "out",
         share=request.share,
-        details=request.details and copy(request.details, "details"),
+        details=copy(request.details, "details") if request.details else None,
     )
 
 

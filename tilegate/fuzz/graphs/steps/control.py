@@ -23,8 +23,8 @@ def _some_steps(g: Builder, x: Value) -> Value:
 
 
 def _graph(g: Builder, nodes: list[onnx.NodeProto], inputs: list[Value], outputs: list[Value]) -> onnx.GraphProto:
-    declared = ([each.declared([None] * each.rank) for each in side] for side in (inputs, outputs))
-    return helper.make_graph(nodes, g.name("body"), *declared)
+    params, results = ([each.declared([None] * each.rank) for each in side] for side in (inputs, outputs))
+    return helper.make_graph(nodes, g.name("body"), params, results)
 
 
 def _condition(g: Builder, x: Value) -> Value:

@@ -24,7 +24,8 @@ def gather(g: Builder, x: Value) -> Value:
 @step(0.8, ranks=TENSORS)
 def gather_elements(g: Builder, x: Value) -> Value:
     size = x.static(axis := g.axis(x))
-    shape = replaced([x.static(each) for each in range(x.rank)], axis, g.one_of(1, 2, 5))
+    shape = [x.static(each) for each in range(x.rank)]
+    shape[axis] = g.one_of(1, 2, 5)
     return g.op("GatherElements", x, g.constant(g.numbers.integers(-size, size, shape)), axis=axis)
 
 
@@ -40,8 +41,8 @@ def gather_nd(g: Builder, x: Value) -> Value:
 def scatter_elements(g: Builder, x: Value) -> Value:
     size = x.static(axis := g.axis(x))
     reduction = g.maybe(*REDUCTIONS) if g.opsets[""] >= 18 else None
-    count = 2 if reduction else 1  # without a reduction, no index may repeat
-    shape = replaced([x.static(each) for each in range(x.rank)], axis, count)
+    shape = [x.static(each) for each in range(x.rank)]
+    shape[axis] = 2 if reduction else 1  # without a reduction, no index may repeat
     indices = g.constant(g.numbers.integers(-size, size, shape))
     return g.op("ScatterElements", x, indices, g.input(shape, x.dtype), axis=axis, reduction=reduction)
 

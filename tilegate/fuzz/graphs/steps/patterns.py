@@ -6,9 +6,13 @@ from tilegate.fuzz.graphs.builder import Builder
 from tilegate.fuzz.graphs.steps import elementwise, linear, movement, reductions, windows
 from tilegate.fuzz.graphs.steps.elementwise import converted, number
 from tilegate.fuzz.graphs.steps.registry import ANY, FLOATS, MATRICES, NUMBERS, TENSORS, Add, step
-from tilegate.fuzz.graphs.values import Value, require
+from tilegate.fuzz.graphs.values import Shape, Value, require
 
 RESHAPES = (movement.reshape, movement.flatten, movement.unsqueeze, movement.squeeze, movement.expand)
+TRANSPOSABLE = (
+    *(elementwise.arithmetic, elementwise.unary, reductions.reduce, reductions.softmax, reductions.arg_extreme),
+    *(movement.pad, movement.cut, movement.concat, movement.split, movement.tile),
+)
 
 
 def _chain(g: Builder, x: Value, *links: Add) -> Value:
@@ -19,8 +23,9 @@ def _chain(g: Builder, x: Value, *links: Add) -> Value:
 
 
 def _per_channel(g: Builder, x: Value) -> Value:
-    ones = [1] * (x.rank - 2)
-    shape = g.nearly([x.static(1), *ones], [1, x.static(1), *ones], x.shape[-1:], [x.static(1)], [], [1, 1, 1, *ones])
+    channels, ones = x.static(1), [1] * (x.rank - 2)
+    misses: list[Shape] = [[1, channels, *ones], x.shape[-1:], [channels], [], [1, 1, 1, *ones]]
+    shape = g.nearly([channels, *ones], *misses)
     kind, operands = g.kind("Add", "Add", "Mul", "Mul", "Sub"), [x, g.weight(shape, x.dtype)]
     return g.op(kind, *g.nearly(operands, operands[::-1]))
 
@@ -109,9 +114,7 @@ def casts(g: Builder, x: Value) -> Value:
 @step(2.5, NUMBERS, (2, 3, 4))
 def between_transposes(g: Builder, x: Value) -> Value:
     order = g.draw.sample(range(x.rank), x.rank)
-    inner = (elementwise.arithmetic, elementwise.unary, reductions.reduce, reductions.softmax, reductions.arg_extreme)
-    inner += (movement.pad, movement.cut, movement.concat, movement.split, movement.tile)  # type: ignore[assignment]
-    moved = _chain(g, g.op("Transpose", x, perm=order), *g.draw.sample(inner, g.one_of(0, 1, 1)))
+    moved = _chain(g, g.op("Transpose", x, perm=order), *g.draw.sample(TRANSPOSABLE, g.one_of(0, 1, 1)))
     if moved.rank != x.rank or g.chance(0.2):
         return _chain(g, moved, movement.transpose)
     return g.op("Transpose", moved, perm=[order.index(axis) for axis in range(x.rank)])

@@ -41,7 +41,8 @@ def conv(g: Builder, x: Value) -> Value:
 
 @step(1, FLOATS[:2], (3, 4))
 def conv_transpose(g: Builder, x: Value) -> Value:
-    attributes = window(g, x) | {"auto_pad": None}
+    attributes = window(g, x)
+    attributes.pop("auto_pad", None)
     (filters, _, *kernel), groups = filters_for(g, x, attributes["kernel_shape"])
     weights = g.weight([x.static(1), filters // groups, *kernel], x.dtype, 0.3)
     extra = g.maybe([g.draw.randrange(stride) for stride in attributes["strides"]]) if attributes["strides"] else None
