@@ -1,5 +1,6 @@
 """Where a driver works: a scratch folder, a log, and commands that cannot outlast their time."""
 
+import re
 import shlex
 import tempfile
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from tilegate.util.processes import CommandLine, describe_exit, last_line, run_c
 
 MAX_OUTPUT = 16_000  # bytes kept of what one command prints
 MAX_LOG = 64_000
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class Broken(Exception):
@@ -55,7 +57,7 @@ class Bench:
             )
         except OSError as problem:
             raise Broken(f"Its {step} command cannot start: {problem.strerror}: {problem.filename}") from None
-        self.lines.extend(outcome.output.splitlines())
+        self.lines.extend(_COLOURS.sub("", outcome.output).splitlines())
         if outcome.status is None:
             raise Broken(f"It hung: its {step} command had not ended after {seconds:g} s")
         if outcome.status:

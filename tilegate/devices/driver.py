@@ -1,7 +1,7 @@
 """What a driver implements. It only runs things: `trial` compares, repeats and blames."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,8 +11,21 @@ from tilegate.frontends.source import Arrays
 from tilegate.ir import Op
 from tilegate.ir.dtypes import Array
 from tilegate.ir.sizes import Bindings
+from tilegate.options import Precision
 
-__all__ = ["Answer", "Bench", "Broken", "Call", "Driver", "Faulted", "Identity", "Session", "Unsupported"]
+__all__ = [
+    "Answer",
+    "Bench",
+    "Broken",
+    "Call",
+    "Driver",
+    "Faulted",
+    "GraphSession",
+    "Identity",
+    "Refused",
+    "Session",
+    "Unsupported",
+]
 
 
 class Unsupported(Exception):
@@ -21,6 +34,14 @@ class Unsupported(Exception):
 
 class Faulted(Exception):
     """The device ran the program, and stopped it for doing something wrong."""
+
+
+class Refused(Exception):
+    """The device's own compiler refused a sound graph, or crashed on it."""
+
+    def __init__(self, reason: str, crashed: bool = False) -> None:
+        super().__init__(reason)
+        self.crashed = crashed
 
 
 class Identity(NamedTuple):
@@ -33,6 +54,7 @@ class Answer:
     outputs: Arrays
     seconds: float
     fallback: Sequence[str] = ()  # nodes that ran on the CPU in the device's stead
+    taken: Collection[str] | None = None  # nodes that the device ran, if that is not simply all the others
 
 
 @dataclass(frozen=True)
@@ -49,7 +71,7 @@ class Session(ABC):
 
     @abstractmethod
     def run(self, input_sets: Sequence[Arrays]) -> list[Answer]:
-        """Run the program, and return an answer for each input set. Raises `Broken` or `Faulted`."""
+        """Run the program, and return an answer for each input set. Raises `Broken`, `Faulted` or `Refused`."""
 
     def replay(self, inputs: Arrays, calls: Sequence[Call]) -> Sequence[Sequence[Array | None]]:
         """Return each call's results, when every call reads the model's values and not the device's own.
@@ -59,12 +81,22 @@ class Session(ABC):
         raise Unsupported("its driver cannot run one kernel at a time")
 
 
+class GraphSession(Session):
+    """A session that runs the submitted graph through a compiler of the device's own, and so has none of our kernels."""
+
+    @abstractmethod
+    def run_showing(self, inputs: Arrays, tensors: Collection[str]) -> Answer:
+        """Run the graph, and give among the outputs as many of these inner tensors as the device can show."""
+
+
 class Driver(ABC):
     name: str
     description: str = ""
     labels: Sequence[str] = ()  # what else a job may ask for it by
     target: str = "default"  # what its health check is compiled for
     finds_faults: bool = False  # it watches the program run, so is given even one that failed its checks
+    precision: Sequence[Precision] = ()  # the types that it computes in, where they are coarser than the graph's
+    min_share: float = 0.9  # of the MACs that it must run itself, and not leave to the CPU
 
     @abstractmethod
     def identify(self, bench: Bench) -> Identity:
@@ -72,7 +104,7 @@ class Driver(ABC):
 
     @abstractmethod
     def load(self, order: Order, part: Part, bench: Bench) -> Session:
-        """Build one of the order's programs. Raises `Unsupported` or `Broken`."""
+        """Build one of the order's programs. Raises `Unsupported`, `Refused` or `Broken`."""
 
     def reset(self, bench: Bench) -> None:  # noqa: B027  (a process that has ended needs none)
         """Bring the device back after a hang or a crash."""

@@ -25,6 +25,7 @@ def known_answer(target: Target) -> Order:
     a, b, c = (draw.integers(-4, 5, shape) for shape in [(19, 33), (33, 21), (21,)])
     inputs = {"a": a.astype(np.float32), "b": b.astype(np.float32), "c": c.astype(np.float32)}
     graph = onnx.parser.parse_model(_GRAPH).SerializeToString()
-    module = Context(target, 1, []).run(STANDARD, read_graph(graph, no_host).to_module([inputs]).module)
+    imported = read_graph(graph, no_host).to_module([inputs])
+    module = Context(target, 1, []).run(STANDARD, imported.module)
     sample = Sample(0, inputs, {"y": (a @ b + c).astype(np.float32)})
-    return Order(target, [Part(module, [sample])], tolerances={}, graph=graph)
+    return Order(target, [Part(module, [sample], imported.tensors, imported)], tolerances={}, graph=graph)

@@ -18,7 +18,7 @@ import numpy as np
 from tilegate import ir
 from tilegate.errors import Rejected
 from tilegate.frontends.onnx.files import external_files
-from tilegate.frontends.source import Arrays
+from tilegate.frontends.source import Arrays, Imported
 from tilegate.ir.dtypes import STRING, dtype_name, numpy_dtype
 from tilegate.targets import Target
 from tilegate.util import archives
@@ -43,6 +43,7 @@ class Part:
     module: ir.Module
     samples: Sequence[Sample]
     tensors: Mapping[str, str] = field(default_factory=dict)  # the graph's inner tensors, and the values holding them
+    imported: Imported | None = None  # the checked graph before any pass, for a device that compiles it itself
 
 
 @dataclass(frozen=True)
@@ -85,15 +86,22 @@ class _Writer:
         self.archive = archive
 
     def part(self, number: int, part: Part) -> dict[str, Any]:
-        with tempfile.TemporaryDirectory() as folder:
-            ir.save(part.module, Path(folder, f"program-{number}.json"))
-            for file in Path(folder).iterdir():
-                self.archive.write(file, file.name)
+        self.module(part.module, f"program-{number}.json")
         samples = [
             {"index": s.index, "inputs": self.value(s.inputs), "outputs": self.value(s.outputs), "cycles": s.cycles}
             for s in part.samples
         ]
-        return {"samples": samples, "tensors": dict(part.tensors)}
+        index: dict[str, Any] = {"samples": samples, "tensors": dict(part.tensors)}
+        if (imported := part.imported) is not None:
+            self.module(imported.module, f"imported-{number}.json")
+            index["imported"] = {"unordered": dict(imported.unordered), "spectra": list(imported.spectra)}
+        return index
+
+    def module(self, module: ir.Module, name: str) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            ir.save(module, Path(folder, name))
+            for file in Path(folder).iterdir():
+                self.archive.write(file, file.name)
 
     def graph(self, graph: Path | bytes) -> str:
         if isinstance(graph, bytes):
@@ -138,7 +146,11 @@ class _Reader:
             Sample(each["index"], self.value(each["inputs"]), self.value(each["outputs"]), each["cycles"])
             for each in part["samples"]
         ]
-        return Part(ir.load(self.folder / f"program-{number}.json"), samples, part["tensors"])
+        imported = None
+        if facts := part.get("imported"):
+            module = ir.load(self.folder / f"imported-{number}.json")
+            imported = Imported(module, tensors=part["tensors"], unordered=facts["unordered"], spectra=facts["spectra"])
+        return Part(ir.load(self.folder / f"program-{number}.json"), samples, part["tensors"], imported)
 
     def value(self, value: Any) -> Any:
         match value:

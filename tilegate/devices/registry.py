@@ -9,7 +9,7 @@ from pathlib import Path
 from tilegate.devices import files, local
 from tilegate.devices.bench import open_bench
 from tilegate.devices.driver import Driver
-from tilegate.devices.providers import Provider
+from tilegate.devices.providers import Provider, Qnn, provider_driver
 from tilegate.errors import Rejected
 from tilegate.util.toml import is_toml_name
 
@@ -19,6 +19,7 @@ Factory = Callable[[], Driver]
 
 _FACTORIES: dict[str, Factory] = {mode.name: partial(local.Local, mode) for mode in local.MODES}
 _FACTORIES["onnxruntime"] = Provider
+_FACTORIES["qnn-htp"] = Qnn
 
 
 def register(name: str, factory: Factory) -> None:
@@ -56,7 +57,7 @@ def find_device(given: str | os.PathLike[str]) -> Driver:
     if is_toml_name(name):
         return files.read_device(Path(name))
     if name.startswith("onnxruntime:"):
-        return Provider(name, provider=name.partition(":")[2])
+        return provider_driver(name, name.partition(":")[2])
     if name not in (known := device_names()):
         raise Rejected(f"There is no device {name!r}. Give a TOML file, or one of: {', '.join(known)}.")
     try:

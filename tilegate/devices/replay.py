@@ -13,6 +13,7 @@ from tilegate.checks.numerics.steps import Term
 from tilegate.checks.registry import node_names
 from tilegate.devices.driver import Call, Session
 from tilegate.devices.order import Sample
+from tilegate.options import Precision
 from tilegate.report.model import KernelFault
 
 
@@ -23,7 +24,7 @@ class Replay:
     complete: bool = True  # every call that the outputs need was compared, alone or together with a later one
 
 
-def replay(session: Session, flow: Dataflow, sample: Sample) -> Replay:
+def replay(session: Session, flow: Dataflow, sample: Sample, precision: Precision | None = None) -> Replay:
     """Hold each call's results on the device to their own noise. `flow` is the model's run of the sample."""
     calls = [Call(op, [term.value for term in terms], sizes) for op, sizes, terms in flow.calls]
     shown: set[Term] = set()
@@ -33,7 +34,7 @@ def replay(session: Session, flow: Dataflow, sample: Sample) -> Replay:
             if got is None:
                 continue
             between = [*backward_slice(term.made_by.operands, shown.__contains__), term]
-            found = Noise(between, [term], Perturbation(flow)).judge(term, got, for_a_witness)
+            found = Noise(between, [term], Perturbation(flow, precision)).judge(term, got, for_a_witness)
             if found.wrong is not None:
                 mismatch = found.mismatch(value.name, sample.index, localisation.pattern(found.wrong, got, term.value))
                 where = {

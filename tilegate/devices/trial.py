@@ -8,23 +8,24 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from typing import NoReturn
 
 from tilegate import targets
-from tilegate.checks.numerics.comparison import Comparison, compare, describe, relative_bound
-from tilegate.checks.numerics.dataflow import Evaluation
-from tilegate.checks.numerics.differential import OutputNoise
-from tilegate.checks.numerics.noise import is_all_noise
-from tilegate.checks.numerics.policy import Tolerance, ceiling
-from tilegate.checks.numerics.runner import StepRunner
+from tilegate.checks.numerics.comparison import compare, describe, identical
+from tilegate.checks.numerics.policy import ceiling
 from tilegate.devices.bench import open_bench
-from tilegate.devices.driver import Answer, Bench, Broken, Driver, Faulted, Session, Unsupported
+from tilegate.devices.driver import Answer, Bench, Broken, Driver, Faulted, GraphSession, Refused, Session, Unsupported
 from tilegate.devices.known_answer import known_answer
+from tilegate.devices.layers import Layers, follow, tensors_to_show
+from tilegate.devices.model import Declared, Difference, Model
 from tilegate.devices.order import Order, Part, Sample
 from tilegate.devices.replay import Replay, replay
-from tilegate.report.model import DeviceReport, DeviceRun, KernelFault
+from tilegate.devices.work import Work, percent, work_of
+from tilegate.frontends import read_graph
+from tilegate.frontends.source import Imported
+from tilegate.report.model import DeviceReport, DeviceRun, KernelFault, Refusal
+from tilegate.runtimes.host import run_on_host
 
 log = logging.getLogger(__name__)
 
@@ -37,50 +38,6 @@ class Flaky(Broken):
 
 class Wrong(Exception):
     """A healthy device disagrees with the model."""
-
-
-@dataclass(frozen=True)
-class Difference:
-    sample: Sample
-    output: str
-    comparison: Comparison
-
-    def __str__(self) -> str:
-        mismatch = self.comparison.mismatch(self.output, self.sample.index)
-        return f"{self.output} of input set {self.sample.index} is unlike the model's: {describe(mismatch)}"
-
-
-@dataclass
-class Model:
-    """What the model makes of one sample. Its noise is measured only if a device's answer is not the very same."""
-
-    order: Order
-    part: Part
-    sample: Sample
-
-    @cached_property
-    def noise(self) -> OutputNoise:
-        runner = StepRunner(self.part.module, self.order.target)
-        return OutputNoise(Evaluation(runner, self.sample.inputs).run(), Tolerance())
-
-    def differences(self, answer: Answer) -> list[Difference]:
-        """Compare every output. One that is further off than its type alone allows is left to a replay."""
-        outputs = self.sample.outputs
-        return [Difference(self.sample, name, self._compare(name, answer.outputs.get(name))) for name in outputs]
-
-    def is_within_noise(self, difference: Difference, answer: Answer) -> bool:
-        name = difference.output
-        return self.noise.compare(name, answer.outputs.get(name)).agrees
-
-    def says_nothing(self, difference: Difference) -> bool:
-        return is_all_noise(self.sample.outputs[difference.output], self.noise.bound(difference.output))
-
-    def _compare(self, name: str, got: object) -> Comparison:
-        want = self.sample.outputs[name]
-        if self.order.fixed_tolerance:
-            return compare(got, want, relative_bound(want, self.order.tolerances.get(name, 0.0)))
-        found = compare(got, want, ceiling(want))
-        return self.noise.compare(name, got).reversed() if found.agrees and found.error else found
 
 
 def run_order(order: Order, driver: Driver, attempts: int = 1) -> DeviceReport:
@@ -126,8 +83,10 @@ class _Trial:
         self.driver = driver
         self.bench = bench
         self.investigate = investigate
-        self.found = DeviceReport(name=driver.name, status="not_run")
+        self.declared = Declared.of(driver.precision)
+        self.found = DeviceReport(name=driver.name, status="not_run", precision=list(driver.precision))
         self.errors: list[float] = []
+        self.works: list[Work] = []
         self.caveats: list[str] = []
 
     def report(self) -> DeviceReport:
@@ -136,6 +95,7 @@ class _Trial:
             found.identity, found.toolchain = self.driver.identify(self.bench)
             for part in self.order.parts:
                 self._try(part)
+            self._require_its_share()
             found.status, found.message = "passed", "; ".join(dict.fromkeys(self.caveats)) or None
         except Wrong as problem:
             found.status, found.message = "failed", _sentence(problem)
@@ -151,27 +111,63 @@ class _Trial:
         return found
 
     def _try(self, part: Part) -> None:
-        started = time.perf_counter()
-        session = self.driver.load(self.order, part, self.bench.fresh())
-        self.found.build_seconds = (self.found.build_seconds or 0) + time.perf_counter() - started
         try:
+            session = self._load(part)
             answers = session.run([sample.inputs for sample in part.samples])
+        except Refused as refusal:
+            self._after_a_refusal(part, refusal)
         except Faulted as fault:
             self._after_a_fault(session, part, fault)
         for sample, answer in zip(part.samples, answers, strict=True):
             self._record(sample, answer)
+        is_graph = isinstance(session, GraphSession) or any(map(_may_leave_work, answers))
+        imported = _imported(self.order, part) if is_graph else None
         for sample, answer in zip(part.samples, answers, strict=True):
-            model = Model(self.order, part, sample)
-            if differences := self._differences(model, answer):
+            model = Model(self.order, imported.module if imported else part.module, sample, self.declared)
+            if _may_leave_work(answer):
+                self._count_work(model, answer)
+            differences = self._differences(model, answer)
+            if differences:
+                self.found.mismatch = differences[0].comparison.mismatch(differences[0].output, sample.index)
+                if not self.investigate:
+                    raise Wrong(differences[0])
+            if isinstance(session, GraphSession) and imported:
+                # At a coarse precision, the outputs' noise would hide a wrong weight that its own layer shows.
+                if differences or (self.declared and self.investigate):
+                    self._judge_by_layers(session, imported, model, answer, differences)
+            elif differences:
                 self._after_a_mismatch(session, model, answer, differences)
+
+    def _load(self, part: Part) -> Session:
+        started = time.perf_counter()
+        session = self.driver.load(self.order, part, self.bench.fresh())
+        self.found.build_seconds = (self.found.build_seconds or 0) + time.perf_counter() - started
+        return session
 
     def _record(self, sample: Sample, answer: Answer) -> None:
         self.found.runs.append(
             DeviceRun(input_set=sample.index, seconds=answer.seconds, estimated_cycles=sample.cycles)
         )
-        if answer.fallback:
-            self.found.fallback = list(answer.fallback)
-            self.caveats.append(f"{len(answer.fallback)} nodes fell back to the CPU: {_some(answer.fallback)}")
+        self.found.fallback = list(dict.fromkeys([*self.found.fallback, *answer.fallback]))
+
+    def _count_work(self, model: Model, answer: Answer) -> None:
+        work = work_of(model.flow, answer)
+        self.works.append(work)
+        self.found.mac_share = min((each.share for each in self.works if each.in_macs), default=None)
+        if answer.taken is not None and not answer.taken:
+            raise Unsupported("It took none of the graph: it all fell back to the CPU")
+
+    def _require_its_share(self) -> None:
+        """Raise `Unsupported` if the device agreed only by leaving the work to the CPU."""
+        if not self.works:
+            return
+        least, fallback = min(self.works, key=lambda work: work.share), self.found.fallback
+        if least.share < self.driver.min_share:
+            self.found.fallback = list(dict.fromkeys([*least.left, *fallback]))
+            needed = percent(self.driver.min_share)
+            raise Unsupported(f"It ran {least}, and must run {needed}. These fell back to the CPU: {_some(least.left)}")
+        left = f"; {len(fallback)} {'nodes' if fallback[1:] else 'node'} fell back to the CPU: {_some(fallback)}"
+        self.caveats.insert(0, f"it ran {least}{left if fallback else ''}")
 
     def _differences(self, model: Model, answer: Answer) -> list[Difference]:
         found = model.differences(answer)
@@ -180,23 +176,90 @@ class _Trial:
 
     def _after_a_mismatch(self, session: Session, model: Model, answer: Answer, differences: list[Difference]) -> None:
         first = differences[0]
-        self.found.mismatch = first.comparison.mismatch(first.output, model.sample.index)
-        if not self.investigate:
-            raise Wrong(first)
         self._require_again(session, model, first, answer)
         found = self._replay(session, model)
         if found.fault:
             self._blame(f"{_accusation(found.fault)}. So {first}", found.fault)
-        may_be_noise = not self.order.fixed_tolerance and all(math.isfinite(d.comparison.error) for d in differences)
-        is_noise = may_be_noise and all(model.is_within_noise(each, answer) for each in differences)
+        is_noise = self._is_noise(model, answer, differences)
         if not found.complete and (not is_noise or any(map(model.says_nothing, differences))):
             self._blame(f"Twice over, {first}. The replay could not tell which kernel is at fault")
-        if not is_noise and not (may_be_noise and found.flips):
+        if not is_noise and not (self._may_be_noise(differences) and found.flips):
             self._blame(f"Twice over, {first}. Each kernel alone is right, so the fault lies between them")
-        why = "a few roundings went the other way" if found.flips else "rounding differs"
-        self.caveats.append(
-            f"only {'kernel by kernel' if found.complete else 'loosely'}: {why}, and the model amplifies that"
-        )
+        self._note_amplified("kernel by kernel" if found.complete else "loosely", found.flips)
+
+    def _judge_by_layers(
+        self, session: GraphSession, imported: Imported, model: Model, answer: Answer, differences: list[Difference]
+    ) -> None:
+        """Judge each layer, and then the outputs: right layers vouch for them only if they led to the very same."""
+        run_showing = partial(self._run_showing, session, imported, model)
+        shown = run_showing()
+        layers = follow(model.flow, imported, model.sample, shown.outputs, self.declared) if shown else Layers()
+        if shown and layers.fault:
+            tensor, again = layers.fault.mismatch.tensor, run_showing()
+            if again is None or not follow(model.flow, imported, model.sample, again.outputs, self.declared).fault:
+                raise Flaky(f"It is flaky. On one run {tensor} was wrong, and a second run gave another answer")
+            consequence = f". So {differences[0]}" if differences else ""
+            self._blame(_layer_accusation(layers.fault, shown) + consequence, layers.fault)
+        if layers.overflow:
+            self.caveats.append(f"{_some(layers.overflow.origin[:1])} goes past the range of {self.declared.floats}")
+        if shown is None:
+            self.caveats.append("only by its outputs: it cannot show its layers")
+        if not differences:
+            return
+        first = differences[0]
+        is_explained = shown is not None and not layers.overflow and _are_identical(shown, answer)
+        if is_explained and not self.order.fixed_tolerance:
+            self._note_amplified("layer by layer", layers.flips)
+            return
+        self._require_again(session, model, first, answer)
+        if self._is_noise(model, answer, differences):
+            if any(map(model.says_nothing, differences)):
+                raise Unsupported(f"Rounding alone could make {first.output} anything, and no replay led to its value")
+            self._note_amplified("loosely", layers.flips)
+        elif shown and layers.overflow:
+            cause = f"Its values go past the range of {self.declared.floats}"
+            self._blame(f"{_layer_accusation(layers.overflow, shown)}. {cause}. So {first}", layers.overflow)
+        elif is_explained:
+            self._blame(f"Twice over, {first}. Each layer alone is right, and their rounding adds up to that")
+        elif shown:
+            self._blame(f"Twice over, {first}. Each layer alone is right, so the fault lies between them")
+        else:
+            self._blame(f"Twice over, {first}. The replay could not tell which layer is at fault")
+
+    def _run_showing(self, session: GraphSession, imported: Imported, model: Model) -> Answer | None:
+        """Run the graph with its inner tensors as outputs, or return None if the device cannot do that itself."""
+        self.bench.note(f"Replaying input set {model.sample.index} layer by layer, on the device's own values.")
+        try:
+            shown = session.run_showing(model.sample.inputs, tensors_to_show(model.flow, imported, self.declared))
+        except (Unsupported, Faulted, Refused) as problem:
+            self.bench.note(f"There is no replay: {problem}")
+            return None
+        if self.works and (work := work_of(model.flow, shown)).share < self.works[-1].share:
+            self.bench.note(f"There is no replay: with its layers shown, it ran only {work}.")
+            return None
+        return shown
+
+    def _is_noise(self, model: Model, answer: Answer, differences: list[Difference]) -> bool:
+        return self._may_be_noise(differences) and all(model.is_within_noise(each, answer) for each in differences)
+
+    def _may_be_noise(self, differences: list[Difference]) -> bool:
+        return not self.order.fixed_tolerance and all(math.isfinite(each.comparison.error) for each in differences)
+
+    def _note_amplified(self, how: str, flips: int) -> None:
+        why = "a few roundings went the other way" if flips else "rounding differs"
+        self.caveats.append(f"only {how}: {why}, and the model amplifies that")
+
+    def _after_a_refusal(self, part: Part, refusal: Refused) -> NoReturn:
+        if not self.investigate:
+            raise Wrong(_refusing(refusal))
+        self.bench.note("Its compiler gave up. Compiling again, for one input set at a time.")
+        for sample in part.samples:
+            try:
+                self._load(part).run([sample.inputs])
+            except Refused as again:
+                found = Refusal(reason=str(again), crashed=again.crashed, input_set=sample.index)
+                self._blame(_refusing(again), refusal=found)
+        raise Flaky(f"It is flaky. {_sentence(_refusing(refusal))} A second try went through")
 
     def _after_a_fault(self, session: Session, part: Part, fault: Faulted) -> NoReturn:
         stopped = f"It stopped the program: {fault}"
@@ -205,19 +268,20 @@ class _Trial:
         with suppress(Faulted):
             session.run([sample.inputs for sample in part.samples])
             raise Flaky(f"It is flaky. {stopped}, but not on a second run")
-        faults = (self._replay(session, Model(self.order, part, sample)).fault for sample in part.samples)
+        models = (Model(self.order, part.module, sample, self.declared) for sample in part.samples)
+        faults = (self._replay(session, model).fault for model in models)
         kernel = next(filter(None, faults), None)
         self._blame(f"{_accusation(kernel)}. {stopped}" if kernel else stopped, kernel)
 
     def _require_again(self, session: Session, model: Model, first: Difference, answer: Answer) -> None:
         self.bench.note("The outputs differ from the model's. Running again, to tell flaky from wrong.")
-        with suppress(Faulted):
+        with suppress(Faulted, Refused):
             [again] = session.run([first.sample.inputs])
             if _are_alike(again, answer) and self._differences(model, again):
                 return
         raise Flaky(f"It is flaky. On one run {first}, and a second run gave another answer")
 
-    def _blame(self, message: str, kernel: KernelFault | None = None) -> NoReturn:
+    def _blame(self, message: str, kernel: KernelFault | None = None, refusal: Refusal | None = None) -> NoReturn:
         """Raise `Wrong` if the device is healthy, and `Broken` if not.
 
         The health check comes last, since its program takes the place of the job's on the device.
@@ -225,17 +289,35 @@ class _Trial:
         self.bench.note("Checking the device on a known answer, to tell wrong from broken.")
         health = _Trial(known_answer(self.order.target), self.driver, self.bench, investigate=False).report()
         if health.status != "passed":
-            raise Broken(f"It disagrees with the model, and then fails its health check. {health.message}")
-        self.found.kernel = kernel
+            what = "refuses the graph" if refusal else "disagrees with the model"
+            raise Broken(f"It {what}, and then fails its health check. {health.message}")
+        self.found.kernel, self.found.refusal = kernel, refusal
         raise Wrong(message)
 
     def _replay(self, session: Session, model: Model) -> Replay:
         self.bench.note(f"Replaying input set {model.sample.index} kernel by kernel, on the model's own values.")
         try:
-            return replay(session, model.noise.flow, model.sample)
+            return replay(session, model.flow, model.sample, model.precision)
         except (Unsupported, Faulted) as problem:
             self.bench.note(f"There is no replay: {problem}")
             return Replay(complete=False)
+
+
+def _may_leave_work(answer: Answer) -> bool:
+    return answer.taken is not None or bool(answer.fallback)
+
+
+def _imported(order: Order, part: Part) -> Imported:
+    """Return the graph as it was imported. An order from an older release has only its file."""
+    if part.imported is not None:
+        return part.imported
+    if order.graph is None:
+        raise Unsupported("Its work can be judged only on an ONNX model that draws no random numbers")
+    return read_graph(order.graph, run_on_host).to_module([sample.inputs for sample in part.samples])
+
+
+def _are_identical(one: Answer, other: Answer) -> bool:
+    return all(identical(one.outputs.get(name), value) for name, value in other.outputs.items())
 
 
 def _are_alike(one: Answer, other: Answer) -> bool:
@@ -247,9 +329,19 @@ def _accusation(kernel: KernelFault) -> str:
     return f"The first kernel that differs is {kernel.function} ({kernel.op}){origin}: {describe(kernel.mismatch)}"
 
 
+def _layer_accusation(layer: KernelFault, shown: Answer) -> str:
+    name = layer.origin[0] if layer.origin else "the last"
+    where = ", which fell back to the CPU" if name in shown.fallback else ""
+    return f"The first layer that differs is {name}{where}. In {layer.mismatch.tensor}, {describe(layer.mismatch)}"
+
+
+def _refusing(refusal: Refused) -> str:
+    return f"Its compiler {'crashed on' if refusal.crashed else 'refused'} the graph: {refusal}"
+
+
 def _some(nodes: Sequence[str]) -> str:
     return ", ".join(nodes[:SHOWN_NODES]) + (f" and {len(nodes) - SHOWN_NODES} more" if nodes[SHOWN_NODES:] else "")
 
 
-def _sentence(problem: Exception) -> str:
+def _sentence(problem: Exception | str) -> str:
     return str(problem).rstrip(".") + "."

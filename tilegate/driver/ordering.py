@@ -14,9 +14,9 @@ def order_of(record: Record | None, report: Report) -> Order:
     programs = record.programs if record else ()
     if record is None or not programs or not all(each.served and each.module.has("synchronized") for each in programs):
         raise Rejected("The check ended before a machine program had run, so there is nothing for a device to run.")
-    config, parts = record.request.config, [_part(record, program) for program in programs]
     # Another runtime draws other random numbers, so it cannot be held to ours.
     graph = None if programs[0].imported.random else _imported_model(record)
+    config, parts = record.request.config, [_part(record, program, graph is not None) for program in programs]
     return Order(config.target, parts, report.tolerances, config.options.tolerance is not None, graph)
 
 
@@ -29,10 +29,10 @@ def _imported_model(record: Record) -> Path | bytes | None:
     return graph if is_onnx and isinstance(graph, Path | bytes) else None
 
 
-def _part(record: Record, program: Specialisation) -> Part:
+def _part(record: Record, program: Specialisation, has_graph: bool) -> Part:
     names = [param.name for param in program.module.main.body.params]
     samples = []
     for index, served in program.served.items():
         inputs = {name: record.input_sets[index].inputs[name] for name in names}
         samples.append(Sample(index, inputs, served.outputs, served.run.cycles if served.run else None))
-    return Part(program.module, samples, dict(program.imported.tensors))
+    return Part(program.module, samples, dict(program.imported.tensors), program.imported if has_graph else None)

@@ -1,5 +1,6 @@
 """The search: try smaller graphs, and keep each that fails as the first did."""
 
+import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -29,6 +30,7 @@ from tilegate.report import Report
 from tilegate.runtimes.host import run_on_host
 
 DEFAULT_SECONDS = 120.0
+_PARTICULARS = re.compile(r"`[^`]*`|'[^']*'|\"[^\"]*\"|\d+")
 
 
 @dataclass
@@ -246,7 +248,11 @@ def _require_spared(given: list[object], output: Path) -> None:
 
 
 def _failure(report: Report) -> tuple[str | None, ...]:
-    return (report.blame.pass_, report.blame.rule, report.blame.device) if report.blame else (None,)
+    if report.blame is None:
+        return (None,)
+    # A smaller graph must be refused in the same words, but for the names and the sizes in them.
+    reasons = (_PARTICULARS.sub("", device.refusal.reason) for device in report.devices if device.refusal)
+    return report.blame.pass_, report.blame.rule, report.blame.device, *reasons
 
 
 def _test_case(record: Record, report: Report) -> TestCase:
@@ -255,7 +261,9 @@ def _test_case(record: Record, report: Report) -> TestCase:
     if graph is None:
         advice = "Give the guilty one as a plug-in or an external command."
         raise Rejected(f"These are snapshots, and cannot be reduced, since their passes cannot be run again. {advice}")
-    if on_a_device := [device.mismatch for device in report.devices if device.mismatch]:
+    failed = (device for device in report.devices if device.status == "failed")
+    evidence = (each.refusal or (each.kernel.mismatch if each.kernel else each.mismatch) for each in failed)
+    if on_a_device := [each for each in evidence if each]:
         showing = record.input_sets[on_a_device[0].input_set]
     is_of_other_sizes = record.cause is not None and bool(record.cause.sizes)
     if is_of_other_sizes:  # each trial finds those again

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from tilegate.report.model import Blame, DeviceReport, Report
 
+DEVICE_COMPILES = "device-compiles"
+
 
 def with_devices(report: Report, devices: Sequence[DeviceReport]) -> Report:
     """Copy the report, with these devices' answers. They can only overturn a verdict of `passed`.
@@ -25,7 +27,8 @@ def with_devices(report: Report, devices: Sequence[DeviceReport]) -> Report:
 
 def _blame(device: DeviceReport) -> Blame:
     where = device.kernel.model_dump(include={"function", "op", "origin"}) if device.kernel else {}
-    return Blame.model_validate({"pass": None, "device": device.name, **where})
+    rule = DEVICE_COMPILES if device.refusal else None
+    return Blame.model_validate({"pass": None, "rule": rule, "device": device.name, **where})
 
 
 def _sentence(device: DeviceReport, what: str) -> str:

@@ -185,12 +185,23 @@ class DeviceRun(Record):
 
 
 class KernelFault(Record):
-    """The first kernel call whose result differs from the model's, when every call is given the model's inputs."""
+    """The first kernel call whose result differs from the model's, when every call is given the model's inputs.
+
+    For a device that compiles the graph itself, it is the first layer that is wrong for the device's own operands.
+    """
 
     function: str
-    op: str = Field(description="The call, by its number in the entry function's text form.")
+    op: str = Field(description="The call, or a layer's main op, by its number in its function's text form.")
     origin: list[str] = []
     mismatch: Mismatch
+
+
+class Refusal(Record):
+    """A device's own compiler would not compile a sound graph. What it printed is in the device's log."""
+
+    reason: str
+    crashed: bool = False
+    input_set: int = Field(description="The first one for whose sizes it would not.")
 
 
 class DeviceReport(Record):
@@ -208,6 +219,11 @@ class DeviceReport(Record):
     mismatch: Mismatch | None = Field(None, description="The first output that differs from the model's.")
     kernel: KernelFault | None = None
     fallback: list[str] = Field([], description="Nodes that an execution provider left to the CPU.")
+    mac_share: float | None = Field(
+        None, ge=0, le=1, description="The least share of an input set's MACs that it ran, if it may leave some."
+    )
+    precision: list[str] = Field([], description="The types that it declares, and was held to.")
+    refusal: Refusal | None = None
     log: str = ""
 
 

@@ -72,7 +72,7 @@ class Following(Evaluation):
     def _follow(self, tensor: str, term: Term) -> None:
         theirs = self.theirs[tensor]
         if not identical(term.value, theirs):
-            found = self._compare(tensor, term, theirs)
+            found = self.judge(tensor, term, theirs)
             if not found.agrees:
                 raise Apart(Difference(tensor, term, theirs, found))
             self.error = max(self.error, found.error)
@@ -80,8 +80,13 @@ class Following(Evaluation):
             term.equivalence = Equivalence(theirs)
         self._followed.add(term)
 
-    def _compare(self, tensor: str, term: Term, theirs: Any) -> Comparison:
-        between = backward_slice([term], self._followed.__contains__)
+    def since_followed(self, term: Term) -> list[Term]:
+        """List the terms that lead to this one from the witness's own values."""
+        return backward_slice([term], self._followed.__contains__)
+
+    def judge(self, tensor: str, term: Term, theirs: Any) -> Comparison:
+        """Hold our value of a tensor to the witness's."""
+        between = self.since_followed(term)
         if tensor in self.imported.random or any(each.made_by.op in self.disputed for each in between):
             return compare(term.value, theirs, np.inf)
         if (axis := self.imported.unordered.get(tensor)) is not None and np.shape(theirs) == term.value.shape:

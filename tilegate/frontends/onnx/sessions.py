@@ -12,7 +12,6 @@ def start_session(
     folder: Path | None = None,
     provider: str = CPU,
     provider_options: Mapping[str, str] = {},
-    profile: Path | None = None,
 ) -> Any:
     """Load a model from a path or from bytes. `folder` holds the external data of one that comes as bytes."""
     import onnxruntime
@@ -27,6 +26,4 @@ def start_session(
     options.add_session_config_entry("session.load_model_format", "ONNX")
     if folder:
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
-    if profile:
-        options.enable_profiling, options.profile_file_prefix = True, str(profile)
     return onnxruntime.InferenceSession(model, options, [(provider, dict(provider_options))], enable_fallback=False)

@@ -1,0 +1,107 @@
+"""Replays a graph layer by layer: the device shows its inner tensors, and each is recomputed from its own operands."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tilegate.checks.numerics import localisation
+from tilegate.checks.numerics.comparison import Comparison, compare, holds_floats, is_numeric
+from tilegate.checks.numerics.dataflow import Dataflow
+from tilegate.checks.numerics.layers import Apart, Difference, Following
+from tilegate.checks.numerics.perturbation import is_quantised_term, quantises
+from tilegate.checks.numerics.policy import Tolerance
+from tilegate.checks.numerics.steps import Term
+from tilegate.devices.model import Declared
+from tilegate.devices.order import Sample
+from tilegate.frontends.source import Arrays, Imported
+from tilegate.ir.dtypes import numpy_dtype
+from tilegate.report.model import KernelFault
+
+
+@dataclass(frozen=True)
+class Layers:
+    """What a replay found."""
+
+    fault: KernelFault | None = None
+    flips: int = 0  # quantised values that were a step away
+    # The first layer that differs where a value is past the declared type's range. It is at fault if the outputs are.
+    overflow: KernelFault | None = None
+
+
+def tensors_to_show(flow: Dataflow, imported: Imported, declared: Declared) -> set[str]:
+    """List the graph's inner tensors that depend on its inputs, and that the device's types can hold."""
+    terms = {tensor: flow.named[value] for tensor, value in imported.tensors.items() if value in flow.named}
+    return {
+        tensor
+        for tensor, term in terms.items()
+        if term.from_inputs and _can_be_returned(term.value) and not _overflows(term.value, declared)
+    }
+
+
+def follow(flow: Dataflow, imported: Imported, sample: Sample, theirs: Arrays, declared: Declared) -> Layers:
+    """Hold each of the device's tensors to the noise of the one layer that made it. `flow` is the graph's own run."""
+    following = _OnADevice(flow, imported, sample, theirs, declared)
+    try:
+        following.follow()
+    except Apart as at:
+        return Layers(following.fault(at.difference), following.flips, following.overflow)
+    return Layers(None, following.flips, following.overflow)
+
+
+class _OnADevice(Following):
+    def __init__(self, flow: Dataflow, imported: Imported, sample: Sample, theirs: Arrays, declared: Declared) -> None:
+        super().__init__(flow.runner, sample.inputs, imported, theirs, Tolerance(precision=declared.floats))
+        self.sample, self.declared = sample, declared
+        self.overflow: KernelFault | None = None
+
+    def judge(self, tensor: str, term: Term, theirs: Any) -> Comparison:
+        between = self.since_followed(term)
+        may_step = self.declared.int8 and is_quantised_term(term) and any(quantises(each.made_by) for each in between)
+        if may_step and (found := compare(term.value, theirs, 1.0)).agrees:
+            return found
+        found = super().judge(tensor, term, theirs)
+        if found.wrong is None or found.types_differ:
+            return found
+        if may_step:
+            return compare(term.value, theirs, np.where(found.wrong, 1.0, np.inf))
+        read = (operand for each in between for operand in each.made_by.operands)
+        if any(_overflows(each.value, self.declared) for each in (term, *read)):
+            self.overflow = self.overflow or self.fault(Difference(tensor, term, theirs, found))
+            return Comparison()
+        return found
+
+    def fault(self, difference: Difference) -> KernelFault:
+        term, found = difference.term, difference.comparison.reversed()
+        assert found.wrong is not None
+        pattern = None if found.types_differ else localisation.pattern(found.wrong, difference.theirs, term.value)
+        mismatch = found.mismatch(difference.tensor, self.sample.index, pattern)
+        layer = _most_at_fault_first(self.since_followed(term))
+        if not layer:  # an output that is an input, or is a tensor that was right under another name
+            return KernelFault(function=self.module.main.name, op="return", mismatch=mismatch)
+        step = layer[0].made_by
+        origin = list(dict.fromkeys(name for each in layer for name in each.made_by.origin))
+        return KernelFault(function=step.function.name, op=step.function.label(step.op), origin=origin, mismatch=mismatch)
+
+
+def _most_at_fault_first(between: Sequence[Term]) -> list[Term]:
+    """Order a layer's terms: its products, and then the rest from the last back."""
+
+    def rank(term: Term) -> tuple[bool, bool]:
+        return not term.from_inputs, term.made_by.op.kind != "matmul"
+
+    return sorted(reversed(between), key=rank)
+
+
+def _can_be_returned(value: Any) -> bool:
+    """Tell whether a value is of one of NumPy's own types, which are all that a runtime's bindings give."""
+    return is_numeric(value) and value.dtype.isbuiltin == 1
+
+
+def _overflows(value: Any, declared: Declared) -> bool:
+    if declared.floats is None or not holds_floats(value):
+        return False
+    sizes = np.abs(value[np.isfinite(value)])
+    return float(sizes.max(initial=0)) > float(ml_dtypes.finfo(numpy_dtype(declared.floats)).max)
