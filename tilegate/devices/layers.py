@@ -9,9 +9,10 @@ import numpy as np
 
 from tilegate.checks.numerics import localisation
 from tilegate.checks.numerics.comparison import Comparison, compare, holds_floats, is_numeric
-from tilegate.checks.numerics.dataflow import Dataflow
-from tilegate.checks.numerics.layers import Apart, Difference, Following
-from tilegate.checks.numerics.perturbation import is_quantised_term, quantises
+from tilegate.checks.numerics.dataflow import Dataflow, backward_slice
+from tilegate.checks.numerics.layers import Apart, Difference, Following, for_a_witness
+from tilegate.checks.numerics.noise import Noise
+from tilegate.checks.numerics.perturbation import Perturbation, is_quantised_term, quantises
 from tilegate.checks.numerics.policy import Tolerance
 from tilegate.checks.numerics.steps import Term
 from tilegate.devices.model import Declared
@@ -31,14 +32,18 @@ class Layers:
     overflow: KernelFault | None = None
 
 
-def tensors_to_show(flow: Dataflow, imported: Imported, declared: Declared) -> set[str]:
-    """List the graph's inner tensors that depend on its inputs, and that the device's types can hold."""
+def tensors_to_show(flow: Dataflow, imported: Imported, declared: Declared) -> list[set[str]]:
+    """List the sets of inner tensors to ask a device for: all that it can hold, and failing that those of products."""
     terms = {tensor: flow.named[value] for tensor, value in imported.tensors.items() if value in flow.named}
-    return {
-        tensor
+    held = {
+        tensor: term
         for tensor, term in terms.items()
         if term.from_inputs and _can_be_returned(term.value) and not _overflows(term.value, declared)
     }
+    multiplying = {term.made_by.origin for term in flow.terms if _is_product(term)}
+    fewer = {tensor for tensor, term in held.items() if term.step and term.step.origin in multiplying}
+    fewer |= {tensor for tensor, term in held.items() if is_quantised_term(term)}
+    return [set(held), fewer] if 0 < len(fewer) < len(held) else [set(held)]
 
 
 def follow(flow: Dataflow, imported: Imported, sample: Sample, theirs: Arrays, declared: Declared) -> Layers:
@@ -67,11 +72,25 @@ class _OnADevice(Following):
             return found
         if may_step:
             return compare(term.value, theirs, np.where(found.wrong, 1.0, np.inf))
+        if self._is_right_if_fused(term, theirs, between):
+            return compare(term.value, theirs, np.inf)
         read = (operand for each in between for operand in each.made_by.operands)
         if any(_overflows(each.value, self.declared) for each in (term, *read)):
             self.overflow = self.overflow or self.fault(Difference(tensor, term, theirs, found))
             return Comparison()
         return found
+
+    def _is_right_if_fused(self, term: Term, theirs: Any, between: Sequence[Term]) -> bool:
+        """Hold a tensor to the noise of the whole function of one value that it ends, such as a GELU spelt out.
+
+        A compiler may compute that in one go, and not from the steps on the way, even as it shows those.
+        """
+        if not holds_floats(term.value) or any(map(_is_product, between)):
+            return False
+        heads = _heads_of_chains(self.flow)
+        chain = backward_slice([term], lambda each: each in heads and each not in between)
+        noise = Noise(chain, [term], Perturbation(self.flow, self.declared.floats))
+        return len(chain) > len(between) and noise.judge(term, theirs, for_a_witness).agrees
 
     def fault(self, difference: Difference) -> KernelFault:
         term, found = difference.term, difference.comparison.reversed()
@@ -86,11 +105,25 @@ class _OnADevice(Following):
         return KernelFault(function=step.function.name, op=step.function.label(step.op), origin=origin, mismatch=mismatch)
 
 
+def _heads_of_chains(flow: Dataflow) -> set[Term]:
+    """Find the terms that are no function of one earlier such term: products, quantised values, and joins."""
+    head: dict[Term, Term] = {}
+    for term in (term for term in flow.terms if term.from_inputs):
+        sources = {head.get(each, each) for each in term.made_by.operands if each.from_inputs}
+        is_head = len(sources) != 1 or _is_product(term) or is_quantised_term(term)
+        head[term] = term if is_head else sources.pop()
+    return set(head.values())
+
+
+def _is_product(term: Term) -> bool:
+    return term.made_by.op.kind == "matmul"
+
+
 def _most_at_fault_first(between: Sequence[Term]) -> list[Term]:
     """Order a layer's terms: its products, and then the rest from the last back."""
 
     def rank(term: Term) -> tuple[bool, bool]:
-        return not term.from_inputs, term.made_by.op.kind != "matmul"
+        return not term.from_inputs, not _is_product(term)
 
     return sorted(reversed(between), key=rank)
 

@@ -229,15 +229,16 @@ class _Trial:
     def _run_showing(self, session: GraphSession, imported: Imported, model: Model) -> Answer | None:
         """Run the graph with its inner tensors as outputs, or return None if the device cannot do that itself."""
         self.bench.note(f"Replaying input set {model.sample.index} layer by layer, on the device's own values.")
-        try:
-            shown = session.run_showing(model.sample.inputs, tensors_to_show(model.flow, imported, self.declared))
-        except (Unsupported, Faulted, Refused) as problem:
-            self.bench.note(f"There is no replay: {problem}")
-            return None
-        if self.works and (work := work_of(model.flow, shown)).share < self.works[-1].share:
-            self.bench.note(f"There is no replay: with its layers shown, it ran only {work}.")
-            return None
-        return shown
+        for tensors in tensors_to_show(model.flow, imported, self.declared):
+            try:
+                shown = session.run_showing(model.sample.inputs, tensors)
+            except (Unsupported, Faulted, Refused) as problem:
+                self.bench.note(f"It cannot show {len(tensors):,} tensors: {problem}")
+                continue
+            if not self.works or (work := work_of(model.flow, shown)).share >= self.works[-1].share:
+                return shown
+            self.bench.note(f"It cannot show {len(tensors):,} tensors: it then runs only {work}.")
+        return None
 
     def _is_noise(self, model: Model, answer: Answer, differences: list[Difference]) -> bool:
         return self._may_be_noise(differences) and all(model.is_within_noise(each, answer) for each in differences)
