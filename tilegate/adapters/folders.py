@@ -38,7 +38,7 @@ def list_snapshots(root: Path) -> Listing:
     inside = {path: path.relative_to(root).parts for path in root.rglob("*")} if root.is_dir() else {root: (root.name,)}
     shown = [path for path, parts in inside.items() if not path.is_dir() and not any(p[0] == "." for p in parts)]
     shown.sort(key=lambda path: ([_natural(part) for part in inside[path]], inside[path]))
-    for format_ in installed_formats():
+    for format_ in (*installed_formats(), PYPTO):
         if claimed := [path for path in shown if path.is_file() and format_.claims(path)]:
             names = _names([inside[path] for path in claimed], [path.stem for path in claimed])
             return Listing([SnapshotFile(*each, format_) for each in zip(claimed, names, strict=True)], [])

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, ValidationError
 
+from tilegate.adapters.pypto.opcodes import is_alloc
 from tilegate.errors import Rejected
 from tilegate.frontends.formats import as_text, graph_bytes
 from tilegate.util.validation import describe
@@ -25,6 +26,7 @@ DTYPES = {
     11: "uint8",
     15: "bool",
 }
+_OPTION = "op_attr_"
 TENSOR_GRAPH, TILE_GRAPH, EXECUTE_GRAPH, BLOCK_GRAPH = range(4)
 
 Listed = BeforeValidator(lambda value: [] if value is None else value)
@@ -66,8 +68,25 @@ class Tensor(BaseModel):
         return max((each[1] for each in ranges if len(each) > 1), default=0)
 
     @property
+    def bytes(self) -> tuple[int, int] | None:
+        """Its first byte and one past its last, if it has one address."""
+        ranges = self.mem_range.values() if isinstance(self.mem_range, dict) else [self.mem_range or []]
+        match list(ranges):
+            case [[start, end, *_]] if start < end:
+                return start, end
+        return None
+
+    @property
     def size(self) -> int | None:
         return math.prod(self.shape) if min(self.shape, default=0) >= 0 else None
+
+
+class SyncQueue(BaseModel):
+    """A flag: the pipe that sets it, the one that waits for it, and its id."""
+
+    pipe_id: int | None = None
+    trig_pipe: int | None = None
+    event_id: int = 0
 
 
 class Operation(BaseModel):
@@ -77,6 +96,7 @@ class Operation(BaseModel):
     ooperands: Ids = []
     attr: Any = None
     op_attr: Any = None
+    sync_queue: SyncQueue | None = None
     file: str | None = None
     line: int | None = None
 
@@ -88,6 +108,28 @@ class Operation(BaseModel):
     def origin(self) -> list[str]:
         """The line of the user's kernel, if the dump has it."""
         return [f"{self.file.rpartition('/')[2]}:{self.line}"] if self.file and self.line else []
+
+    @property
+    def options_set(self) -> list[str]:
+        """The names of its options that are neither false nor zero. Its other attributes are passes' own notes."""
+        names = (key.removeprefix(_OPTION) for key in self._attributes if key.startswith(_OPTION))
+        return [name for name in names if _plain(self.option(name))]
+
+    def option(self, name: str, default: Any = None) -> Any:
+        return self._attributes.get(_OPTION + name, self._attributes.get(name, default))
+
+    def details(self) -> str:
+        """Write what it is given beside its operands, for the text form."""
+        if self.opcode.startswith("SYNC_") and (queue := self.sync_queue):
+            return f" [pipes={queue.pipe_id}->{queue.trig_pipe}, event={queue.event_id}]"
+        shown = [f"attr={str(self.attr)[:120]}"] if self.attr else []
+        names = [*self.options_set, *(["SCALAR"] if "SCALAR" in self._attributes else [])]
+        shown += (f"{name}={str(_plain(self.option(name)))[:40]}" for name in names)
+        return f" [{', '.join(shown)}]" if shown else ""
+
+    @property
+    def _attributes(self) -> dict[str, Any]:
+        return self.op_attr if isinstance(self.op_attr, dict) else {}
 
 
 class Function(BaseModel):
@@ -105,7 +147,7 @@ class Function(BaseModel):
 
     @cached_property
     def producers(self) -> defaultdict[int | None, list[Operation]]:
-        return _by_tensor((magic, op) for op in self.operations for magic in op.ooperands)
+        return _by_tensor((magic, op) for op in self.operations if not is_alloc(op.opcode) for magic in op.ooperands)
 
     @cached_property
     def consumers(self) -> defaultdict[int | None, list[Operation]]:
@@ -133,8 +175,7 @@ class Function(BaseModel):
         lines = [f"func @{self.name}({', '.join(map(self._typed, dict.fromkeys(self.incasts)))}) {{"]
         for op in self.operations:
             results = f"{', '.join(map(self._typed, op.ooperands))} = " if op.ooperands else ""
-            attrs = f" [attr={str(op.attr)[:120]}]" if op.attr else ""
-            lines.append(f"  {results}{op.opcode}({_uses(op.ioperands)}){attrs}  #{op.opmagic}")
+            lines.append(f"  {results}{op.opcode}({_uses(op.ioperands)}){op.details()}  #{op.opmagic}")
         return "".join(f"{line}\n" for line in [*lines, f"  return {_uses(self.outcasts)}", "}"])
 
     def _typed(self, magic: int | None) -> str:
@@ -142,7 +183,7 @@ class Function(BaseModel):
             return f"%{magic}"
         valid = ["?" if concrete(each) is None else str(concrete(each)) for each in tensor.dynvalidshape]
         words = [f"%{magic}: {self.dtype(tensor) or '?'}{tensor.shape}", f"valid[{', '.join(valid)}]" * bool(valid)]
-        words += [f"in {tensor.tier}" * bool(tensor.tier), f"to({tensor.end})" * bool(tensor.end)]
+        words += [f"in {tensor.tier}" * bool(tensor.tier), f"at{list(tensor.bytes)}" if tensor.bytes else ""]
         return " ".join(filter(None, words))
 
 
@@ -155,6 +196,11 @@ def read_dump(path: Path) -> Dump:
         return Dump.model_validate_json(as_text(graph_bytes(path, path.name)) or "")
     except ValidationError as problem:
         raise Rejected(f"{path.name} cannot be read as a PyPTO dump: {describe(problem, limit=1)}.") from None
+
+
+def _plain(option: Any) -> Any:
+    """Return an option's value. A scalar comes with its type."""
+    return option.get("value") if isinstance(option, dict) else option
 
 
 def _by_tensor(pairs: Iterator[tuple[int | None, Operation]]) -> defaultdict[int | None, list[Operation]]:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from tilegate.adapters.pypto.boxes import box_of_copy
+from tilegate.adapters.pypto.opcodes import COPY_INS, is_alloc
 from tilegate.adapters.pypto.dump import BLOCK_GRAPH, EXECUTE_GRAPH, TILE_GRAPH, Function, Operation, concrete
 from tilegate.checks.registry import READINGS, STRUCTURE, Place, Rule, apply_in_layers, reading_of
 from tilegate.checks.rules.scopes import find_cycle
@@ -19,7 +21,7 @@ Faults = Iterator[tuple[Operation | None, str]]
 _BEFORE_MOVES: dict[str, Any] = {"since": "assigned", "until": "moved"}
 _ONE_TO_ONE = ("VIEW", "ASSEMBLE", "CONVERT")
 # Several of these may each write a part of one tensor.
-_WRITES_A_PART = re.compile("ASSEMBLE|COPY|_TO_|MOVE|CALL|OUTCAST|SCATTER|ALLOC|VIEW|RESHAPE|SHMEM|ATOMIC")
+_WRITES_A_PART = re.compile("ASSEMBLE|COPY|_TO_|MOVE|CALL|OUTCAST|SCATTER|VIEW|RESHAPE|SHMEM|ATOMIC")
 _IS_A_COPY = re.compile("COPY_IN|COPY_OUT|L1_TO_L0[AB]t?")
 _READS_ON_CHIP = re.compile(
     "(ADD|SUB|MUL|DIV|MAXIMUM|MINIMUM)S?|ABS|NEG|EXP|LN|R?SQRT|CAST|EXPAND|PAIR(MAX|MIN|SUM)|ROW(MAX|MIN|SUM).*|A_MUL.*"
@@ -68,7 +70,7 @@ def _value_defined(function: Function, target: Target) -> Faults:
     for op in function.operations:
         for magic in (magic for magic in op.ioperands + op.ooperands if magic not in (*function.tensors, None)):
             yield op, f"names tensor {magic}, which the function does not list"
-    made = {*function.incasts, *(magic for op in function.operations for magic in op.ooperands)}
+    made = {*function.incasts, *(magic for magic, writers in function.producers.items() if writers)}
     # A tensor may be a window onto a raw tensor that is written through another.
     backed = {tensor.rawtensor for magic, tensor in function.tensors.items() if magic in made and tensor.tier == DDR}
     is_entry = not function.incasts and function.operations == function.ops("CALL")  # its tensors are the host's
@@ -178,20 +180,14 @@ def _within_capacity(function: Function, target: Target) -> Faults:
 
 @reading_of("copy-has-valid-shape", FORM, since="shaped")
 def _copy_has_valid_shape(function: Function, target: Target) -> Faults:
-    """Report each `COPY_IN` that has no valid shape.
-
-    `attr` is a direction, a tier and a rank; pairs for offset, shape and raw shape; and a counted valid shape.
-    """
-    for op in function.ops("COPY_IN"):
-        match op.attr:
-            case [_, _, int(rank), *rest] if rest[6 * rank :] not in ([], [0]) and rest[6 * rank :][:-1] != [0]:
-                continue
-        yield op, "has no valid shape for its destination"
+    for op in function.ops(*COPY_INS):
+        if (box := box_of_copy(op)) is None or not box.valid:
+            yield op, "has no valid shape for its destination"
 
 
 @reading_of("result-has-valid-shape", FORM, since="shaped")
 def _result_has_valid_shape(function: Function, target: Target) -> Faults:
-    for op in function.operations:
+    for op in (op for op in function.operations if not is_alloc(op.opcode)):
         for tensor in (function.tensors[magic] for magic in op.ooperands):
             if not tensor.dynvalidshape:
                 yield op, f"gives tensor {tensor.magic} no valid shape"
@@ -201,7 +197,8 @@ def _result_has_valid_shape(function: Function, target: Target) -> Faults:
 
 @reading_of("valid-shape-within-tile", FORM, since="shaped")
 def _valid_shape_within_tile(function: Function, target: Target) -> Faults:
-    for op in (op for op in function.operations if op.opcode != "BRCB"):  # which counts its result in blocks
+    # `BRCB` counts its result in blocks.
+    for op in (op for op in function.operations if op.opcode != "BRCB" and not is_alloc(op.opcode)):
         for tensor in (function.tensors[magic] for magic in op.ooperands if function.is_read(magic)):
             for axis, (extent, size) in enumerate(zip(map(concrete, tensor.dynvalidshape), tensor.shape, strict=False)):
                 if extent is not None and extent > size >= 0:

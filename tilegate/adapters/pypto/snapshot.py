@@ -1,14 +1,16 @@
 """The functions of one dump, as a snapshot."""
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from tilegate import ir
-from tilegate.adapters.pypto import rules
+from tilegate.adapters.pypto import rules, sync
 from tilegate.adapters.pypto.dump import Function
 from tilegate.adapters.pypto.translation import translate
-from tilegate.checks.registry import Place, node_names
+from tilegate.checks.registry import Place, errors, node_names
+from tilegate.checks.pass_faults import PASS_RAISED
 from tilegate.checks.snapshot import Snapshot
 from tilegate.errors import Rejected
 from tilegate.frontends.inputs import Port, Signature
@@ -22,6 +24,7 @@ class DumpSnapshot(Snapshot):
     """Some of PyPTO's functions, as one pass left them.
 
     `earlier` has the latest dump of each function that has had one. Only those functions' values are compared.
+    With `is_unanswered`, it is from before a pass that left no dump of its own.
     """
 
     def __init__(
@@ -31,14 +34,17 @@ class DumpSnapshot(Snapshot):
         target: Target,
         earlier: Mapping[str, "DumpSnapshot"] | None = None,
         is_in_order: bool = True,
+        is_unanswered: bool = False,
     ) -> None:
         self.functions = {function.name: function for function in functions}
         self.stage, self.target, self.is_in_order = stage, target, is_in_order
         self.earlier = dict(earlier or {})
+        self.is_unanswered = is_unanswered
 
     @cached_property
     def digest(self) -> str:
-        return self.text()
+        content = "".join(function.model_dump_json() for function in self.functions.values())
+        return hashlib.sha256(content.encode()).hexdigest()
 
     @property
     def signature(self) -> Signature:
@@ -67,9 +73,17 @@ class DumpSnapshot(Snapshot):
         return DumpSnapshot(functions, self.stage, self.target) if functions else None
 
     def verify(self, earlier: Snapshot | None) -> list[Finding]:
-        return [
-            each for function in self.functions.values() for each in rules.findings(function, self.stage, self.target)
-        ]
+        found = [each for function in self.functions.values() for each in self._findings(function)]
+        if self.is_unanswered:
+            doubt = PASS_RAISED.finding("The pass left no dump after this one. It may have failed, and was not checked.")
+            found.append(doubt.model_copy(update={"severity": "warning"}))
+        return found
+
+    def _findings(self, function: Function) -> list[Finding]:
+        found = rules.findings(function, self.stage, self.target)
+        if errors(found) or not function.listed:
+            return found
+        return found + sync.findings(function, self.stage == "synchronized", self.target)
 
     def imported(self, inputs: Arrays) -> Imported:
         if not self.is_in_order:

@@ -1,169 +1,188 @@
-"""Writes dumped functions in our IR, if their shapes and offsets are all static and each op is one of the few here.
+"""Writes dumped functions in our IR, if their shapes and offsets are all static and each op has a meaning here.
 
-Every float becomes float64 and casts between floats are dropped, so that two tilings of one computation agree closely.
+A tensor's value is its valid part, so padding changes nothing. Every float becomes float64 and casts between floats
+are dropped, so that two tilings of one computation agree closely.
 """
 
 import math
 from collections.abc import Sequence
-from graphlib import TopologicalSorter
-from typing import Any
+from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
 from tilegate import ir
+from tilegate.adapters.pypto.boxes import Box, Sizes, box_of_copy, box_of_view
 from tilegate.adapters.pypto.dump import Function, Operation, Tensor, concrete
+from tilegate.adapters.pypto.meanings import Use, meaning_of
+from tilegate.adapters.pypto.opcodes import LOADS, STORES
+from tilegate.adapters.pypto.writer import DTYPE, UNDEFINED, Shape, Writer, shape_of
 from tilegate.errors import Rejected
 from tilegate.frontends.source import Imported
-from tilegate.ir import Constant, Op, Region, Type, Value
+from tilegate.ir import Constant, Region, Type, Value
 from tilegate.ir.dtypes import is_float
 from tilegate.ir.rewrite import Names
-from tilegate.ops import PRIMITIVES, IllTyped
+from tilegate.ops import IllTyped
 
 MAX_ELEMENTS = 1 << 26  # in all of a function's tensors
-DTYPE = "float64"
 
-_ELEMENTWISE = {
-    "ADD": "add",
-    "SUB": "sub",
-    "MUL": "mul",
-    "DIV": "div",
-    "MAXIMUM": "max",
-    "PAIRMAX": "max",
-    "PAIRSUM": "add",
-    "ABS": "abs",
-    "EXP": "exp",
-    "SQRT": "sqrt",
-    **dict.fromkeys(["CAST", "CONVERT", "DUPLICATE", "REGISTER_COPY"], "identity"),
-}
-_ROWWISE = {"ROWMAX_SINGLE": "max", "ROWSUM_SINGLE": "add"}
+# An op with any other option that is set might compute something else than we think.
+_UNDERSTOOD = {"AXIS", "EXPANDDIM", "reverseOperand", "shape", "trans_a", "trans_b", "l1_to_l0_transpose"}
+_OF_LAYOUT = {"is_nz", "matmul_nz_attr", "inner_value", "outer_value", "curH", "curW", "act_k", "act_m", "act_n"}
+_OF_NO_EFFECT = {"validShape", "l1_to_l0_offset", "l1_to_l0_tile", "remain_redundant_op_flag", "mode", "satmode"}
 
 
 def translate(functions: Sequence[Function]) -> Imported:
     """Make one graph of the functions side by side. Inputs and outputs go by position. Raises `Rejected`."""
-    names = Names()
-    parts = [_Translation(function, names) for function in functions]
+    writer = Writer(Names())
+    parts = [_Translation(function, writer) for function in functions]
     outputs = {name: value for part in parts for name, value in part.outputs().items()}
     params = tuple(param for part in parts for param in part.params)
-    body = Region(params, tuple(op for part in parts for op in part.ops), tuple(outputs.values()))
+    body = Region(params, tuple(writer.ops), tuple(outputs.values()))
     module = ir.Module({"main": ir.Function("main", body)}, outputs=tuple(outputs), properties=("normalized",))
     return Imported(module, tensors={value.name: value.name for part in parts for value in part.values.values()})
 
 
 class _Translation:
-    def __init__(self, function: Function, names: Names) -> None:
-        _require_static_floats(function)
-        self.function, self.names = function, names
-        self.ops: list[Op] = []
-        self.origin: tuple[str, ...] = ()
+    def __init__(self, function: Function, writer: Writer) -> None:
+        if sum(tensor.size or 0 for tensor in function.listed) > MAX_ELEMENTS:
+            raise Rejected(f"Its tensors have more than {MAX_ELEMENTS:,} elements.")
+        self.function, self.writer = function, writer
         inputs = [function.tensors[magic] for magic in function.incasts if magic in function.tensors]
-        self.params = [Value(f"input {k} of {function.name}", _type(tensor)) for k, tensor in enumerate(inputs)]
+        self.params = [
+            Value(f"input {position} of {function.name}", Type(DTYPE, self._valid_shape(tensor)))
+            for position, tensor in enumerate(inputs)
+        ]
         self.values = {tensor.magic: param for tensor, param in zip(inputs, self.params, strict=True)}
 
     def outputs(self) -> dict[str, str]:
         function = self.function
-        written = [magic for op in function.operations for magic in op.ooperands[:1]]
-        needs = {magic: [read for op in function.producers[magic] for read in op.ioperands] for magic in written}
-        for magic in TopologicalSorter(needs).static_order():
-            if magic in needs:
-                self._write(function.tensors[magic])
+        for magic in self._needed():
+            self._write(function.tensors[magic])
         if not function.outcasts or not set(function.outcasts) <= self.values.keys():
             raise Rejected(f"@{function.name} has no outputs, or one that no op here makes.")
         return {f"output {k} of {function.name}": self.values[magic].name for k, magic in enumerate(function.outcasts)}
 
-    def _write(self, tensor: Tensor) -> None:
-        writers = self.function.producers[tensor.magic]
-        self.origin = (f"{self.function.name} {writers[0].label}",)
+    def _needed(self) -> list[int | None]:
+        """List the written tensors that the outputs need, each after those that it is made from."""
+        needs: dict[int | None, list[int | None]] = {}
+        waiting: list[int | None] = list(self.function.outcasts)
+        while waiting:
+            if (magic := waiting.pop()) not in needs and (writers := self.function.producers[magic]):
+                needs[magic] = [read for op in writers for read in op.ioperands]
+                waiting += needs[magic]
         try:
-            if all(op.opcode == "ASSEMBLE" for op in writers):
+            return [magic for magic in TopologicalSorter(needs).static_order() if magic in needs]
+        except CycleError:
+            raise Rejected(f"@{self.function.name} reads back what it stores.") from None
+
+    def _write(self, tensor: Tensor) -> None:
+        writers, shape = self.function.producers[tensor.magic], self._valid_shape(tensor)
+        for op in writers:
+            _require_known_options(op)
+        self._stand_for(writers[0])
+        try:
+            if all(op.opcode in ("ASSEMBLE", *STORES) for op in writers):
                 value = self._assembled(tensor, writers)
-            elif len(writers) == 1:
-                value = self._computed(writers[0], tensor)
-            else:
+            elif len(writers) > 1:
                 raise Rejected(f"{writers[1].opcode} has no meaning here, as one of several ops that write a tensor.")
+            elif writers[0].ooperands[0] != tensor.magic:
+                raise Rejected(f"The second output of {writers[0].label} has no meaning here.")
+            elif writers[0].opcode in ("VIEW", *LOADS):
+                value = self._loaded(writers[0], shape)
+            else:
+                value = meaning_of(self.writer, Use(writers[0], self._operands(writers[0]), shape))
             name = f"tensor {tensor.magic} of {self.function.name}"
-            self.values[tensor.magic] = self._emit("broadcast", value, name=name, shape=tuple(tensor.shape))
+            value = self.writer.emit("broadcast", self.writer.resized(value, shape), name=name, shape=shape)
         except (IllTyped, TypeError, IndexError, ValueError):
             raise Rejected(f"{writers[0].label} has operands that it has no meaning for here.") from None
+        self.values[tensor.magic] = value
 
-    def _computed(self, op: Operation, result: Tensor) -> Value:
-        operands, shape = self._operands(op), tuple(result.shape)
-        match op.opcode:
-            case "VIEW":
-                start = _start(op, self.function.tensors[op.ioperands[0]], result)
-                return self._emit("slice", operands[0], start=start, step=(1,) * len(shape), shape=shape)
-            case "RESHAPE":
-                return self._emit("reshape", operands[0], shape=shape)
-            case "A_MUL_B" | "A_MULACC_B" if not _has_options(op) and len(operands) == 2 + (op.opcode == "A_MULACC_B"):
-                return self._emit("matmul", *operands, batch=len(shape) - 2, contract=1)
-            case opcode if opcode in _ELEMENTWISE:
-                return self._emit(_ELEMENTWISE[opcode], *operands)
-            case opcode if opcode in _ROWWISE and shape == (*operands[0].type.shape[:-1], 1):
-                return self._emit("reduce", operands[0], axes=(len(shape) - 1,), combine=_ROWWISE[opcode])
-        raise Rejected(f"{op.opcode} has no meaning here.")
+    def _loaded(self, op: Operation, shape: Shape) -> Value:
+        """Take a box of a tensor. A transposing load has its offsets in the source, and its sizes in the result."""
+        [whole], source = self._operands(op), self.function.tensors[op.ioperands[0]]
+        box = _box(op, source)
+        extent = _static(op, box.valid) or shape
+        if not op.option("l1_to_l0_transpose") and op.opcode not in ("L1_TO_L0At", "L1_TO_L0Bt"):
+            return self.writer.box(whole, _start(op, box, source), extent)
+        extent = (*extent[:-2], extent[-1], extent[-2])
+        return self.writer.swapped(self.writer.box(whole, _start(op, box, source), extent))
 
     def _assembled(self, tensor: Tensor, writers: Sequence[Operation]) -> Value:
-        """Scatter all the parts at once. What none of them writes is NaN."""
-        size = math.prod(tensor.shape)
-        positions, places, parts = np.arange(size).reshape(tensor.shape), [], []
+        """Scatter all the parts at once. What none of them writes is undefined, and what lands outside is lost."""
+        writer, shape = self.writer, self._valid_shape(tensor)
+        size = math.prod(shape)
+        places, parts = [], []
         for op in writers:
-            part = self.function.tensors[op.ioperands[0]]
-            window = zip(_start(op, tensor, part), part.shape, strict=True)
-            places.append(positions[tuple(slice(start, start + extent) for start, extent in window)].ravel())
-            parts.append(self._emit("reshape", self._operands(op)[0], shape=(places[-1].size,)))
-        unwritten = self._emit("fill", dtype=DTYPE, shape=(size,), value=math.nan)
-        indices = self._emit("const", value=Constant(np.concatenate(places)))
-        whole = self._emit("scatter", unwritten, indices, self._emit("concat", *parts, axis=0), axis=0, combine="set")
-        return self._emit("reshape", whole, shape=tuple(tensor.shape))
+            self._stand_for(op)
+            [part], box = self._operands(op), _box(op, tensor)
+            part = writer.resized(part, _static(op, box.valid) or shape_of(part))
+            positions = _positions(_start(op, box, tensor), shape_of(part), shape)
+            places.append(writer.emit("const", value=Constant(positions)))
+            parts.append(writer.emit("reshape", part, shape=(positions.size,)))
+        self.writer.origin = tuple(f"{self.function.name} {op.label}" for op in self._strays_first(tensor, writers))
+        indices, updates = writer.emit("concat", *places, axis=0), writer.emit("concat", *parts, axis=0)
+        whole = writer.emit("scatter", writer.filled((size + 1,), UNDEFINED), indices, updates, axis=0, combine="set")
+        return writer.emit("reshape", writer.resized(whole, (size,)), shape=shape)
+
+    def _strays_first(self, tensor: Tensor, writers: Sequence[Operation]) -> list[Operation]:
+        """Order the writers of a tensor by how much of each part lands outside it, or on another part."""
+        shape, places = self._valid_shape(tensor), {}
+        for op in writers:
+            extent = _static(op, (box := _box(op, tensor)).valid) or shape_of(self._operands(op)[0])
+            places[op.label] = _positions(_start(op, box, tensor), extent, shape)
+        writes = np.bincount(np.concatenate(list(places.values())), minlength=math.prod(shape) + 1)
+        writes[-1] = 2
+        return sorted(writers, key=lambda op: -np.count_nonzero(writes[places[op.label]] > 1))
+
+    def _stand_for(self, op: Operation) -> None:
+        self.writer.origin = (f"{self.function.name} {op.label}",)
 
     def _operands(self, op: Operation) -> list[Value]:
         if not self.values.keys() >= set(op.ioperands):
             raise Rejected(f"{op.label} reads a tensor that is written under another name.")
         return [self.values[magic] for magic in op.ioperands if magic is not None]
 
-    def _emit(self, kind: str, *operands: Value, name: str | None = None, **attrs: Any) -> Value:
-        op = Op(kind, tuple(operand.name for operand in operands), (), attrs, origin=self.origin)
-        infer = PRIMITIVES[kind].infer
-        assert infer is not None
-        fewest, most = PRIMITIVES[kind].operands
-        if not fewest <= len(operands) <= most:
-            raise IllTyped("it has too many or too few operands")
-        result = Value(name or self.names.fresh(kind), infer(op, *(operand.type for operand in operands)))
-        self.ops.append(Op(kind, op.operands, (result,), attrs, origin=self.origin))
-        return result
-
-
-def _type(tensor: Tensor) -> Type:
-    return Type(DTYPE, tuple(tensor.shape))
-
-
-def _require_static_floats(function: Function) -> None:
-    for tensor in function.listed:
-        if tensor.size is None or [concrete(each) for each in tensor.dynvalidshape] not in ([], tensor.shape):
+    def _valid_shape(self, tensor: Tensor) -> Shape:
+        sizes = [concrete(each) for each in tensor.dynvalidshape] or tensor.shape
+        shape = tuple(size for size in sizes if size is not None and size >= 0)
+        if tensor.size is None or len(shape) != len(tensor.shape):
             raise Rejected(f"Tensor {tensor.magic} has a dynamic shape.")
-        if not is_float(function.dtype(tensor) or ""):
+        if not is_float(self.function.dtype(tensor) or ""):
             raise Rejected(f"Tensor {tensor.magic} holds no floats.")
-    if sum(tensor.size or 0 for tensor in function.listed) > MAX_ELEMENTS:
-        raise Rejected(f"Its tensors have more than {MAX_ELEMENTS:,} elements.")
+        return tuple(map(min, shape, tensor.shape))
 
 
-def _has_options(op: Operation) -> bool:
-    """Tell whether a matmul transposes or applies an activation."""
-    attrs = op.op_attr if isinstance(op.op_attr, dict) else {}
-    return any(value for key, value in attrs.items() if "trans" in key.lower() or "relu" in key.lower())
+def _require_known_options(op: Operation) -> None:
+    if unknown := [name for name in op.options_set if name not in _UNDERSTOOD | _OF_LAYOUT | _OF_NO_EFFECT]:
+        raise Rejected(f"{op.opcode} has no meaning here with the option {unknown[0]}.")
 
 
-def _start(op: Operation, whole: Tensor, part: Tensor) -> tuple[int, ...]:
-    """Return where a part begins. `attr` is a tier, then static and symbolic offsets, counted in newer files."""
-    rank = len(whole.shape)
-    offsets: list[Any] = op.attr[1:]
-    symbolic = []
-    if len(offsets) != rank:
-        offsets, symbolic = op.attr[2 : 2 + rank], op.attr[3 + rank :][: sum(op.attr[2 + rank : 3 + rank])]
-    offsets = list(map(concrete, symbolic)) or offsets
-    if not all(isinstance(offset, int) for offset in offsets):
-        raise Rejected(f"{op.label} has a dynamic offset.")
-    starts = tuple(offset - base for offset, base in zip(offsets, whole.offset or [0] * rank, strict=True))
-    axes = zip(starts, part.shape, whole.shape, strict=True)
-    if any(start < 0 or start + size > limit for start, size, limit in axes):
-        raise Rejected(f"{op.label} reaches outside tensor {whole.magic}.")
-    return starts
+def _box(op: Operation, whole: Tensor) -> Box:
+    box = box_of_view(op, len(whole.shape)) if op.opcode in ("VIEW", "ASSEMBLE") else box_of_copy(op)
+    if box is None:
+        raise Rejected(f"{op.label} has an `attr` that cannot be read.")
+    return box
+
+
+def _start(op: Operation, box: Box, whole: Tensor) -> Shape:
+    """Return where a box begins in a tensor. Offsets count from the start of the raw tensor, of which that is a part."""
+    bases = whole.offset or [0] * len(whole.shape)
+    return tuple(offset - base for offset, base in zip(_static(op, box.offsets), bases, strict=True))
+
+
+def _static(op: Operation, sizes: Sizes) -> Shape:
+    if None in sizes:
+        raise Rejected(f"{op.label} has a dynamic offset or valid shape.")
+    if math.prod(abs(size) for size in sizes if size) > MAX_ELEMENTS**2:
+        raise Rejected(f"{op.label} has an offset or a valid shape that is too large.")
+    return tuple(size for size in sizes if size is not None)
+
+
+def _positions(start: Shape, extent: Shape, shape: Shape) -> np.ndarray:
+    """Number a box's elements as the tensor does. Those outside it all get the number after its last."""
+    axes = np.ix_(*(np.arange(first, first + size) for first, size in zip(start, extent, strict=True)))
+    flat, is_inside = np.zeros(extent, np.int64), np.ones(extent, bool)
+    for indices, size in zip(axes, shape, strict=True):
+        flat = flat * size + indices
+        is_inside &= (indices >= 0) & (indices < size)
+    return np.where(is_inside, flat, math.prod(shape)).ravel()

@@ -1,6 +1,6 @@
 """Races between one core's pipes, on its own tiers."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import TypeAlias
 
 from tilegate.checks.registry import reported
@@ -20,10 +20,10 @@ PIPE_RACE = reported(
 )
 
 
-def dependences(stream: Stream) -> list[Dependence]:
+def dependences(stream: Stream, overlapping: Collection[int] = ()) -> list[Dependence]:
     """List the dependences of each access on the last write to its bytes, and of each write on the reads since.
 
-    These imply the rest.
+    These imply the rest. A pipe keeps its own instructions in order, unless it is one of the `overlapping`.
     """
     intervals, count = interval_partition(stream)
     footprints = {
@@ -49,7 +49,8 @@ def dependences(stream: Stream) -> list[Dependence]:
             earlier.add(writer[interval])
             earlier.update(readers[interval].values())
             writer[interval], readers[interval] = position, {}
-        found += [(other, position) for other in earlier if other >= 0 and pipes[other] != pipe]
+        earlier -= {-1, position}
+        found += [(other, position) for other in earlier if pipes[other] != pipe or pipe in overlapping]
     return found
 
 
@@ -61,7 +62,7 @@ def check_races(order: Order, needed: list[Dependence], defects: Defects) -> Non
             continue
         first, second = stream.instructions[earlier], stream.instructions[later]
         if not defects.has(PIPE_RACE, first.op, second.op):
-            (old, wrote), (new, writes) = next(_conflicts(first, second))
+            (old, wrote), (new, writes) = next(conflicts(first, second))
             locations = location_at(stream, earlier, old), location_at(stream, later, new)
             report_race(locations[0], wrote, locations[1], writes, common_bytes(*locations), defects)
 
@@ -75,7 +76,8 @@ def report_race(first: Location, wrote: bool, second: Location, writes: bool, wh
     defects.add(PIPE_RACE, message, second, first)
 
 
-def _conflicts(first: Instruction, second: Instruction) -> Iterator[tuple[tuple[Span, bool], tuple[Span, bool]]]:
+def conflicts(first: Instruction, second: Instruction) -> Iterator[tuple[tuple[Span, bool], tuple[Span, bool]]]:
+    """Yield each pair of spans that overlap, one of them written, each with whether it is."""
     for old, wrote in _accesses(first):
         for new, writes in _accesses(second):
             if (wrote or writes) and old.tier == new.tier and old.start < new.end and new.start < old.end:
