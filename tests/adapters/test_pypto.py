@@ -22,9 +22,7 @@ def test_sound_dumps_pass_in_the_order_of_their_passes(tmp_path):
     report = trace(tmp_path, STAGES)
     assert (report.verdict, report.target.name) == ("passed", "ascend-910b"), report.summary
     assert [each.name for each in report.passes] == NAMES
-    assert (
-        report.passes[1].numerics.status == "not_run" and "COPY_IN has no meaning" in report.passes[1].numerics.method
-    )
+    assert [each.numerics.status for each in report.passes[1:]] == ["passed", "passed"]
 
 
 @pytest.mark.parametrize(

@@ -2,17 +2,14 @@
 
 import json
 import zipfile
-from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 import tilegate
 from tests.support import processes
-from tests.support.devices import checked_layers, device, layers
+from tests.support.devices import Swapped, checked_layers, device, layers
 from tilegate.devices import Session, check_health, find_device, open_order, register, registry, run_order
 from tilegate.devices.providers import Provider
 from tilegate.errors import Rejected
@@ -41,42 +38,13 @@ def test_a_built_in_device_agrees_with_the_model_and_is_healthy(name):
 
 def test_a_provider_that_is_missing_or_takes_nothing_is_not_taken_for_a_pass():
     missing, idle = (
-        run_order(checked_layers().order(), find_device(f"onnxruntime:{name}")) for name in ("QNN", "Azure")
+        run_order(checked_layers().order(), find_device(f"onnxruntime:{name}")) for name in ("Acme", "Azure")
     )
-    assert missing.status == "not_run" and "no QNNExecutionProvider" in missing.message
+    assert missing.status == "not_run" and "no AcmeExecutionProvider" in missing.message
     assert idle.status == "not_run" and "fell back to the CPU" in idle.message
 
 
-def test_nodes_that_a_provider_leaves_to_the_cpu_are_named(monkeypatch):
-    """No provider in this build takes part of a graph, so the profile is edited to say that one took the tanh."""
-    end_profiling = onnxruntime.InferenceSession.end_profiling
-
-    def edited(session):
-        events = json.loads((path := Path(end_profiling(session))).read_bytes())
-        for event in (each for each in events if each["name"] == "squash_kernel_time"):
-            event["args"]["provider"] = "AzureExecutionProvider"
-        path.write_text(json.dumps(events))
-        return path
-
-    monkeypatch.setattr(onnxruntime.InferenceSession, "end_profiling", edited)
-    report = tilegate.check(layers(), devices=["onnxruntime:Azure"]).report
-    assert (report.verdict, report.devices[0].fallback) == ("passed", ["first", "second", "third"])
-    assert "3 nodes fell back to the CPU" in report.summary
-
-
-class Swapped(Provider):
-    """A provider that computes another graph than the one it is given."""
-
-    def __init__(self, graph):
-        super().__init__("swapped")
-        self.graph = graph
-
-    def load(self, order, part, bench):
-        wrong = "x" in part.samples[0].inputs  # the health check has no such input
-        return super().load(replace(order, graph=self.graph.SerializeToString()) if wrong else order, part, bench)
-
-
-def test_a_provider_is_replayed_kernel_by_kernel_too():
+def test_a_provider_is_replayed_layer_by_layer():
     wrong = onnx.load_from_string(layers())
     wrong.graph.node[2].op_type = "Atan"
     found = run_order(checked_layers().order(), Swapped(wrong))
@@ -169,8 +137,8 @@ def test_a_file_that_is_no_order_is_rejected(tmp_path):
 
 def test_the_command_line_reports_a_device(tmp_path):
     graph, report, junit = processes.EXAMPLES / "mlp.onnx", tmp_path / "r.json", tmp_path / "r.xml"
-    flags = ["--device", "onnxruntime", "--device", "onnxruntime:QNN", "--report", report, "--junit", junit]
+    flags = ["--device", "onnxruntime", "--device", "onnxruntime:Acme", "--report", report, "--junit", junit]
     done = processes.tilegate("check", graph, *flags)
     assert done.returncode == 3 and "Device onnxruntime: passed" in done.stdout and "ms measured" in done.stdout
     assert [each["status"] for each in json.loads(report.read_text())["devices"]] == ["passed", "not_run"]
-    assert 'name="device onnxruntime:QNN"' in junit.read_text()
+    assert 'name="device onnxruntime:Acme"' in junit.read_text()

@@ -1,6 +1,7 @@
 """Drivers for tests, and boards made of local commands."""
 
 import json
+from dataclasses import replace
 from functools import cache
 
 import onnx
@@ -9,6 +10,7 @@ import pytest
 import tilegate
 from tilegate.devices import Broken, find_device
 from tilegate.devices.bench import open_bench
+from tilegate.devices.providers import Provider
 
 # Three kernels. Only the second has a tanh, and the health check has none.
 LAYERS = """
@@ -42,6 +44,18 @@ def layers():
 @cache
 def checked_layers():
     return tilegate.check(layers(), dims={"n": 5})
+
+
+class Swapped(Provider):
+    """A provider that computes another graph than the one it is given."""
+
+    def __init__(self, graph, precision=()):
+        super().__init__("swapped")
+        self.graph, self.precision = graph, precision
+
+    def load(self, order, part, bench):
+        wrong = "x" in part.samples[0].inputs  # the health check has no such input
+        return super().load(replace(order, graph=self.graph.SerializeToString()) if wrong else order, part, bench)
 
 
 def board_file(folder, name, runtime, *, before_build="true", run=None, seconds=60, labels=(), **commands):

@@ -3,6 +3,7 @@
 from tilegate.checks.registry import Rule, reported
 from tilegate.ir import Module
 from tilegate.report import Finding
+from tilegate.report.devices import DEVICE_COMPILES
 
 PASS_RAISED = reported(
     "pass-finishes",
@@ -38,6 +39,13 @@ NONDETERMINISTIC = reported(
     """Run twice on one module, a pass gave two different results.
 
     Look for iteration over a set, a random choice, or state kept between runs.""",
+)
+reported(
+    DEVICE_COMPILES,
+    "DEVICE_COMPILER_FAILED",
+    """A device's own compiler twice refused a sound graph, or crashed on it, and then compiled its health check.
+
+    The device's log has what it printed. `tilegate reduce --device NAME` shrinks the graph while it fails alike.""",
 )
 
 

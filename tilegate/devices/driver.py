@@ -82,7 +82,7 @@ class Session(ABC):
 
 
 class GraphSession(Session):
-    """A session that runs the submitted graph through a compiler of the device's own, and so has none of our kernels."""
+    """A session that runs the submitted graph through the device's own compiler, and so has none of our kernels."""
 
     @abstractmethod
     def run_showing(self, inputs: Arrays, tensors: Collection[str]) -> Answer:

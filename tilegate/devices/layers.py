@@ -14,9 +14,9 @@ from tilegate.checks.numerics.layers import Apart, Difference, Following, for_a_
 from tilegate.checks.numerics.noise import Noise
 from tilegate.checks.numerics.perturbation import Perturbation, is_quantised_term, quantises
 from tilegate.checks.numerics.policy import Tolerance
-from tilegate.checks.numerics.steps import Term
-from tilegate.devices.model import Declared
-from tilegate.devices.order import Sample
+from tilegate.checks.numerics.steps import Step, Term
+from tilegate.devices.driver import Answer
+from tilegate.devices.model import Declared, Model
 from tilegate.frontends.source import Arrays, Imported
 from tilegate.ir.dtypes import numpy_dtype
 from tilegate.report.model import KernelFault
@@ -32,8 +32,9 @@ class Layers:
     overflow: KernelFault | None = None
 
 
-def tensors_to_show(flow: Dataflow, imported: Imported, declared: Declared) -> list[set[str]]:
+def tensors_to_show(model: Model, imported: Imported) -> list[set[str]]:
     """List the sets of inner tensors to ask a device for: all that it can hold, and failing that those of products."""
+    flow, declared = model.flow, model.declared
     terms = {tensor: flow.named[value] for tensor, value in imported.tensors.items() if value in flow.named}
     held = {
         tensor: term
@@ -46,9 +47,9 @@ def tensors_to_show(flow: Dataflow, imported: Imported, declared: Declared) -> l
     return [set(held), fewer] if 0 < len(fewer) < len(held) else [set(held)]
 
 
-def follow(flow: Dataflow, imported: Imported, sample: Sample, theirs: Arrays, declared: Declared) -> Layers:
-    """Hold each of the device's tensors to the noise of the one layer that made it. `flow` is the graph's own run."""
-    following = _OnADevice(flow, imported, sample, theirs, declared)
+def follow(model: Model, imported: Imported, shown: Answer) -> Layers:
+    """Hold each of the device's tensors to the noise of the one layer that made it."""
+    following = _OnADevice(model, imported, shown.outputs)
     try:
         following.follow()
     except Apart as at:
@@ -57,9 +58,10 @@ def follow(flow: Dataflow, imported: Imported, sample: Sample, theirs: Arrays, d
 
 
 class _OnADevice(Following):
-    def __init__(self, flow: Dataflow, imported: Imported, sample: Sample, theirs: Arrays, declared: Declared) -> None:
-        super().__init__(flow.runner, sample.inputs, imported, theirs, Tolerance(precision=declared.floats))
-        self.sample, self.declared = sample, declared
+    def __init__(self, model: Model, imported: Imported, theirs: Arrays) -> None:
+        self.sample, self.declared = model.sample, model.declared
+        tolerance = Tolerance(precision=self.declared.floats)
+        super().__init__(model.flow.runner, self.sample.inputs, imported, theirs, tolerance)
         self.overflow: KernelFault | None = None
 
     def judge(self, tensor: str, term: Term, theirs: Any) -> Comparison:
@@ -80,6 +82,10 @@ class _OnADevice(Following):
             return Comparison()
         return found
 
+    def perturbation(self) -> Perturbation:
+        """In the graph's own types, a scale of 1 rounds nothing, and so excuses no tie that goes the other way."""
+        return super().perturbation() if self.declared.floats else Perturbation(self.flow, is_changed=_may_round)
+
     def _is_right_if_fused(self, term: Term, theirs: Any, between: Sequence[Term]) -> bool:
         """Hold a tensor to the noise of the whole function of one value that it ends, such as a GELU spelt out.
 
@@ -89,7 +95,7 @@ class _OnADevice(Following):
             return False
         heads = _heads_of_chains(self.flow)
         chain = backward_slice([term], lambda each: each in heads and each not in between)
-        noise = Noise(chain, [term], Perturbation(self.flow, self.declared.floats))
+        noise = Noise(chain, [term], self.perturbation())
         return len(chain) > len(between) and noise.judge(term, theirs, for_a_witness).agrees
 
     def fault(self, difference: Difference) -> KernelFault:
@@ -102,7 +108,9 @@ class _OnADevice(Following):
             return KernelFault(function=self.module.main.name, op="return", mismatch=mismatch)
         step = layer[0].made_by
         origin = list(dict.fromkeys(name for each in layer for name in each.made_by.origin))
-        return KernelFault(function=step.function.name, op=step.function.label(step.op), origin=origin, mismatch=mismatch)
+        return KernelFault(
+            function=step.function.name, op=step.function.label(step.op), origin=origin, mismatch=mismatch
+        )
 
 
 def _heads_of_chains(flow: Dataflow) -> set[Term]:
@@ -115,6 +123,11 @@ def _heads_of_chains(flow: Dataflow) -> set[Term]:
     return set(head.values())
 
 
+def _may_round(step: Step) -> bool:
+    is_by_one = step.op.kind in ("mul", "div") and bool(np.all(step.operands[1].value == 1))
+    return bool(step.operands) and not is_by_one
+
+
 def _is_product(term: Term) -> bool:
     return term.made_by.op.kind == "matmul"
 
@@ -122,10 +135,10 @@ def _is_product(term: Term) -> bool:
 def _most_at_fault_first(between: Sequence[Term]) -> list[Term]:
     """Order a layer's terms: its products, and then the rest from the last back."""
 
-    def rank(term: Term) -> tuple[bool, bool]:
-        return not term.from_inputs, not _is_product(term)
+    def rank(term: Term) -> tuple[bool, bool, int]:
+        return term.from_inputs, _is_product(term), term.made_by.number
 
-    return sorted(reversed(between), key=rank)
+    return sorted(between, key=rank, reverse=True)
 
 
 def _can_be_returned(value: Any) -> bool:

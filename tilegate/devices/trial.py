@@ -6,13 +6,11 @@ An answer counts against a device only if it comes twice, and from a device that
 import logging
 import math
 import time
-from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from typing import NoReturn
 
 from tilegate import targets
-from tilegate.checks.numerics.comparison import compare, describe, identical
+from tilegate.checks.numerics.comparison import compare, identical
 from tilegate.checks.numerics.policy import ceiling
 from tilegate.devices.bench import open_bench
 from tilegate.devices.driver import Answer, Bench, Broken, Driver, Faulted, GraphSession, Refused, Session, Unsupported
@@ -21,15 +19,14 @@ from tilegate.devices.layers import Layers, follow, tensors_to_show
 from tilegate.devices.model import Declared, Difference, Model
 from tilegate.devices.order import Order, Part, Sample
 from tilegate.devices.replay import Replay, replay
-from tilegate.devices.work import Work, percent, work_of
+from tilegate.devices.wording import left_to_the_cpu, refusing, sentence, some, wrong_kernel, wrong_layer
+from tilegate.devices.work import Work, work_of
 from tilegate.frontends import read_graph
 from tilegate.frontends.source import Imported
-from tilegate.report.model import DeviceReport, DeviceRun, KernelFault, Refusal
+from tilegate.report.model import DeviceReport, DeviceRun, KernelFault, Refusal, percent
 from tilegate.runtimes.host import run_on_host
 
 log = logging.getLogger(__name__)
-
-SHOWN_NODES = 3
 
 
 class Flaky(Broken):
@@ -98,11 +95,11 @@ class _Trial:
             self._require_its_share()
             found.status, found.message = "passed", "; ".join(dict.fromkeys(self.caveats)) or None
         except Wrong as problem:
-            found.status, found.message = "failed", _sentence(problem)
+            found.status, found.message = "failed", sentence(problem)
         except Unsupported as problem:
-            found.cause, found.message = "unsupported", _sentence(problem)
+            found.cause, found.message = "unsupported", sentence(problem)
         except Broken as problem:
-            found.cause, found.message = "flaky" if isinstance(problem, Flaky) else "broken", _sentence(problem)
+            found.cause, found.message = "flaky" if isinstance(problem, Flaky) else "broken", sentence(problem)
         except Exception as problem:  # a driver is other people's code
             log.debug("The driver broke", exc_info=True)
             found.cause, found.message = "broken", f"Its driver raised {type(problem).__name__}: {problem}"
@@ -161,13 +158,14 @@ class _Trial:
         """Raise `Unsupported` if the device agreed only by leaving the work to the CPU."""
         if not self.works:
             return
-        least, fallback = min(self.works, key=lambda work: work.share), self.found.fallback
+        least = min(self.works, key=lambda work: work.share)
+        self.found.fallback = list(dict.fromkeys([*least.left, *self.found.fallback]))
         if least.share < self.driver.min_share:
-            self.found.fallback = list(dict.fromkeys([*least.left, *fallback]))
             needed = percent(self.driver.min_share)
-            raise Unsupported(f"It ran {least}, and must run {needed}. These fell back to the CPU: {_some(least.left)}")
-        left = f"; {len(fallback)} {'nodes' if fallback[1:] else 'node'} fell back to the CPU: {_some(fallback)}"
-        self.caveats.insert(0, f"it ran {least}{left if fallback else ''}")
+            raise Unsupported(f"It ran {least}, and must run {needed}. These fell back to the CPU: {some(least.left)}")
+        if self.found.fallback:
+            self.caveats.insert(0, left_to_the_cpu(self.found.fallback))
+        self.caveats.insert(0, f"it ran {least}")
 
     def _differences(self, model: Model, answer: Answer) -> list[Difference]:
         found = model.differences(answer)
@@ -179,7 +177,7 @@ class _Trial:
         self._require_again(session, model, first, answer)
         found = self._replay(session, model)
         if found.fault:
-            self._blame(f"{_accusation(found.fault)}. So {first}", found.fault)
+            self._blame(f"{wrong_kernel(found.fault)}. So {first}", found.fault)
         is_noise = self._is_noise(model, answer, differences)
         if not found.complete and (not is_noise or any(map(model.says_nothing, differences))):
             self._blame(f"Twice over, {first}. The replay could not tell which kernel is at fault")
@@ -191,17 +189,19 @@ class _Trial:
         self, session: GraphSession, imported: Imported, model: Model, answer: Answer, differences: list[Difference]
     ) -> None:
         """Judge each layer, and then the outputs: right layers vouch for them only if they led to the very same."""
-        run_showing = partial(self._run_showing, session, imported, model)
-        shown = run_showing()
-        layers = follow(model.flow, imported, model.sample, shown.outputs, self.declared) if shown else Layers()
+        shown = self._run_showing(session, imported, model)
+        layers = follow(model, imported, shown) if shown else Layers()
         if shown and layers.fault:
-            tensor, again = layers.fault.mismatch.tensor, run_showing()
-            if again is None or not follow(model.flow, imported, model.sample, again.outputs, self.declared).fault:
+            again = self._run_showing(session, imported, model)
+            if again is None or not follow(model, imported, again).fault:
+                tensor = layers.fault.mismatch.tensor
                 raise Flaky(f"It is flaky. On one run {tensor} was wrong, and a second run gave another answer")
             consequence = f". So {differences[0]}" if differences else ""
-            self._blame(_layer_accusation(layers.fault, shown) + consequence, layers.fault)
+            self._blame(wrong_layer(layers.fault, shown) + consequence, layers.fault)
+        if shown and not self._does_as_much(model, shown):
+            shown = None  # layers that the CPU got right say nothing of the device
         if layers.overflow:
-            self.caveats.append(f"{_some(layers.overflow.origin[:1])} goes past the range of {self.declared.floats}")
+            self.caveats.append(f"{some(layers.overflow.origin[:1])} goes past the range of {self.declared.floats}")
         if shown is None:
             self.caveats.append("only by its outputs: it cannot show its layers")
         if not differences:
@@ -218,7 +218,7 @@ class _Trial:
             self._note_amplified("loosely", layers.flips)
         elif shown and layers.overflow:
             cause = f"Its values go past the range of {self.declared.floats}"
-            self._blame(f"{_layer_accusation(layers.overflow, shown)}. {cause}. So {first}", layers.overflow)
+            self._blame(f"{wrong_layer(layers.overflow, shown)}. {cause}. So {first}", layers.overflow)
         elif is_explained:
             self._blame(f"Twice over, {first}. Each layer alone is right, and their rounding adds up to that")
         elif shown:
@@ -227,18 +227,23 @@ class _Trial:
             self._blame(f"Twice over, {first}. The replay could not tell which layer is at fault")
 
     def _run_showing(self, session: GraphSession, imported: Imported, model: Model) -> Answer | None:
-        """Run the graph with its inner tensors as outputs, or return None if the device cannot do that itself."""
+        """Run the graph with inner tensors as outputs: with as many as leave the device all its work, if any do."""
         self.bench.note(f"Replaying input set {model.sample.index} layer by layer, on the device's own values.")
-        for tensors in tensors_to_show(model.flow, imported, self.declared):
+        fullest = None
+        for tensors in tensors_to_show(model, imported):
             try:
                 shown = session.run_showing(model.sample.inputs, tensors)
             except (Unsupported, Faulted, Refused) as problem:
                 self.bench.note(f"It cannot show {len(tensors):,} tensors: {problem}")
                 continue
-            if not self.works or (work := work_of(model.flow, shown)).share >= self.works[-1].share:
+            if self._does_as_much(model, shown):
                 return shown
-            self.bench.note(f"It cannot show {len(tensors):,} tensors: it then runs only {work}.")
-        return None
+            self.bench.note(f"To show {len(tensors):,} tensors, it leaves more to the CPU.")
+            fullest = fullest or shown
+        return fullest
+
+    def _does_as_much(self, model: Model, shown: Answer) -> bool:
+        return not self.works or work_of(model.flow, shown).share >= self.works[-1].share
 
     def _is_noise(self, model: Model, answer: Answer, differences: list[Difference]) -> bool:
         return self._may_be_noise(differences) and all(model.is_within_noise(each, answer) for each in differences)
@@ -252,15 +257,15 @@ class _Trial:
 
     def _after_a_refusal(self, part: Part, refusal: Refused) -> NoReturn:
         if not self.investigate:
-            raise Wrong(_refusing(refusal))
+            raise Wrong(refusing(refusal))
         self.bench.note("Its compiler gave up. Compiling again, for one input set at a time.")
         for sample in part.samples:
             try:
                 self._load(part).run([sample.inputs])
             except Refused as again:
                 found = Refusal(reason=str(again), crashed=again.crashed, input_set=sample.index)
-                self._blame(_refusing(again), refusal=found)
-        raise Flaky(f"It is flaky. {_sentence(_refusing(refusal))} A second try went through")
+                self._blame(refusing(again), refusal=found)
+        raise Flaky(f"It is flaky. {sentence(refusing(refusal))} A second try went through")
 
     def _after_a_fault(self, session: Session, part: Part, fault: Faulted) -> NoReturn:
         stopped = f"It stopped the program: {fault}"
@@ -272,7 +277,7 @@ class _Trial:
         models = (Model(self.order, part.module, sample, self.declared) for sample in part.samples)
         faults = (self._replay(session, model).fault for model in models)
         kernel = next(filter(None, faults), None)
-        self._blame(f"{_accusation(kernel)}. {stopped}" if kernel else stopped, kernel)
+        self._blame(f"{wrong_kernel(kernel)}. {stopped}" if kernel else stopped, kernel)
 
     def _require_again(self, session: Session, model: Model, first: Difference, answer: Answer) -> None:
         self.bench.note("The outputs differ from the model's. Running again, to tell flaky from wrong.")
@@ -323,26 +328,3 @@ def _are_identical(one: Answer, other: Answer) -> bool:
 
 def _are_alike(one: Answer, other: Answer) -> bool:
     return all(compare(one.outputs.get(name), x, ceiling(x)).agrees for name, x in other.outputs.items())
-
-
-def _accusation(kernel: KernelFault) -> str:
-    origin = f", from {_some(kernel.origin)}" if kernel.origin else ""
-    return f"The first kernel that differs is {kernel.function} ({kernel.op}){origin}: {describe(kernel.mismatch)}"
-
-
-def _layer_accusation(layer: KernelFault, shown: Answer) -> str:
-    name = layer.origin[0] if layer.origin else "the last"
-    where = ", which fell back to the CPU" if name in shown.fallback else ""
-    return f"The first layer that differs is {name}{where}. In {layer.mismatch.tensor}, {describe(layer.mismatch)}"
-
-
-def _refusing(refusal: Refused) -> str:
-    return f"Its compiler {'crashed on' if refusal.crashed else 'refused'} the graph: {refusal}"
-
-
-def _some(nodes: Sequence[str]) -> str:
-    return ", ".join(nodes[:SHOWN_NODES]) + (f" and {len(nodes) - SHOWN_NODES} more" if nodes[SHOWN_NODES:] else "")
-
-
-def _sentence(problem: Exception | str) -> str:
-    return str(problem).rstrip(".") + "."

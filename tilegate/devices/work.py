@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tilegate.checks.numerics.dataflow import Dataflow
 from tilegate.checks.numerics.steps import Step
 from tilegate.devices.driver import Answer
+from tilegate.report.model import percent
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,6 @@ class Work:
 
     def __str__(self) -> str:
         return f"{percent(self.share)} of the {'MACs' if self.in_macs else 'nodes'}"
-
-
-def percent(share: float) -> str:
-    """Word a share. It is rounded down, so that "100%" means all."""
-    return f"{math.floor(1000 * share + 1e-9) / 10:g}%"
 
 
 def work_of(flow: Dataflow, answer: Answer) -> Work:

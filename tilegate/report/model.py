@@ -1,5 +1,6 @@
 """The report: the same fields from the command line, Python and HTTP."""
 
+import math
 from collections.abc import Iterable
 from typing import Literal, Protocol
 
@@ -11,6 +12,11 @@ Severity = Literal["error", "warning", "note"]
 Phase = Literal["before", "during", "after"]
 
 EXIT_CODES: dict[Verdict, int] = {"passed": 0, "failed": 1, "rejected": 2, "error": 3}
+
+
+def percent(share: float) -> str:
+    """Word a share. It is rounded down, so that "100%" means all."""
+    return f"{math.floor(round(1000 * share, 9)) / 10:g}%"
 
 
 class Record(BaseModel):
@@ -225,6 +231,13 @@ class DeviceReport(Record):
     precision: list[str] = Field([], description="The types that it declares, and was held to.")
     refusal: Refusal | None = None
     log: str = ""
+
+    @property
+    def in_words(self) -> str:
+        """Its share of the work and its precision, as far as it has them."""
+        share = [] if self.mac_share is None else [f"{percent(self.mac_share)} of the MACs on the device"]
+        precision = [f"held to {' and '.join(self.precision)}"] if self.precision else []
+        return "; ".join([*share, *precision])
 
 
 class Unreached(Record):

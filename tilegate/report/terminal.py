@@ -143,7 +143,7 @@ def _devices(report: Report) -> Iterator[RenderableType]:
 
 
 def _device_facts(device: DeviceReport) -> Iterator[str]:
-    yield from filter(None, [device.identity, device.toolchain])
+    yield from filter(None, [device.identity, device.toolchain, device.in_words])
     for run in device.runs:
         estimate = f"; {run.estimated_cycles:,} cycles estimated for the target" if run.estimated_cycles else ""
         yield f"input set {run.input_set}: {1000 * run.seconds:,.2f} ms measured{estimate}"

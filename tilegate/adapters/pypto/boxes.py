@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilegate.adapters.pypto.dump import Operation, concrete
+from tilegate.adapters.pypto.dump import Function, Operation, concrete
+from tilegate.adapters.pypto.opcodes import LOADS, STORES
 
+_MOVES = ("VIEW", "ASSEMBLE", *LOADS, *STORES)
 _PARAMETER = 2  # the kind of a copy's entry whose value is an index into its block's arguments
 
 Sizes = Sequence[int | None]  # None for one that is known only at run time
@@ -15,6 +17,13 @@ Sizes = Sequence[int | None]  # None for one that is known only at run time
 class Box:
     offsets: Sizes
     valid: Sizes  # empty if the op has no valid shape
+
+
+def box_of(op: Operation, function: Function) -> Box | None:
+    """Read the box of an op that moves one, or return None for any other."""
+    if op.opcode in ("VIEW", "ASSEMBLE"):
+        return _box_of_view(op, len(function.tensors[op.ioperands[0]].shape))
+    return box_of_copy(op) if op.opcode in _MOVES else None
 
 
 def box_of_copy(op: Operation) -> Box | None:
@@ -34,7 +43,7 @@ def box_of_copy(op: Operation) -> Box | None:
     return None
 
 
-def box_of_view(op: Operation, rank: int) -> Box | None:
+def _box_of_view(op: Operation, rank: int) -> Box | None:
     """Read the `attr` of a view or an assemble, or return None if it is neither's.
 
     That is a tier and three counted lists: offsets, symbolic offsets and a valid shape. The oldest have only offsets.
@@ -64,3 +73,30 @@ def _entries(flat: Sequence[Any]) -> list[int | None]:
 
 def _integer(value: object) -> int | None:
     return value if isinstance(value, int) else concrete(value)
+
+
+def moved_copy(op: Operation, function: Function, earlier: Function) -> Operation | None:
+    """Find a copy that a pass gave another box, if it is `op` or brings `op` an operand with no computing between.
+
+    A wrong box shows only where its elements are computed with, and the fault is the copy's.
+    """
+    before = {each.opmagic: each for each in earlier.operations}
+    waiting, seen = [op], {op.opmagic}
+    while waiting:
+        each = waiting.pop(0)
+        if (old := before.get(each.opmagic)) and _has_moved(each, function, old, earlier):
+            return each
+        for maker in (maker for magic in each.ioperands for maker in function.producers[magic]):
+            if maker.opcode in _MOVES and maker.opmagic not in seen:
+                seen.add(maker.opmagic)
+                waiting.append(maker)
+    return None
+
+
+def _has_moved(op: Operation, function: Function, old: Operation, earlier: Function) -> bool:
+    if (op.ioperands, op.ooperands) != (old.ioperands, old.ooperands):
+        return False
+    now, then = box_of(op, function), box_of(old, earlier)
+    if now is None or then is None:
+        return False
+    return now.offsets != then.offsets or bool(now.valid and then.valid and now.valid != then.valid)

@@ -96,6 +96,7 @@ class Operation(BaseModel):
     ooperands: Ids = []
     attr: Any = None
     op_attr: Any = None
+    subgraphid: int | None = None
     sync_queue: SyncQueue | None = None
     file: str | None = None
     line: int | None = None

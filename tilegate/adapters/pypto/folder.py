@@ -37,7 +37,9 @@ class PyptoFormat(Format):
 
     def claims(self, path: Path) -> bool:
         """Take the dumps in the passes' own folders. The graphs and the other JSON beside those are no passes."""
-        return bool(path.suffix == ".json" and _FOLDER.fullmatch(path.absolute().parent.name) and _NAME.match(path.name))
+        return bool(
+            path.suffix == ".json" and _FOLDER.fullmatch(path.absolute().parent.name) and _NAME.match(path.name)
+        )
 
     def read(self, path: Path, target: Target) -> DumpSnapshot:
         return DumpSnapshot(read_dump(path).functions, "tiled", target)

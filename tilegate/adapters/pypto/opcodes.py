@@ -20,7 +20,8 @@ COPY_INS = (
     "SHMEM_GET_GM2UB",
 )
 # Copies that only move a box: out of a larger tensor, or into one.
-LOADS = ("COPY_IN", "UB_COPY_IN", "L1_COPY_IN", "L1_TO_L0A", "L1_TO_L0B", "L1_TO_L0At", "L1_TO_L0Bt")
+TRANSPOSING_LOADS = ("L1_TO_L0At", "L1_TO_L0Bt")
+LOADS = ("COPY_IN", "UB_COPY_IN", "L1_COPY_IN", "L1_TO_L0A", "L1_TO_L0B", *TRANSPOSING_LOADS)
 STORES = ("COPY_OUT", "UB_COPY_OUT", "L0C_COPY_OUT")
 OTHER_COPIES = ("TRANSPOSE_MOVEOUT", "RESHAPE_COPY_OUT", "L0C_COPY_L1")
 RENAMES = ("VIEW", "ASSEMBLE", "RESHAPE", "VIEW_TYPE")  # once tiles have addresses, these move nothing

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tilegate.adapters.pypto.boxes import box_of_copy
-from tilegate.adapters.pypto.opcodes import COPY_INS, is_alloc
 from tilegate.adapters.pypto.dump import BLOCK_GRAPH, EXECUTE_GRAPH, TILE_GRAPH, Function, Operation, concrete
+from tilegate.adapters.pypto.opcodes import COPY_INS, is_alloc
 from tilegate.checks.registry import READINGS, STRUCTURE, Place, Rule, apply_in_layers, reading_of
 from tilegate.checks.rules.scopes import find_cycle
 from tilegate.ir import Module

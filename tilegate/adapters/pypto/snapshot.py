@@ -7,10 +7,11 @@ from functools import cached_property
 
 from tilegate import ir
 from tilegate.adapters.pypto import rules, sync
+from tilegate.adapters.pypto.boxes import moved_copy
 from tilegate.adapters.pypto.dump import Function
 from tilegate.adapters.pypto.translation import translate
-from tilegate.checks.registry import Place, errors, node_names
 from tilegate.checks.pass_faults import PASS_RAISED
+from tilegate.checks.registry import Place, errors, node_names
 from tilegate.checks.snapshot import Snapshot
 from tilegate.errors import Rejected
 from tilegate.frontends.inputs import Port, Signature
@@ -75,7 +76,7 @@ class DumpSnapshot(Snapshot):
     def verify(self, earlier: Snapshot | None) -> list[Finding]:
         found = [each for function in self.functions.values() for each in self._findings(function)]
         if self.is_unanswered:
-            doubt = PASS_RAISED.finding("The pass left no dump after this one. It may have failed, and was not checked.")
+            doubt = PASS_RAISED.finding("The pass left no dump after this one, so it may have failed.")
             found.append(doubt.model_copy(update={"severity": "warning"}))
         return found
 
@@ -96,6 +97,8 @@ class DumpSnapshot(Snapshot):
         known = [(name, label) for name, _, label in nodes if name in self.functions]
         for name, label in known:
             if found := next((each for each in self.functions[name].operations if each.label == label), None):
+                if name in self.earlier:
+                    found = moved_copy(found, self.functions[name], self.earlier[name].functions[name]) or found
                 return Place(name, found.label, found.origin)
         return Place(known[0][0]) if known else Place()
 

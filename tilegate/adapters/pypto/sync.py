@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from tilegate import ir
 from tilegate.adapters.pypto import opcodes
 from tilegate.adapters.pypto.dump import BLOCK_GRAPH, Function, Operation, Tensor
 from tilegate.checks.registry import Place, node_names
 from tilegate.checks.sanitizers.defects import RACES, Defect, Defects, Location, common_bytes, location_at, verb
-from tilegate.checks.sanitizers.flags import check_flags
+from tilegate.checks.sanitizers.flags import FLAG_SET_TWICE, check_flags
 from tilegate.checks.sanitizers.races import PIPE_RACE, Dependence, check_races, conflicts, dependences
 from tilegate.checks.sanitizers.shadow import check_contents
-from tilegate.report.model import Access, Finding
+from tilegate.report.model import Access, Finding, Severity
 from tilegate.simulator.stream.decoding import NO_PIPE, FlagId, Instruction, Span
 from tilegate.simulator.stream.happens_before import Order, happens_before
 from tilegate.simulator.stream.unrolling import Stream
@@ -31,37 +32,53 @@ class _Unknown(Exception):
 def findings(function: Function, is_synchronized: bool, target: Target) -> list[Finding]:
     """Check that no live tile is overwritten, and once a block should have its flags, that they order its pipes."""
     has_flags = bool(function.ops(opcodes.SET, opcodes.WAIT))
-    if not has_flags and function.graphtype != BLOCK_GRAPH:
+    subgraphs = {op.subgraphid for op in function.operations if op.subgraphid is not None and op.subgraphid >= 0}
+    if function.graphtype != BLOCK_GRAPH and not (has_flags and len(subgraphs) <= 1):
         return []
     block, defects = _Block(function, target), Defects()
     check_contents(block.contents(), defects)
-    found = []
-    if has_flags or is_synchronized:
-        try:
-            found += _check_synchronisation(block, defects)
-        except _Unknown as unknown:
-            place = Place(function.name, unknown.op.label, unknown.op.origin)
-            found.append(_warning(PIPE_RACE.in_place(place, f"{unknown}, so this block was not searched for races")))
-    return [*(_finding(function, defect) for defect in defects.found.values()), *found]
+    found = block.findings(defects)
+    try:
+        if has_flags or is_synchronized:
+            found += _misused_flags(block)
+            found += _races(block)
+    except _Unknown as unknown:
+        place = Place(function.name, unknown.op.label, unknown.op.origin)
+        unsearched = PIPE_RACE.in_place(place, f"{unknown}, so this block was not searched for races")
+        found.append(_milder(unsearched, "warning"))
+    return found
 
 
-def _check_synchronisation(block: "_Block", defects: Defects) -> list[Finding]:
-    """Add a block's races and misused flags to the defects, and return what is only worth a warning."""
-    flags = block.stream(with_work=False)
-    check_flags(happens_before.compute(block.kernel, flags), block.target, defects)
+def _misused_flags(block: "_Block") -> list[Finding]:
+    """Report deadlocks and misused flags.
+
+    PyPTO takes an id again as soon as its wait stands earlier in the block, though no flag makes the setting pipe wait
+    for that. It does so in all large blocks, so that is only noted.
+    """
+    stream, defects, reuses = block.stream(with_work=False), Defects(), Defects()
+    order = happens_before.compute(block.kernel, stream)
+    check_flags(order, block.target, defects)
+    for flag, sets in order.sets.items():
+        for (previous, again), wait in zip(pairwise(sets), order.waits.get(flag, []), strict=False):
+            key = FLAG_SET_TWICE.name, frozenset(stream.instructions[each].op for each in (previous, again))
+            if wait < again and key in defects.found:
+                reuses.found[key] = defects.found.pop(key)
+    return block.findings(defects) + [_milder(each, "note") for each in block.findings(reuses)[:1]]
+
+
+def _races(block: "_Block") -> list[Finding]:
     order = happens_before.compute(block.kernel, block.stream(with_work=True))
     if order.stuck:
         return []
-    pipes, instructions = [_PIPES.index(pipe) for pipe in opcodes.BARRIERS.values()], order.stream.instructions
-    needed = dependences(order.stream, overlapping=pipes)
+    instructions, defects, doubts = order.stream.instructions, Defects(), Defects()
+    needed = dependences(order.stream, overlapping=[_PIPES.index(pipe) for pipe in opcodes.BARRIERS.values()])
     check_races(order, needed, defects)
-    within = [pair for pair in needed if instructions[pair[0]].pipe == instructions[pair[1]].pipe]
-    if block.function.ops(*opcodes.BARRIERS):
-        _check_barriers(order, within, defects)
-        return []
-    # Some chips keep a pipe's ops in order themselves, and then no block has a barrier.
-    _check_barriers(order, within, doubts := Defects())
-    return [_warning(_finding(block.function, defect)) for defect in doubts.found.values()][:1]
+    for opcode, pipe in opcodes.BARRIERS.items():
+        within = [pair for pair in needed if all(_PIPES[instructions[each].pipe] == pipe for each in pair)]
+        # The Ascend 950 keeps its vector ops in order itself, and a dump does not say which chip it is for.
+        may_be_in_order = pipe == "V" and not block.function.ops(opcode)
+        _check_barriers(order, within, doubts if may_be_in_order else defects)
+    return block.findings(defects) + [_milder(each, "warning") for each in block.findings(doubts)[:1]]
 
 
 def _check_barriers(order: Order, needed: Sequence[Dependence], defects: Defects) -> None:
@@ -86,6 +103,9 @@ class _Block:
         self.function, self.target = function, target
         self.kernel = ir.Function(function.name, ir.Region(()))
         self.ops = [(op, ir.Op(op.label, origin=tuple(op.origin))) for op in function.operations]
+
+    def findings(self, defects: Defects) -> list[Finding]:
+        return [_finding(self.function, defect) for defect in defects.found.values()]
 
     def stream(self, with_work: bool) -> Stream:
         """List the flags and fences, and if asked the barriers and the work. Raises `_Unknown`."""
@@ -119,11 +139,12 @@ class _Block:
         yield from (Instruction(stand_in, "work", pipe, (), span) for span in reversed(writes[:-1]))
 
     def _spans(self, magics: Sequence[int | None]) -> tuple[Span, ...]:
-        tensors = [each for each in self._on_chip(magics) if each.bytes]
+        tensors = self._on_chip(magics)
         return tuple(Span(str(each.tier), *each.bytes, str(each.magic)) for each in tensors if each.bytes)
 
     def _on_chip(self, magics: Sequence[int | None]) -> list[Tensor]:
-        return [tensor for magic in magics if (tensor := self.function.tensors[magic]).tier not in (DDR, None)]
+        tensors = (self.function.tensors[magic] for magic in magics)
+        return [tensor for tensor in tensors if tensor.tier not in (DDR, None)]
 
     def _require_addresses(self, op: Operation) -> None:
         for tensor in self._on_chip(op.ioperands + op.ooperands):
@@ -181,5 +202,5 @@ def _access(function: Function, location: Location) -> Access:
     )
 
 
-def _warning(finding: Finding) -> Finding:
-    return finding.model_copy(update={"severity": "warning"})
+def _milder(finding: Finding, severity: Severity) -> Finding:
+    return finding.model_copy(update={"severity": severity})

@@ -11,15 +11,15 @@ from graphlib import CycleError, TopologicalSorter
 import numpy as np
 
 from tilegate import ir
-from tilegate.adapters.pypto.boxes import Box, Sizes, box_of_copy, box_of_view
+from tilegate.adapters.pypto.boxes import Box, Sizes, box_of
 from tilegate.adapters.pypto.dump import Function, Operation, Tensor, concrete
 from tilegate.adapters.pypto.meanings import Use, meaning_of
-from tilegate.adapters.pypto.opcodes import LOADS, STORES
+from tilegate.adapters.pypto.opcodes import LOADS, STORES, TRANSPOSING_LOADS
 from tilegate.adapters.pypto.writer import DTYPE, UNDEFINED, Shape, Writer, shape_of
 from tilegate.errors import Rejected
 from tilegate.frontends.source import Imported
 from tilegate.ir import Constant, Region, Type, Value
-from tilegate.ir.dtypes import is_float
+from tilegate.ir.dtypes import Array, is_float
 from tilegate.ir.rewrite import Names
 from tilegate.ops import IllTyped
 
@@ -28,7 +28,9 @@ MAX_ELEMENTS = 1 << 26  # in all of a function's tensors
 # An op with any other option that is set might compute something else than we think.
 _UNDERSTOOD = {"AXIS", "EXPANDDIM", "reverseOperand", "shape", "trans_a", "trans_b", "l1_to_l0_transpose"}
 _OF_LAYOUT = {"is_nz", "matmul_nz_attr", "inner_value", "outer_value", "curH", "curW", "act_k", "act_m", "act_n"}
-_OF_NO_EFFECT = {"validShape", "l1_to_l0_offset", "l1_to_l0_tile", "remain_redundant_op_flag", "mode", "satmode"}
+_OF_CASTS = {"mode", "satmode"}
+_OF_NO_EFFECT = {"validShape", "l1_to_l0_offset", "l1_to_l0_tile", "remain_redundant_op_flag", "isInplace"}
+_KNOWN_OPTIONS = _UNDERSTOOD | _OF_LAYOUT | _OF_CASTS | _OF_NO_EFFECT
 
 
 def translate(functions: Sequence[Function]) -> Imported:
@@ -93,19 +95,19 @@ class _Translation:
                 value = meaning_of(self.writer, Use(writers[0], self._operands(writers[0]), shape))
             name = f"tensor {tensor.magic} of {self.function.name}"
             value = self.writer.emit("broadcast", self.writer.resized(value, shape), name=name, shape=shape)
-        except (IllTyped, TypeError, IndexError, ValueError):
+        except (IllTyped, TypeError, IndexError, ValueError, OverflowError):
             raise Rejected(f"{writers[0].label} has operands that it has no meaning for here.") from None
         self.values[tensor.magic] = value
 
     def _loaded(self, op: Operation, shape: Shape) -> Value:
         """Take a box of a tensor. A transposing load has its offsets in the source, and its sizes in the result."""
         [whole], source = self._operands(op), self.function.tensors[op.ioperands[0]]
-        box = _box(op, source)
+        box = _box(op, self.function)
         extent = _static(op, box.valid) or shape
-        if not op.option("l1_to_l0_transpose") and op.opcode not in ("L1_TO_L0At", "L1_TO_L0Bt"):
-            return self.writer.box(whole, _start(op, box, source), extent)
-        extent = (*extent[:-2], extent[-1], extent[-2])
-        return self.writer.swapped(self.writer.box(whole, _start(op, box, source), extent))
+        if transposes := op.option("l1_to_l0_transpose") or op.opcode in TRANSPOSING_LOADS:
+            extent = (*extent[:-2], extent[-1], extent[-2])
+        tile = self.writer.box(whole, _start(op, box, source, extent), extent)
+        return self.writer.swapped(tile) if transposes else tile
 
     def _assembled(self, tensor: Tensor, writers: Sequence[Operation]) -> Value:
         """Scatter all the parts at once. What none of them writes is undefined, and what lands outside is lost."""
@@ -114,25 +116,15 @@ class _Translation:
         places, parts = [], []
         for op in writers:
             self._stand_for(op)
-            [part], box = self._operands(op), _box(op, tensor)
-            part = writer.resized(part, _static(op, box.valid) or shape_of(part))
-            positions = _positions(_start(op, box, tensor), shape_of(part), shape)
-            places.append(writer.emit("const", value=Constant(positions)))
-            parts.append(writer.emit("reshape", part, shape=(positions.size,)))
-        self.writer.origin = tuple(f"{self.function.name} {op.label}" for op in self._strays_first(tensor, writers))
-        indices, updates = writer.emit("concat", *places, axis=0), writer.emit("concat", *parts, axis=0)
+            [part], box = self._operands(op), _box(op, self.function)
+            extent = _static(op, box.valid) or shape_of(part)
+            places.append(_positions(_start(op, box, tensor, extent), extent, shape))
+            parts.append(writer.emit("reshape", writer.resized(part, extent), shape=(places[-1].size,)))
+        self._stand_for(writers[_most_astray(places, size)])
+        indices = writer.emit("const", value=Constant(np.concatenate(places)))
+        updates = writer.emit("concat", *parts, axis=0)
         whole = writer.emit("scatter", writer.filled((size + 1,), UNDEFINED), indices, updates, axis=0, combine="set")
         return writer.emit("reshape", writer.resized(whole, (size,)), shape=shape)
-
-    def _strays_first(self, tensor: Tensor, writers: Sequence[Operation]) -> list[Operation]:
-        """Order the writers of a tensor by how much of each part lands outside it, or on another part."""
-        shape, places = self._valid_shape(tensor), {}
-        for op in writers:
-            extent = _static(op, (box := _box(op, tensor)).valid) or shape_of(self._operands(op)[0])
-            places[op.label] = _positions(_start(op, box, tensor), extent, shape)
-        writes = np.bincount(np.concatenate(list(places.values())), minlength=math.prod(shape) + 1)
-        writes[-1] = 2
-        return sorted(writers, key=lambda op: -np.count_nonzero(writes[places[op.label]] > 1))
 
     def _stand_for(self, op: Operation) -> None:
         self.writer.origin = (f"{self.function.name} {op.label}",)
@@ -153,32 +145,48 @@ class _Translation:
 
 
 def _require_known_options(op: Operation) -> None:
-    if unknown := [name for name in op.options_set if name not in _UNDERSTOOD | _OF_LAYOUT | _OF_NO_EFFECT]:
+    if unknown := [name for name in op.options_set if name not in _KNOWN_OPTIONS]:
         raise Rejected(f"{op.opcode} has no meaning here with the option {unknown[0]}.")
 
 
-def _box(op: Operation, whole: Tensor) -> Box:
-    box = box_of_view(op, len(whole.shape)) if op.opcode in ("VIEW", "ASSEMBLE") else box_of_copy(op)
-    if box is None:
+def _box(op: Operation, function: Function) -> Box:
+    if (box := box_of(op, function)) is None:
         raise Rejected(f"{op.label} has an `attr` that cannot be read.")
+    if math.prod(size for size in box.valid if size) > MAX_ELEMENTS:
+        raise Rejected(f"{op.label} has a valid shape of more than {MAX_ELEMENTS:,} elements.")
     return box
 
 
-def _start(op: Operation, box: Box, whole: Tensor) -> Shape:
-    """Return where a box begins in a tensor. Offsets count from the start of the raw tensor, of which that is a part."""
-    bases = whole.offset or [0] * len(whole.shape)
-    return tuple(offset - base for offset, base in zip(_static(op, box.offsets), bases, strict=True))
+def _start(op: Operation, box: Box, whole: Tensor, extent: Shape) -> Shape:
+    """Return where a box begins in a tensor.
+
+    If that is a part of a raw tensor, some passes count from the start of the one, and some from that of the other.
+    """
+    own = _static(op, box.offsets)
+    of_raw = tuple(offset - base for offset, base in zip(own, whole.offset or [0] * len(own), strict=True))
+
+    def fits(start: Shape) -> bool:
+        return all(0 <= first <= limit - size for first, size, limit in zip(start, extent, whole.shape, strict=True))
+
+    if own != of_raw and fits(own) and fits(of_raw):
+        raise Rejected(f"{op.label} has offsets that could count from tensor {whole.magic}, or from its raw tensor.")
+    return own if fits(own) else of_raw
 
 
 def _static(op: Operation, sizes: Sizes) -> Shape:
     if None in sizes:
         raise Rejected(f"{op.label} has a dynamic offset or valid shape.")
-    if math.prod(abs(size) for size in sizes if size) > MAX_ELEMENTS**2:
-        raise Rejected(f"{op.label} has an offset or a valid shape that is too large.")
     return tuple(size for size in sizes if size is not None)
 
 
-def _positions(start: Shape, extent: Shape, shape: Shape) -> np.ndarray:
+def _most_astray(places: Sequence[Array], size: int) -> int:
+    """Find the part of which the largest share lands outside its tensor, or on another part."""
+    is_wrong = np.bincount(np.concatenate(places), minlength=size + 1) > 1
+    is_wrong[size] = True
+    return int(np.argmax([np.count_nonzero(is_wrong[each]) / max(each.size, 1) for each in places]))
+
+
+def _positions(start: Shape, extent: Shape, shape: Shape) -> Array:
     """Number a box's elements as the tensor does. Those outside it all get the number after its last."""
     axes = np.ix_(*(np.arange(first, first + size) for first, size in zip(start, extent, strict=True)))
     flat, is_inside = np.zeros(extent, np.int64), np.ones(extent, bool)

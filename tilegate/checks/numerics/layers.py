@@ -95,8 +95,10 @@ class Following(Evaluation):
             return compare(term.value, theirs, relative_bound(theirs, self.tolerance.rtol))
         if tensor in self.imported.spectra:
             return compare(term.value, theirs, ceiling(theirs, self.tolerance.precision))
-        noise = Noise(between, [term], Perturbation(self.flow, self.tolerance.precision))
-        return noise.judge(term, theirs, for_a_witness).reversed()
+        return Noise(between, [term], self.perturbation()).judge(term, theirs, for_a_witness).reversed()
+
+    def perturbation(self) -> Perturbation:
+        return Perturbation(self.flow, self.tolerance.precision)
 
 
 def for_a_witness(bound: Bound) -> Bound:
