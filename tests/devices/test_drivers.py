@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ import pytest
 import tilegate
 from tests.support import processes
 from tests.support.devices import Swapped, checked_layers, device, layers
+from tilegate import targets
 from tilegate.devices import Session, check_health, find_device, open_order, register, registry, run_order
 from tilegate.devices.providers import Provider
 from tilegate.errors import Rejected
@@ -126,6 +128,31 @@ def test_an_order_is_whole_in_one_file(tmp_path):
         assert order.parts[0].module.digest == result.order().parts[0].module.digest
         assert (order.target, order.tolerances) == (result.order().target, result.report.tolerances)
         assert run_order(order, find_device("onnxruntime")).status == "passed"
+
+
+FIRST_RELEASES_KEYS = """name description cores clock_mhz flag_ids ddr_bytes_per_cycle latency ddr other
+    tiers capacity alignment paths source destination pipe bytes_per_cycle
+    cube left right accumulator block macs_per_cycle vector tier slow_factor"""
+
+
+def order_for(target, path):
+    replace(checked_layers().order(), target=targets.load(target)).save(path)
+    return path
+
+
+@pytest.mark.parametrize("target", ["default", "tiny", "ascend-910b"])
+def test_an_order_has_only_keys_that_the_first_release_knows_if_its_target_uses_no_others(tmp_path, target):
+    with zipfile.ZipFile(order_for(target, tmp_path / "order")) as archive:
+        written = json.loads(archive.read("order.json"))["target"]
+    tables = [written, written["latency"], written["cube"], written["vector"]]
+    tables += [*written["tiers"].values(), *written["paths"]]
+    assert {key for table in tables for key in table} <= set(FIRST_RELEASES_KEYS.split())
+
+
+@pytest.mark.parametrize("target", ["edge-int8", "edge-fp16"])
+def test_an_order_keeps_the_newer_keys_that_its_target_uses(tmp_path, target):
+    with open_order(order_for(target, tmp_path / "order")) as order:
+        assert order.target.model_dump() == targets.load(target).model_dump()
 
 
 def test_a_file_that_is_no_order_is_rejected(tmp_path):

@@ -59,7 +59,8 @@ class Order:
             writer = _Writer(archive)
             index = {
                 "format": FORMAT,
-                "target": self.target.model_dump(mode="json"),
+                # An older agent refuses a key that it does not know, so none is written that the target does not use.
+                "target": self.target.model_dump(mode="json", exclude_defaults=True),
                 "parts": [writer.part(number, part) for number, part in enumerate(self.parts)],
                 "tolerances": dict(self.tolerances),
                 "fixed_tolerance": self.fixed_tolerance,

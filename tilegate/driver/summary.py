@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from tilegate.checks.numerics.assessment import Assessment
 from tilegate.checks.numerics.differential import ROUNDINGS_FLIPPED
 from tilegate.checks.numerics.warnings import ALL_NOISE
+from tilegate.checks.pass_faults import PASS_RAISED
 from tilegate.checks.recorder import INPUT
+from tilegate.checks.sanitizers.races import PIPE_RACE
 from tilegate.driver.record import Record
 from tilegate.driver.request import Request
 from tilegate.errors import Rejected
@@ -148,6 +150,10 @@ def _caveats(report: Report, record: Record, assessments: Sequence[Assessment]) 
         yield "they match only once flipped roundings are allowed for"
     if ALL_NOISE.name in warned:
         yield "an output is all rounding noise, so it was judged by its layers"
+    if PIPE_RACE.name in warned:
+        yield "races could not be ruled out in every block"
+    if PASS_RAISED.name in warned:
+        yield "a pass left no snapshot, so it may have failed"
     if hosted := report.placement.host:
         unwitnessed = sum(each.witness is None for each in hosted)
         yield f"{len(hosted)} of the graph's ops ran on the host" + (

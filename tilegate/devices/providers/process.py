@@ -18,6 +18,7 @@ _WARNINGS = 2
 def events_of(request: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Compile each of the request's graphs, and run it on its input sets."""
     yield "stage", "start"
+    onnxruntime.disable_telemetry_events()
     onnxruntime.set_default_logger_severity(_WARNINGS)
     start = _starter(request)
     for graph, input_sets in request["graphs"]:
