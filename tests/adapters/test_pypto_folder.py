@@ -5,7 +5,7 @@ import pytest
 import tilegate
 from tests.support.programs import errors
 from tests.support.pypto_folders import PASSES, write_folder, write_pass
-from tests.support.pypto_kernels import UB, Stage, copy_attr, product, softmax
+from tests.support.pypto_kernels import UB, Stage, copy_attr, product, round_trip, softmax
 from tilegate import targets
 from tilegate.adapters.pypto import rules
 from tilegate.adapters.pypto.dump import Function
@@ -135,6 +135,7 @@ RACES = {
     "within the vector unit": (softmax, removing("barrier sub 0"), "sub 0", "exp 0"),
     "within the cube": (product, removing("barrier multiply 0"), "multiply 0", "multiply 1"),
     "feed and multiply": (product, removing("set fed 1", "wait fed 1"), "right 1", "multiply 1"),
+    "through DDR": (round_trip, removing("set spilled", "wait spilled"), "spill", "reload"),
 }
 
 
@@ -144,6 +145,11 @@ def test_a_race_names_both_ops(tmp_path, build, damage, first, second):
     assert blamed(report) == ("InsertSync", "pipe-race")
     pairs = [{access.op for access in each.accesses} for each in errors(report)]
     assert {kernel.label(first), kernel.label(second)} in pairs
+
+
+def test_a_flag_orders_a_round_trip_through_ddr(tmp_path):
+    report, _ = trace(tmp_path, round_trip, "InsertSync")
+    assert (report.verdict, warnings(report)) == ("passed", [])
 
 
 def test_a_block_that_got_no_flags_at_all_has_races(tmp_path):

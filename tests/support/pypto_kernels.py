@@ -1,4 +1,4 @@
-"""Two kernels, written by hand as PyPTO 0.2 dumps them at each stage: a softmax's numerator, and a product."""
+"""Small kernels, written by hand as PyPTO 0.2 dumps them at each stage."""
 
 import math
 from enum import IntEnum
@@ -149,6 +149,22 @@ def softmax(stage, name="TENSOR_softmax_5"):
         power = kernel.op(f"exp {k}", "EXP", [less], [kernel.tensor([rows, 36], UB)])
         kernel.hand_over(f"computed {k}", V, MTE3, k)
         kernel.store(f"store {k}", power, y, [rows * k, 0], [rows, 36])
+    return kernel
+
+
+def round_trip(stage, name="TENSOR_round_trip_6"):
+    """Copy 8 × 16 to the output by way of a scratch tensor, which is read back under another shape."""
+    kernel = Kernel(name, stage)
+    x, scratch, reshaped, y = (kernel.tensor(shape, DDR) for shape in ([8, 16], [8, 16], [16, 8], [16, 8]))
+    kernel.inputs, kernel.outputs = [x], [y]
+    tile = kernel.load("load", x, [0, 0], [8, 16], UB)
+    kernel.hand_over("loaded", MTE2, MTE3, 0)
+    kernel.store("spill", tile, scratch, [0, 0], [8, 16])
+    kernel.op("reshape", "RESHAPE", [scratch], [reshaped])
+    kernel.hand_over("spilled", MTE3, MTE2, 0)
+    tile = kernel.load("reload", reshaped, [0, 0], [16, 8], UB)
+    kernel.hand_over("reloaded", MTE2, MTE3, 1)
+    kernel.store("store", tile, y, [0, 0], [16, 8])
     return kernel
 
 

@@ -12,6 +12,7 @@ from tilegate.checks.sanitizers.defects import RACES, Defect, Defects, Location,
 from tilegate.checks.sanitizers.flags import FLAG_SET_TWICE, check_flags
 from tilegate.checks.sanitizers.races import PIPE_RACE, Dependence, check_races, conflicts, dependences
 from tilegate.checks.sanitizers.shadow import check_contents
+from tilegate.ir.dtypes import DTYPES
 from tilegate.report.model import Access, Finding, Severity
 from tilegate.simulator.stream.decoding import NO_PIPE, FlagId, Instruction, Span
 from tilegate.simulator.stream.happens_before import Order, happens_before
@@ -103,6 +104,7 @@ class _Block:
         self.function, self.target = function, target
         self.kernel = ir.Function(function.name, ir.Region(()))
         self.ops = [(op, ir.Op(op.label, origin=tuple(op.origin))) for op in function.operations]
+        self.stored = _stored_whole(function)
 
     def findings(self, defects: Defects) -> list[Finding]:
         return [_finding(self.function, defect) for defect in defects.found.values()]
@@ -140,7 +142,8 @@ class _Block:
 
     def _spans(self, magics: Sequence[int | None]) -> tuple[Span, ...]:
         tensors = self._on_chip(magics)
-        return tuple(Span(str(each.tier), *each.bytes, str(each.magic)) for each in tensors if each.bytes)
+        on_chip = (Span(str(each.tier), *each.bytes, str(each.magic)) for each in tensors if each.bytes)
+        return (*on_chip, *(self.stored[magic] for magic in magics if magic in self.stored))
 
     def _on_chip(self, magics: Sequence[int | None]) -> list[Tensor]:
         tensors = (self.function.tensors[magic] for magic in magics)
@@ -162,6 +165,25 @@ class _Block:
             if (path := self.target.path(source.tier, result.tier)) and path.pipe in _PIPES:
                 return path.pipe
         raise _Unknown(op, "runs on a pipe that is not known here")
+
+
+def _stored_whole(function: Function) -> dict[int | None, Span]:
+    """Give a span to each tensor in DDR that one op of a block writes whole, and to the other names of it.
+
+    Such a tensor has no address until run time, so each is a memory of its own.
+    """
+    spans: dict[int | None, Span] = {}
+    for op in (op for op in function.operations if len(op.ioperands) == len(op.ooperands) == 1):
+        source, result = function.tensors[op.ioperands[0]], function.tensors[op.ooperands[0]]
+        dtype = function.dtype(result)
+        if result.tier != DDR or len(function.producers[result.magic]) != 1:
+            continue
+        if op.opcode in ("RESHAPE", "VIEW") and source.magic in spans:
+            spans[result.magic] = spans[source.magic]
+        elif _does_work(op) and dtype and result.size and result.size <= (source.size or 0):
+            size = result.size * DTYPES[dtype].bits // 8
+            spans[result.magic] = Span(f"{DDR} tensor {result.magic}", 0, size, str(result.magic))
+    return spans
 
 
 def _does_work(op: Operation) -> bool:
