@@ -10,7 +10,7 @@ import pytest
 
 import tilegate
 from tests.support.devices import LAYERS, Swapped, checked_layers, layers
-from tilegate.devices import GraphSession, find_device, open_order, run_order
+from tilegate.devices import GraphSession, Refused, find_device, open_order, run_order
 from tilegate.devices.providers import Provider, Qnn
 from tilegate.devices.providers.isolation import Settings
 from tilegate.devices.providers.sessions import OnProvider
@@ -19,6 +19,7 @@ from tilegate.devices.providers.specialising import fold_constants, with_sizes_b
 from tilegate.errors import Rejected
 from tilegate.frontends.onnx.files import ModelFile
 from tilegate.frontends.onnx.sessions import CPU, start_session
+from tilegate.reduction import reduce
 from tilegate.report.model import DeviceReport
 
 HEADER = '<ir_version: 8, opset_import: ["" : 17]>'
@@ -200,6 +201,19 @@ def test_a_compilers_refusal_or_crash_is_a_finding_with_its_log(tmp_path, monkey
     [found] = report.devices
     assert (report.verdict, report.blame.rule, found.refusal.crashed) == ("failed", "device-compiles", crashed)
     assert reason in report.summary and "no tanh unit" in found.log
+
+
+def test_a_refused_graph_is_reduced_to_what_is_refused_in_the_same_words(tmp_path):
+    class Fussy(Provider):
+        def load(self, order, part, bench):
+            kinds = [node.op_type for node in ModelFile(order.graph).load().graph.node]
+            if "Tanh" in kinds:
+                raise Refused(f"no room for {len(kinds)} nodes" if "MatMul" in kinds else "nothing to multiply")
+            return super().load(order, part, bench)
+
+    found = reduce(layers(), tmp_path / "small.onnx", devices=[Fussy()], probes=0)
+    assert (found.finished, found.passes) == (True, None)
+    assert sorted(node.op_type for node in onnx.load(tmp_path / "small.onnx").graph.node) == ["MatMul", "Tanh"]
 
 
 def test_a_library_that_is_no_plug_in_is_a_broken_device_and_no_finding(tmp_path):

@@ -41,7 +41,7 @@ def trace(
     """Check the snapshots in DIR, which another compiler wrote after each of its passes.
 
     They are ONNX or TFLite models, modules in tilegate's JSON form, or PyPTO's dumps, in the natural order of their
-    names. The first is the input, and each later one is a pass.
+    names. The first is the input, and each later one is a pass. PyPTO's folder has an order of its own.
     """
     flagged = [label for label in ("name", "git", "parent", *submit.JOB_OPTIONS) if given.get(label)]
     if flagged and not url:

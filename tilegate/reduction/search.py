@@ -129,7 +129,9 @@ class _Search:
         self.options["pass_limit"] = self.config.options.pass_limit
         self.state.report = self._fails(self.best) or self.state.report
         self._do_without_inputs()
-        self._drop_passes()
+        # A device's own compiler is given the submitted graph, so our passes have no part in its refusal.
+        if not any(device.refusal for device in self.state.report.devices):
+            self._drop_passes()
         self.state.finished = True
 
     def _fails(self, case: TestCase, **changes: Any) -> Report | None:

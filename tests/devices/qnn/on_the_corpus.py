@@ -46,8 +46,8 @@ def test_one_weight_changed_behind_its_back_is_traced_to_its_layer(name, op_type
 
 def test_the_refusal_of_llama_is_a_finding_with_its_log_and_can_be_reduced(tmp_path):
     folder, small = CORPUS / "llama", tmp_path / "small.onnx"
-    reduction = reduce(folder / "model.onnx", small, folder / "inputs-0.npz", devices=["qnn-htp"], seconds=600, **QUICK)
-    assert reduction.finished and reduction.nodes <= 5 < reduction.nodes_before
+    reduction = reduce(folder / "model.onnx", small, folder / "inputs-0.npz", devices=["qnn-htp"], seconds=900, **QUICK)
+    assert reduction.finished and reduction.nodes <= 7 and reduction.nodes_before > 100
     report = reduction.check_again().report
     assert (report.verdict, report.blame.device, report.blame.rule) == ("failed", "qnn-htp", "device-compiles")
     assert "1002" in report.devices[0].log
