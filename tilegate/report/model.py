@@ -205,9 +205,9 @@ class KernelFault(Record):
 class Refusal(Record):
     """A device's own compiler would not compile a sound graph. What it printed is in the device's log."""
 
-    reason: str
+    reason: str = ""
     crashed: bool = False
-    input_set: int = Field(description="The first one for whose sizes it would not.")
+    input_set: int = Field(0, description="The first one for whose sizes it would not.")
 
 
 class DeviceReport(Record):

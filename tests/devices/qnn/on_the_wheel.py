@@ -13,7 +13,7 @@ HEADER = '<ir_version: 8, opset_import: ["" : 17]>'
 # The second weight has to be folded, and the sizes bound, before the NPU takes either product.
 LAYERS = """g (float[n, 16] x) => (float[n, 16] y) {
     [first] a = MatMul(x, u)  b = Tanh(a)  t = Transpose(v)  [second] c = MatMul(b, t)  [third] y = MatMul(c, w) }"""
-OVERFLOWING = "g (float[4, 16] x) => (float[4, 16] y) { [square] a = Mul(x, x)  b = Sqrt(a)  y = MatMul(b, u) }"
+OVERFLOWING = "g (float[4, 16] x) => (float[4, 16] y) { [sum] y = MatMul(x, u) }"
 # The NPU has no float64.
 PARTLY_DOUBLE = """g (float[4, 16] x, double[4, 16] p, double[16, 16] q) => (float[4, 16] y, double[4, 16] z) {
     [single] y = MatMul(x, u)  [wide] z = MatMul(p, q) }"""
@@ -54,9 +54,9 @@ def test_it_does_not_pass_if_it_claims_more_precision_than_it_has(order, tmp_pat
 
 
 def test_a_value_past_the_range_of_float16_is_traced_to_its_layer():
-    inputs = {"x": np.full((4, 16), 300, np.float32)}
+    inputs = {"x": np.full((4, 16), 60_000, np.float32)}
     [found] = tilegate.check(model(OVERFLOWING, "u"), inputs, devices=["qnn-htp"]).report.devices
-    assert found.status == "failed" and "past the range of float16" in found.message
+    assert (found.status, found.kernel.origin) == ("failed", ["sum"]) and "past the range of float16" in found.message
 
 
 def test_a_weight_changed_behind_its_back_is_traced_to_its_layer(order):
