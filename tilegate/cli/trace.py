@@ -41,9 +41,9 @@ def trace(
 ) -> int:
     """Check the snapshots in DIR, which another compiler wrote after each of its passes.
 
-    They are ONNX or TFLite models, modules in tilegate's JSON form, PyPTO's dumps, or a recorder's folder. The first is
-    the input, and each later one is a pass. Snapshots that are code never run at a service: with --url they are
-    checked here, and the report is uploaded.
+    They are ONNX or TFLite models, or modules in tilegate's JSON form, in the natural order of their names. The first
+    is the input, and each later one is a pass. PyPTO's folder and a recorder's have an order of their own. A
+    recorder's snapshots are code, which no service runs: with --url they are checked here, and the report is uploaded.
     """
     flagged = [label for label in ("name", "git", "parent", *submit.JOB_OPTIONS) if given.get(label)]
     if flagged and not url:
