@@ -116,7 +116,7 @@ class OnnxTestCase:
             nodes,
             old.name or "reduced",
             [*(each for each in old.input if each.name in reads), *(self._info(name, fed[name]) for name in fed)],
-            [returned.get(name) or self._info(name, values[name]) for name in outputs],
+            [returned.get(name) or self._result(name, values[name]) for name in outputs],
             [each for each in old.initializer if each.name in reads],
             sparse_initializer=[each for each in old.sparse_initializer if each.values.name in reads],
         )
@@ -131,6 +131,13 @@ class OnnxTestCase:
         for axis in info.type.tensor_type.shape.dim if self.stays_dynamic else ():
             if axis.dim_value > 1 and (label := self._labels.get(axis.dim_value)):
                 axis.dim_param = label
+        return info
+
+    def _result(self, name: str, value: object) -> onnx.ValueInfoProto:
+        """Declare an output. While an input is dynamic, the sizes that it has on these inputs need not always hold."""
+        info = _info(name, value)
+        for axis in info.type.tensor_type.shape.dim if self._labels else ():
+            axis.Clear()
         return info
 
     @cached_property
@@ -178,13 +185,14 @@ class OnnxTestCase:
         for dim in (dim for info in model.graph.input for dim in info.type.tensor_type.shape.dim):
             if dim.dim_value == size:
                 dim.dim_value = smaller
-        for info in model.graph.output:
-            info.type.tensor_type.ClearField("shape")
+        for graph in (graph for node in nodes_in(model.graph) for _, graph in subgraphs(node)):
+            _forget_sizes(graph, (*graph.input, *graph.output))
+        _forget_sizes(model.graph, model.graph.output)
         inputs = {name: cut(value) for name, value in self.inputs.items()}
         values = _values(model.SerializeToString(), inputs)
         if not all(isinstance(values.get(info.name), np.ndarray) for info in model.graph.output):
             return None
-        _assign(model.graph.output, [_info(info.name, values[info.name]) for info in model.graph.output])
+        _assign(model.graph.output, [self._result(info.name, values[info.name]) for info in model.graph.output])
         return replace(self, model=model, inputs=inputs, expected={}, known=values)
 
 
@@ -212,6 +220,12 @@ def _feeding(nodes: Sequence[onnx.NodeProto], output: str) -> list[onnx.NodeProt
             kept.append(node)
             live.update(_reads(node))
     return kept[::-1]
+
+
+def _forget_sizes(graph: onnx.GraphProto, declared: Iterable[onnx.ValueInfoProto]) -> None:
+    del graph.value_info[:]
+    for axis in (axis for info in declared for axis in info.type.tensor_type.shape.dim):
+        axis.Clear()
 
 
 def _is_shape(array: np.ndarray) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from tilegate.ir import Module, Op, Region, Value
 from tilegate.ir.dtypes import DTYPES
 from tilegate.ir.rewrite import FunctionPool, Names, map_regions, outline, with_attrs, with_body, with_ops
+from tilegate.ops.units import unit_for
 from tilegate.pipeline import Context, Pass, use_def
 
 
@@ -34,6 +35,7 @@ class _Copier:
     def __init__(self, module: Module, context: Context) -> None:
         self.types, self.uses = dict(module.main.types), context.analyse(use_def, module.main)
         self.pool, self.names = FunctionPool(module.functions), Names(self.types)
+        self.target = context.target
 
     def region(self, region: Region) -> Region:
         ops: list[Op] = []
@@ -73,6 +75,10 @@ class _Copier:
             return name
         copy = Value(self.names.fresh("copy"), self.types[name])
         self.types[copy.name] = copy.type
-        body, call = outline([Op("identity", (name,), (copy,), origin=owner.origin)], [copy.name], self.types)
+        op = Op("identity", (name,), (copy,), origin=owner.origin)
+        if unit_for(op, self.types, self.target) is None:  # the copy engines move bytes of any type
+            rank = len(shape := copy.type.shape)
+            op = with_attrs(replace(op, kind="slice"), start=(0,) * rank, step=(1,) * rank, shape=shape)
+        body, call = outline([op], [copy.name], self.types)
         ops.append(with_attrs(call, callee=self.pool.add("copy", body, primitive=True)))
         return copy.name
