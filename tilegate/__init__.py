@@ -18,4 +18,6 @@ def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `tilegate --help` and `submit` never import numpy or onnx.
     if name in __all__:
         return getattr(import_module("tilegate.reduction" if name == "reduce" else "tilegate.api"), name)
+    if name == "adapters":
+        return import_module("tilegate.adapters")
     raise AttributeError(f"module 'tilegate' has no attribute {name!r}")

@@ -74,9 +74,8 @@ def trace(
         listing, asked = list_snapshots(Path(folder)), listed(devices)
         config = Config.of(target or listing.files[0].format.target, options, listed(plugins))
         require_applicable(listing, config.options, asked)
-        return Request(
-            config, None, listing.files, listed(inputs), listed(expected), devices=asked, notes=listing.notes
-        )
+        given = listed(inputs) or listing.files[0].format.examples()
+        return Request(config, None, listing.files, given, listed(expected), devices=asked, notes=listing.notes)
 
     return answer(request, instruments, progress)
 

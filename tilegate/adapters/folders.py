@@ -8,10 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tilegate.adapters.formats import Format, SnapshotFile, installed_formats
+from tilegate.adapters.fx.snapshot import FxRecording
 from tilegate.adapters.native import NATIVE
 from tilegate.adapters.onnx import ONNX
 from tilegate.adapters.pypto import PYPTO
+from tilegate.adapters.recordings.format import Recording
+from tilegate.adapters.recordings.journal import JOURNAL
+from tilegate.adapters.recordings.reading import read_journal
 from tilegate.adapters.tflite import TFLITE
+from tilegate.adapters.tvm.snapshot import TvmRecording
 from tilegate.checks.recorder import INPUT
 from tilegate.errors import Rejected
 from tilegate.frontends.formats import as_text, graph_bytes
@@ -23,6 +28,7 @@ _SUFFIX = re.compile(
 _UNREAD = (".pb", ".ort")  # a tensor, or a graph of another tool's; but it may be meant for a snapshot
 # These steer the checkers of tilegate's IR, which other forms do not go through.
 _FOR_IR = ("forbid_host", "numerics", "check_types", "check_before", "unchecked", "twice", "pass_limit")
+_RECORDINGS: dict[str, type[Recording]] = {"fx": FxRecording, "tvm": TvmRecording}
 
 
 @dataclass(frozen=True)
@@ -35,9 +41,13 @@ def list_snapshots(root: Path) -> Listing:
     """List a trace. Subfolders count too: PyPTO makes one for each pass."""
     if not root.exists():
         raise Rejected(f"There is no folder {root.name}.")
+    if (root / JOURNAL).is_file():
+        return Listing(_recording(root).files, [])
     inside = {path: path.relative_to(root).parts for path in root.rglob("*")} if root.is_dir() else {root: (root.name,)}
     shown = [path for path, parts in inside.items() if not path.is_dir() and not any(p[0] == "." for p in parts)]
     shown.sort(key=lambda path: ([_natural(part) for part in inside[path]], inside[path]))
+    if recorded := [path.parent for path in shown if path.name == JOURNAL]:
+        raise Rejected(f"{recorded[0].name} is a recorder's folder, and a trace of its own. Give that folder.")
     for format_ in installed_formats():
         if claimed := [path for path in shown if path.is_file() and format_.claims(path)]:
             names = _names([inside[path] for path in claimed], [path.stem for path in claimed])
@@ -61,6 +71,13 @@ def require_applicable(listing: Listing, options: CheckOptions, devices: Sequenc
         given.append("devices")
     if given and listing.files[-1].format is not NATIVE:
         raise Rejected(f"The option {given[0]} is for snapshots in tilegate's JSON form, and this trace has none.")
+
+
+def _recording(folder: Path) -> Recording:
+    header, steps = read_journal(folder)
+    if header.compiler not in _RECORDINGS:
+        raise Rejected(f"The recording is of {header.compiler!r}, and tilegate reads those of {' and '.join(_RECORDINGS)}.")
+    return _RECORDINGS[header.compiler](folder, header, steps)
 
 
 def _formats(paths: Sequence[Path], root: Path) -> dict[Path, Format]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from tilegate.checks.pass_faults import PASS_GARBAGE, PassFault
 from tilegate.checks.snapshot import Snapshot
 from tilegate.errors import Rejected
+from tilegate.frontends.source import Arrays
 from tilegate.ir import Module
 from tilegate.options import Precision
 from tilegate.pipeline import Context, Pass
@@ -57,6 +58,8 @@ class Recorded(Pass):
 
 class Format(ABC):
     target: str = "default"  # for a trace that names none
+    is_code: bool = False  # checking its snapshots runs them as programs, so the service never does
+    caveat: str | None = None  # what "passed" takes on trust, as a clause of the summary
 
     def claims(self, path: Path) -> bool:
         """Tell whether a file of a trace is a snapshot in this format, damaged or not."""
@@ -65,6 +68,13 @@ class Format(ABC):
     @abstractmethod
     def read(self, path: Path, target: Target) -> Snapshot:
         """Read one snapshot. Raises `Rejected`, with the cause."""
+
+    def examples(self) -> Sequence[Arrays]:
+        """Return the input sets that came with the snapshots. They serve if the caller gives none."""
+        return []
+
+    def close(self) -> None:  # noqa: B027  (most hold nothing open)
+        """End whatever was started to read or run the snapshots."""
 
     def passes(self, files: Sequence[SnapshotFile], target: Target) -> list[Recorded]:
         """Put the files in the order of their passes. They come in that of their names, and the first is the input."""

@@ -34,6 +34,7 @@ class Snapshot(ABC):
     module: Module | None = None  # if the snapshot is our IR itself, and so meets our rules
     validity: Rule = SNAPSHOT_VALID  # what is broken when its runtime refuses it
     has_loops: bool = False  # of a kind that its runtimes may never finish
+    shows_steps: bool = False  # its one runtime has `steps`, by which it is judged where it has no form in our IR
 
     @property
     @abstractmethod
@@ -93,6 +94,10 @@ class Snapshot(ABC):
     def locate(self, function: Function, op: Op | None, origin: Sequence[str]) -> Place:
         """Turn a place in the imported module into one in this snapshot's text."""
         return Place(origin=origin)
+
+    def notes(self) -> Sequence[str]:
+        """Say what had to be trusted, or left out, in checking it. Asked for once the checks are over."""
+        return []
 
     def save(self, folder: Path, stem: str) -> Path | None:
         """Write it so that a trace can read it, and return the file. None if only a trace could have brought it."""

@@ -1,6 +1,7 @@
 """Carries out a request. Each kind only says which passes there are, and pushes them to the session in turn."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
@@ -39,7 +40,8 @@ class Input(Pass):
 
 def carry_out(session: Session, request: Request, until: str | None = None) -> None:
     if request.graph is None:
-        _trace(session, request)
+        with closing(request.snapshots[0].format):
+            _trace(session, request)
     else:
         _check(session, request, until)
     if request.if_sound and not session.recorder.has_failed:

@@ -28,6 +28,7 @@ def report_of(session: Session, record: Record, ending: Ending | None) -> Report
     programs = [each for each in assessments if each.is_program]
     runs = {index: each.run for program in record.programs for index, each in program.served.items() if each.run}
     notes = [*record.request.notes, *idle(record.request), *(note for each in assessments for note in each.notes)]
+    notes += [note for stage in record.stages for note in stage.snapshot.notes()]
     target = config.target
     report = Report(
         verdict="passed",

@@ -130,6 +130,8 @@ def _caveats(report: Report, record: Record, assessments: Sequence[Assessment]) 
         yield "t" + note.removeprefix("T").partition(":")[0]
     for name, precision in {name: each for found in assessments for name, each in found.precisions.items()}.items():
         yield f"that is but for the {precision} rounding that {name} declares"
+    if record.request.snapshots and (caveat := record.request.snapshots[0].format.caveat):
+        yield caveat
     if options.unchecked:
         yield f"{', '.join(options.unchecked)} went unchecked"
     if not options.check_types:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
 from tilegate.frontends.source import Arrays
+from tilegate.ir.dtypes import Array
 from tilegate.options import Precision
 
 Run = Callable[[Arrays], Arrays]  # from one input set to the outputs, by name
@@ -23,6 +24,7 @@ class Runtime(ABC):
 
     name: str
     precision: Precision | None = None  # the float type that it computes in, if not the graph's own
+    is_under_test: bool = False  # it goes through the compiler that is being checked, so it cannot overrule our IR
 
     @abstractmethod
     def load(self, inner: Sequence[str] = ()) -> AbstractContextManager[Run]:
@@ -30,6 +32,10 @@ class Runtime(ABC):
 
         Each answer also holds those of the `inner` values that the runtime can show.
         """
+
+    def steps(self, inputs: Arrays) -> Sequence[tuple[str, Array]]:
+        """Run the graph, and return each value that it makes, in order, with the name of what made it."""
+        raise Unimplemented("it shows no inner values")
 
     def with_draws(self, draws: Arrays) -> "Runtime":
         """Return a runtime that takes these values for the graph's random tensors, if it can be given them."""

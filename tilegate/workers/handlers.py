@@ -34,8 +34,14 @@ def _check(submission: Submission, progress: Progress) -> Report:
 def _trace(submission: Submission, progress: Progress) -> Report:
     if submission.pipeline:
         raise Rejected("A trace's passes have already run, so it takes no pipeline.")
+    listing = list_snapshots(submission.graph)
+    if listing.files[0].format.is_code:
+        raise Rejected(
+            "These snapshots are code, which the service never runs. "
+            "Use `tilegate trace DIR --url URL`, which checks them where they are, and uploads the report."
+        )
     if submission.devices:  # they are the lab's, so the check is not told of them
-        require_applicable(list_snapshots(submission.graph), submission.options, submission.devices)
+        require_applicable(listing, submission.options, submission.devices)
     arguments = _arguments(submission)
     if submission.target == "default":  # a request cannot tell that from none, and PyPTO's dumps have their own
         del arguments["target"]

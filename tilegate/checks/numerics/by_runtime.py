@@ -6,9 +6,10 @@ from typing import Any
 
 from tilegate.checks.numerics import localisation
 from tilegate.checks.numerics.blame import VALUES_UNCHANGED
-from tilegate.checks.numerics.comparison import Bound, Comparison, all_finite, compare, describe, relative_bound
+from tilegate.checks.numerics.comparison import Bound, Comparison, all_finite, compare, describe, holds_floats, relative_bound
 from tilegate.checks.numerics.differential import OutputNoise
 from tilegate.checks.numerics.input_sets import InputSet
+from tilegate.checks.numerics.jitter import Jitter
 from tilegate.checks.numerics.oracle import Oracle
 from tilegate.checks.numerics.outcome import Outcome
 from tilegate.checks.numerics.policy import Tolerance, ceiling
@@ -57,7 +58,8 @@ class RuntimeComparison:
 
     def _compare(self, old: Runtime, new: Runtime, got: Arrays, want: Arrays) -> Outcome:
         names = [name for name in want if all_finite(want[name]) or not self.input_set.probe]
-        found = {name: self._of_output(name, got.get(name), want[name]) for name in names}
+        jitter = self._jitter(old)
+        found = {name: self._of_output(name, got.get(name), want[name], jitter) for name in names}
         if not all(each.agrees for each in found.values()):
             again = old.run(self.input_set.taken_by(self.before.snapshot))
             found = {name: each for name, each in found.items() if compare(again[name], want[name]).agrees}
@@ -71,13 +73,23 @@ class RuntimeComparison:
             findings = [inner, findings[0]] if inner and inner.message != findings[0].message else findings[:1]
         has_a_bound = self.noise is not None or self.tolerance.rtol is not None or self.tolerance.exact
         how = self.tolerance.wording if has_a_bound else "to the tolerance of their type, for want of a form in our IR"
+        how = how if jitter is None else "to the noise that a rounding of the inputs gives them"
         error = max(each.error for each in found.values())
         return Outcome(f"the outputs, by {new.name}, {how}", error, findings, witness=new.name)
 
-    def _of_output(self, name: str, got: Any, want: Any) -> Comparison:
+    def _jitter(self, runtime: Runtime) -> Jitter | None:
+        """Return a measure of noise for a compiler's snapshot that our IR cannot stand for, if it has float inputs."""
+        before = self.before.snapshot
+        inputs = self.input_set.taken_by(before)
+        is_wanted = before.shows_steps and self.noise is None and self.tolerance == Tolerance()
+        return Jitter(runtime, inputs) if is_wanted and any(map(holds_floats, inputs.values())) else None
+
+    def _of_output(self, name: str, got: Any, want: Any, jitter: Jitter | None) -> Comparison:
         found = compare(got, want)
         if found.agrees or found.types_differ or self.tolerance.exact:
             return found
+        if jitter is not None:
+            return compare(got, want, jitter.bound(name, want))
         if self.noise is None or self.tolerance.rtol is not None:
             return compare(got, want, self._bound_by_type(want))
         self.noise.compare(name, got)  # so that a near miss earns more samples

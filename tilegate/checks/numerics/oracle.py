@@ -43,6 +43,10 @@ class Oracle:
         return next((runtime.name for runtime in answering), None)
 
     @property
+    def is_under_test(self) -> bool:
+        return any(runtime.is_under_test for runtime in self.runtimes)
+
+    @property
     def refusals(self) -> list[str]:
         """Say why each runtime that was asked could not run a set that is no probe."""
         refused = ((name, answer) for (name, each), answer in self._answers.items() if not each.probe)

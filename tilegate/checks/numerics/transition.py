@@ -12,6 +12,7 @@ from tilegate.checks.numerics.differential import DifferentialCheck, OutputNoise
 from tilegate.checks.numerics.equivalence import Strategy, Sweep
 from tilegate.checks.numerics.hosted import HostedOps
 from tilegate.checks.numerics.input_sets import InputSet
+from tilegate.checks.numerics.lowered import LoweredSnapshots
 from tilegate.checks.numerics.oracle import Oracle
 from tilegate.checks.numerics.outcome import Outcome
 from tilegate.checks.numerics.policy import Policy, Tolerance
@@ -55,6 +56,7 @@ class Transitions:
         self.policy, self.context = policy, context
         self.runner = lru_cache(4)(lambda module: StepRunner(module, context.target))
         self.oracle = lru_cache(4)(Oracle)
+        self.lowered = LoweredSnapshots()
 
     def evaluate(self, module: Module, inputs: Arrays) -> Dataflow:
         """Run a module with nothing to go by. Raises `ExecutionError`."""
@@ -79,6 +81,8 @@ class Transitions:
                 return Outcome("it refuses the inputs", compared=False, other_findings=[narrowed]), None
             imported = None
         tolerance = self.policy.for_passes(_may_move(rows))
+        if imported is None and anchor.flow is not None and snapshot.shows_steps:
+            return self.lowered.outcome(anchor.flow, self._by_runtime(anchor, snapshot, input_set, tolerance)), None
         if imported is None or anchor.flow is None:
             return self._by_runtime(anchor, snapshot, input_set, tolerance).outcome(), None
         outcome, flow = self._sweep(anchor, imported, rows, input_set, tolerance, first_calls)

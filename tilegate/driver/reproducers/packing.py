@@ -16,6 +16,7 @@ from tilegate import ir
 from tilegate.driver.record import Record
 from tilegate.driver.reproducers.archive import EVIDENCE, GRAPH, Manifest, packed
 from tilegate.driver.reproducers.reduced import GRAPH_NAMES
+from tilegate.errors import Rejected
 from tilegate.frontends.inputs.writing import write_npz
 from tilegate.frontends.onnx.files import external_files
 from tilegate.frontends.reading import form_of
@@ -67,6 +68,8 @@ def write_evidence(record: Record, report: Report, folder: Path) -> None:
 
 def save_reproducer(record: Record, report: Report, path: str | os.PathLike[str]) -> None:
     request = record.request
+    if request.snapshots and request.snapshots[0].format.is_code:
+        raise Rejected("A reproducer holds no code, and these snapshots are code. Their folder reproduces the failure.")
     with tempfile.TemporaryDirectory(prefix="tilegate-") as name:
         folder = Path(name)
         write_evidence(record, report, folder / EVIDENCE)

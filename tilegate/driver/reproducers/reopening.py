@@ -47,7 +47,10 @@ def reopened(asked: Request, archive: Path, own_target: bool, own_passes: bool) 
     target = _target(manifest, folder, given) if own_target else given.target
     config = replace(given, target=target, options=options_of(options))
     if manifest.graph is None:
-        return replace(request, config=config, graph=None, snapshots=list_snapshots(member(folder, GRAPH)).files)
+        snapshots = list_snapshots(member(folder, GRAPH)).files
+        if snapshots[0].format.is_code:
+            raise Rejected("The reproducer holds snapshots that are code, which an archive is not trusted to run.")
+        return replace(request, config=config, graph=None, snapshots=snapshots)
     if own_passes:
         pipeline, missing = _pipeline(manifest, evidence, given)
         if missing:

@@ -1,0 +1,56 @@
+"""Measures the noise of a graph that has no form in our IR, by running it on inputs that are off by a rounding.
+
+That makes every rounding on the way fall afresh, so the outputs spread as those of a sound rewrite would.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tilegate.checks.numerics.comparison import Bound, distance, holds_floats, relative_bound
+from tilegate.checks.numerics.layers import WITNESS_MARGIN
+from tilegate.checks.numerics.noise import MARGIN
+from tilegate.checks.numerics.policy import ceiling
+from tilegate.checks.numerics.roundoff import format_of
+from tilegate.frontends.source import Arrays
+from tilegate.ir.dtypes import dtype_name
+from tilegate.runtimes import NoAnswer, Runtime
+
+SAMPLES = 8
+UNSEEN_ROUNDINGS = 4  # of what is computed from constants alone, which no input moves
+
+
+class Jitter:
+    def __init__(self, runtime: Runtime, inputs: Arrays) -> None:
+        self.runtime, self.inputs = runtime, inputs
+
+    def bound(self, name: str, want: Any) -> Bound:
+        """Return an output's bound. It is never past the ceiling, which is all there is if the inputs move nothing."""
+        samples = [each[name] for each in self._samples if np.shape(each.get(name)) == np.shape(want)]
+        if not holds_floats(want) or len(samples) < SAMPLES:
+            return ceiling(want)
+        spread = np.sqrt(np.mean([np.square(distance(each, want), dtype=np.float64) for each in samples], axis=0))
+        if 2 * np.count_nonzero(spread) <= np.count_nonzero(want):
+            return ceiling(want)
+        unseen = relative_bound(want, UNSEEN_ROUNDINGS * format_of(dtype_name(want.dtype)).unit)
+        typical = np.median(spread[spread > 0])
+        return np.fmin(ceiling(want), WITNESS_MARGIN * MARGIN * (np.maximum(spread, typical) + unseen))
+
+    @cached_property
+    def _samples(self) -> Sequence[Arrays]:
+        random = np.random.default_rng(0)
+        try:
+            with self.runtime.load() as run:
+                return [run({name: _moved(x, random) for name, x in self.inputs.items()}) for _ in range(SAMPLES)]
+        except NoAnswer:
+            return []
+
+
+def _moved(value: Any, random: np.random.Generator) -> Any:
+    """Move each float to one of its neighbours, or leave it."""
+    if not holds_floats(value):
+        return value
+    steps = random.integers(-1, 2, value.shape) * 2 * format_of(dtype_name(value.dtype)).unit
+    return np.asarray(value.astype(np.float64) * (1 + steps)).astype(value.dtype)
