@@ -1,0 +1,1 @@
+collect_ignore = ["compilers"]  # they need TVM, torch and ExecuTorch, so `.ci/compilers` runs them
