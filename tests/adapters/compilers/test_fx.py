@@ -199,7 +199,7 @@ def test_a_pass_that_raises_is_blamed_with_its_error(tmp_path, graph, example):
     with pytest.raises(ZeroDivisionError):
         Recorder(tmp_path, graph, example).run("divide", lambda graph: 1 / 0, graph)
     report = tilegate.trace(tmp_path).report
-    assert (report.blame.pass_, report.blame.rule) == ("divide", "pass-raised")
+    assert (report.blame.pass_, report.blame.rule) == ("divide", "pass-finishes")
     assert "ZeroDivisionError" in report.summary
 
 
@@ -211,4 +211,4 @@ tilegate.adapters.fx.Recorder({str(tmp_path)!r}, graph, (torch.ones(2),)).run("d
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 9
     report = tilegate.trace(tmp_path).report
-    assert (report.blame.pass_, report.blame.rule) == ("die", "pass-raised")
+    assert (report.blame.pass_, report.blame.rule) == ("die", "pass-finishes")

@@ -311,6 +311,25 @@ def variance(
     return [each.reshape(result.shape) for each in (squares / (count - (1 if correction is None else correction)), average)]
 
 
+@op("_native_batch_norm_legit_no_training")
+def batch_norm(
+    result: Result,
+    x: Tensor,
+    gamma: Tensor | None,
+    beta: Tensor | None,
+    average: Tensor,
+    spread: Tensor,
+    momentum: float,
+    epsilon: float,
+) -> Tensor:
+    def per_channel(values: Tensor) -> Tensor:
+        return _as(result, values).along(1, x.rank)
+
+    normal = (_as(result, x) - per_channel(average)) / (per_channel(spread) + epsilon).apply("sqrt")
+    scaled = normal if gamma is None else normal * per_channel(gamma)
+    return scaled if beta is None else scaled + per_channel(beta)
+
+
 def _extreme(combine: str) -> None:
     @op(f"arg{combine}")
     def position(result: Result, x: Tensor, axis: int | None = None, keepdim: bool = False) -> Tensor:

@@ -11,6 +11,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
+from tilegate.adapters.fx import tosa
 from tilegate.adapters.fx.tensors import are_equal
 from tilegate.adapters.fx.tracing import Tensors, Tracer, tensors_in
 from tilegate.adapters.recordings.journal import brief
@@ -178,6 +179,7 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if getattr(target, "__name__", None) == "wrap_with_set_grad_enabled":  # no tracer can look inside it
             return args[1](*args[2:], **kwargs)
+        target = tosa.meaning(getattr(target, "__name__", ""), args, kwargs) or target
         return super().call_function(target, args, kwargs)
 
 

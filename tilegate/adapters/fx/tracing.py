@@ -51,6 +51,8 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if op.namespace == "prim":  # only fake tensors ask these
+            raise Unsupported("one of its kernels computes outside torch's ops")
         if op.namespace not in _BUILT_IN:
             with self:  # another process would lack the op, so the ops that its kernel runs stand for it
                 return op._op_dk(_kernel_key(op), *args, **kwargs)

@@ -12,7 +12,7 @@ from typing import ClassVar
 
 from tilegate.adapters.formats import Format, Recorded, SnapshotFile
 from tilegate.adapters.recordings.journal import OBJECT_NAME, OBJECTS, name_of
-from tilegate.adapters.recordings.reading import Crash, Header, Step
+from tilegate.adapters.recordings.reading import OUTSIDE, Crash, Header, Step
 from tilegate.adapters.recordings.worker import Worker
 from tilegate.checks.pass_faults import PASS_RAISED, PassFault
 from tilegate.checks.snapshot import Snapshot
@@ -84,11 +84,12 @@ class Recording(Format):
 
     def _left_by(self, step: Step, target: Target) -> Snapshot:
         if step.crash is not None:
-            raise _fault(step.crash)
+            raise _fault(step.crash, is_in_a_pass=step.name != OUTSIDE)
         return self.read(self.objects / step.snapshot, target)
 
 
-def _fault(crash: Crash) -> PassFault:
+def _fault(crash: Crash, is_in_a_pass: bool) -> PassFault:
     if crash.error is None:
-        return PassFault(PASS_RAISED, "The recording ends inside the pass: the compiler crashed, or was stopped.")
-    return PassFault(PASS_RAISED, f"The pass raised {crash.error}", crash.log)
+        where = "inside the pass" if is_in_a_pass else "after the last pass that ended"
+        return PassFault(PASS_RAISED, f"The recording stops {where}: the compiler crashed, or was stopped.")
+    return PassFault(PASS_RAISED, f"The {'pass' if is_in_a_pass else 'compiler'} raised {crash.error}", crash.log)

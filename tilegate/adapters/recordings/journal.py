@@ -3,12 +3,15 @@
 Each line reaches the disk at once, so the journal of a compiler that crashed ends inside the guilty pass.
 """
 
+import fcntl
 import hashlib
 import json
 import os
 import re
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -49,9 +52,18 @@ class Journal:
         self._write(event="leave", snapshot=left)
 
     def raised(self, error: BaseException | None) -> None:
-        """Note that the innermost pass has ended by an exception, which the compiler may have kept to itself."""
+        """Note that the innermost pass, or else the compiler, has ended by an exception, which may be unknown."""
         log = "".join(traceback.format_exception(error))[-8000:] if error else None
         self._write(event="raised", error=brief(error) if error else "an exception", log=log)
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        """Mark a stretch in which the compiler is at work, so that its death between two passes is seen too."""
+        with (self.folder / JOURNAL).open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH)  # which tells a reader that this process is alive
+            self._write(event="open")
+            yield
+            self._write(event="close")
 
     def _write(self, **entry: Any) -> None:
         with (self.folder / JOURNAL).open("a", encoding="utf-8") as file:

@@ -1,5 +1,6 @@
 """Reads a journal, and works out which of its nested passes are the steps from the first snapshot to the last."""
 
+import fcntl
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ from tilegate.checks.recorder import INPUT
 from tilegate.errors import Rejected
 
 BETWEEN = "between-passes"  # the row for a change that no pass made
+OUTSIDE = "outside-passes"  # the row for a crash while no pass was running, as in code generation
 _PIPELINES = ("sequential", "_pipeline")  # what TVM calls a list of passes that has no name of its own
 
 ObjectName = Annotated[str, Field(pattern=f"^{OBJECT_NAME.pattern}$")]
@@ -42,7 +44,11 @@ class Crash(BaseModel):
     log: str | None = None
 
 
-_Event = _Enter | _Leave | Crash
+class _Stretch(BaseModel):
+    event: Literal["open", "close"]
+
+
+_Event = _Enter | _Leave | Crash | _Stretch
 _EVENTS: TypeAdapter[_Event] = TypeAdapter(Annotated[_Event, Field(discriminator="event")])
 
 
@@ -71,12 +77,26 @@ def read_journal(folder: Path) -> tuple[Header, list[Step]]:
         first, *lines = (folder / JOURNAL).read_text(encoding="utf-8").splitlines()
         header = _header(json.loads(first))
         events = [_EVENTS.validate_json(line) for line in lines]
-        frames = _nested(events)
+        frames, crash = _nested(events)
     except (OSError, ValueError, ValidationError, IndexError, RecursionError):
         raise Rejected(f"{JOURNAL} is damaged. Record the passes again.") from None
     if not frames:
         raise Rejected("The recording has no passes. Run them while the recorder is in use.")
-    return header, _top_level(frames)
+    if _is_being_written(folder / JOURNAL):
+        raise Rejected("The compiler is still recording. Check the folder once it has left its PassContext.")
+    steps = _top_level(frames)
+    if crash is not None and not any(step.crash for step in steps):
+        steps.append(Step(OUTSIDE, steps[-1].snapshot, crash))
+    return header, steps
+
+
+def _is_being_written(path: Path) -> bool:
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as problem:  # some shared file systems have no locks
+            return isinstance(problem, BlockingIOError)
+    return False
 
 
 def _header(document: Any) -> Header:
@@ -87,18 +107,24 @@ def _header(document: Any) -> Header:
     return Header.model_validate(document)
 
 
-def _nested(events: Sequence[_Event]) -> list[_Frame]:
+def _nested(events: Sequence[_Event]) -> tuple[list[_Frame], Crash | None]:
+    """Return the outermost passes, and the compiler's crash if it had one that is no pass's."""
     top: list[_Frame] = []
     stack: list[_Frame] = []
+    crash, open_stretches = None, 0
     for event in events:
         if isinstance(event, _Enter):
             (stack[-1].inner if stack else top).append(frame := _Frame(event))
             stack.append(frame)
         elif isinstance(event, _Leave):
             stack.pop().left = event.snapshot
-        else:
+        elif isinstance(event, _Stretch):
+            open_stretches += 1 if event.event == "open" else -1
+        elif stack:
             stack.pop().crash = event
-    return top
+        else:
+            crash = crash or event
+    return top, crash or (Crash() if open_stretches else None)
 
 
 def _top_level(frames: Sequence[_Frame]) -> list[Step]:

@@ -8,7 +8,7 @@ import tvm_ffi
 from tvm import relax, s_tir, tirx
 
 from tilegate.adapters.recordings.wire import Unsupported
-from tilegate.adapters.tvm.modules import attribute, functions
+from tilegate.adapters.tvm.modules import attribute, functions, symbol_of
 
 Kernel = Callable[..., Any]
 
@@ -48,7 +48,7 @@ def build_kernels(module: Any) -> dict[str, Kernel]:
         if (target := attribute(function, "target")) is not None and target.kind.name not in ("llvm", "c"):
             raise Unsupported(f"its kernels are for {target.kind.name}, and only those for a CPU can be run")
     shared = tvm_ffi.structural_hash(list(kernels.values())) if any(map(_calls_a_kernel, kernels.values())) else 0
-    symbols = {name: attribute(each, "global_symbol") for name, each in kernels.items()}
+    symbols = {name: symbol_of(each) for name, each in kernels.items()}
     keys = {name: (str(symbols[name]), tvm_ffi.structural_hash(kernels[name]) ^ shared) for name in kernels}
     public = [name for name in kernels if symbols[name] is not None]
     if missing := [name for name in public if keys[name] not in _compiled]:
@@ -71,11 +71,11 @@ def _generated(lowered: Any, shared: int) -> dict[str, Kernel]:
     """Generate code for those kernels that do not come out as earlier ones did."""
     kernels = functions(lowered, tirx.PrimFunc)
     keys = {name: (name, tvm_ffi.structural_hash(each) ^ shared) for name, each in kernels.items()}
-    symbols = {name: symbol for name, each in kernels.items() if (symbol := attribute(each, "global_symbol"))}
+    symbols = {name: symbol for name, each in kernels.items() if (symbol := symbol_of(each))}
     if missing := [name for name in symbols if keys[name] not in _compiled]:
         part = lowered if shared else tvm.IRModule({lowered.get_global_var(name): kernels[name] for name in missing})
         library = tvm.get_global_func("target.build.llvm")(part, _CPU)
-        _compiled.update((keys[name], library.get_function(str(symbols[name]))) for name in missing)
+        _compiled.update((keys[name], library.get_function(symbols[name])) for name in missing)
     return {name: _compiled[keys[name]] for name in symbols}
 
 

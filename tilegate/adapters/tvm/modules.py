@@ -22,6 +22,12 @@ def attribute(function: Any, name: str) -> Any:
     return function.attrs.get(name) if function.attrs is not None else None
 
 
+def symbol_of(function: Any) -> str | None:
+    """Return the name by which a public function is called. `MakePackedAPI` gives it a prefix, which callers omit."""
+    symbol = attribute(function, "global_symbol")
+    return None if symbol is None else str(symbol).removeprefix("__tvm_ffi_")
+
+
 def entries(module: Any) -> dict[str, Any]:
     """Return the functions that a user calls: the public Relax ones or, if it has no Relax, the public kernels."""
     candidates = functions(module, relax.Function) or functions(module, tirx.PrimFunc)

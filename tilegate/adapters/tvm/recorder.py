@@ -2,6 +2,8 @@
 
 import os
 import sys
+import traceback
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +25,15 @@ class _Frame:
     entries: frozenset[str] | None
 
 
+@dataclass(frozen=True)
+class _Context:
+    """A `PassContext` that has this instrument. A pass may enter one too."""
+
+    depth: int  # of the passes that were running as it was entered
+    handled: BaseException | None  # if it was entered in an `except` block
+    exits: ExitStack
+
+
 @tvm.ir.instrument.pass_instrument
 class Recorder:
     """A pass instrument that writes the module before and after each pass into a folder, for `tilegate.trace`."""
@@ -30,6 +41,7 @@ class Recorder:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._journal = Journal(folder, "tvm", tvm.__version__)
         self._stack: list[_Frame] = []
+        self._contexts: list[_Context] = []
         self._files: dict[int, str] = {}  # by structural hash
         self._latest: str | None = None  # the snapshot that the last outermost pass left
         self._program: object = None
@@ -55,9 +67,19 @@ class Recorder:
         if not self._stack:
             self._latest, self._program, self._is_in_relax = snapshot, _ports(module), has_relax(module)
 
+    def enter_pass_ctx(self) -> None:
+        context = _Context(len(self._stack), sys.exc_info()[1], ExitStack())
+        context.exits.enter_context(self._journal.compiling())
+        self._contexts.append(context)
+
     def exit_pass_ctx(self) -> None:
-        while self._stack:
-            self._abandon(sys.exc_info()[1])
+        context, error = self._contexts.pop(), sys.exc_info()[1]
+        with context.exits:
+            error = None if error is context.handled else error
+            if not self._stack and error is not None and _is_from_a_build(error):
+                self._journal.raised(error)
+            while len(self._stack) > context.depth:
+                self._abandon(error)
 
     def _abandon(self, error: BaseException | None) -> None:
         if self._stack.pop().entries is not None:
@@ -94,6 +116,13 @@ class Recorder:
             self._host = file, names(module)
             return self._journal.store_json({"module": file, "host": None})
         return self._journal.store_json({"module": file, "host": self._host[0] if self._host else None})
+
+
+def _is_from_a_build(error: BaseException) -> bool:
+    """Tell the compiler's exception from one of the user's own code, in the same `with` block."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    builds = (frame for frame in frames if frame.f_code.co_name in ("compile", "build"))
+    return any(frame.f_globals.get("__name__", "").startswith("tvm.") for frame in builds)
 
 
 def _ports(module: Any) -> object:

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 import tvm
 from tvm import relax, s_tir, tirx
+from tvm_ffi.serialization import from_json_graph_str
 
 from tilegate.adapters.recordings.journal import brief
 from tilegate.adapters.recordings.wire import Listing, Packed, Unsupported
 from tilegate.adapters.tvm import ports
 from tilegate.adapters.tvm.flattening import flatten, pack
 from tilegate.adapters.tvm.lowering import Kernel, build_kernels, external_calls, lower_relax
-from tilegate.adapters.tvm.modules import attribute, functions, has_relax, names
+from tilegate.adapters.tvm.modules import functions, has_relax, names, symbol_of
 
 Inputs = dict[str, Packed]
 Named = list[tuple[str, Packed]]
@@ -39,7 +40,7 @@ def examine(path: str, host: str | None, entries: Entries) -> dict[str, Any]:
     wanted = _symbols(_module(host)) if host else {function for function, _, _ in entries}
     return {
         "texts": {name: _script(each, name) for name, each in functions(module, tvm.ir.BaseFunc).items()},
-        "kernels": {str(attribute(each, "global_symbol") or name): name for name, each in _kernels(module).items()},
+        "kernels": {symbol_of(each) or name: name for name, each in _kernels(module).items()},
         "complaint": _complaint(module),
         "lost": sorted(wanted - names(module) - _symbols(module)),
     }
@@ -111,7 +112,8 @@ _program: Callable[[str, str | None], _Program] = lru_cache(4)(_Program)
 
 @lru_cache(4)
 def _module(path: str) -> Any:
-    return tvm.ir.load_json(Path(path).read_text())
+    # `tvm.ir.load_json` would first rewrite the text for older formats, which takes ten times as long as reading it.
+    return from_json_graph_str(Path(path).read_text())
 
 
 @lru_cache(4)
@@ -127,7 +129,7 @@ def _kernels(module: Any) -> dict[str, Any]:
 
 
 def _symbols(module: Any) -> set[str]:
-    return {str(symbol) for each in _kernels(module).values() if (symbol := attribute(each, "global_symbol"))}
+    return {symbol for each in _kernels(module).values() if (symbol := symbol_of(each))}
 
 
 def _with_symbols(module: Any) -> Any:
