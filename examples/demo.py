@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from rich.console import Console
@@ -29,6 +30,7 @@ MODELS = {
     "attention": {},
 }
 OPTIONS = {"mlp": {"devices": [DEVICE]}, "convnet": {"target": "tiny"}, "attention": {"dims": {"seq": 200}}}
+COMPILERS = {"tvm": ["tvm_passes.py", ROOT / "examples/mlp.onnx"], "torch": ["fx_passes.py"]}
 
 # What each commit stands for, the options of all its jobs, and the fault that is injected into each model.
 COMMITS = [
@@ -104,6 +106,17 @@ def fill(url):
             parent = commit
 
 
+def show_outside_compilers(url, data):
+    """Record the passes of each compiler that is installed. They are checked here, and only the report is sent."""
+    for package, (script, *arguments) in COMPILERS.items():
+        if find_spec(package):
+            print(f"\nAn outside compiler: {package}", flush=True)
+            folder = data / f"{package}-passes"
+            subprocess.run([sys.executable, ROOT / "examples/traces" / script, *arguments, folder], check=True)
+            if subprocess.run([TILEGATE, "trace", folder, "--url", url, "--project", "compilers"]).returncode:
+                sys.exit(f"That job should have passed. Its snapshots are in {folder}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="keep the service's data here; by default, each demo starts afresh")
@@ -118,6 +131,7 @@ def main():
         url = greeting.split()[-1]
         stack.enter_context(daemon(data / "agent.log", "agent", "--url", url, "--device", DEVICE))
         fill(url)
+        show_outside_compilers(url, data)
         print(f"\nThe dashboard is at {url}, and the API at {url}/docs. Ctrl-C stops the service.", flush=True)
         while True:
             time.sleep(3600)

@@ -76,7 +76,9 @@ def require_applicable(listing: Listing, options: CheckOptions, devices: Sequenc
 def _recording(folder: Path) -> Recording:
     header, steps = read_journal(folder)
     if header.compiler not in _RECORDINGS:
-        raise Rejected(f"The recording is of {header.compiler!r}, and tilegate reads those of {' and '.join(_RECORDINGS)}.")
+        raise Rejected(
+            f"The recording is of {header.compiler!r}, and tilegate reads those of {' and '.join(_RECORDINGS)}."
+        )
     return _RECORDINGS[header.compiler](folder, header, steps)
 
 

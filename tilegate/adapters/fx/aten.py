@@ -1,4 +1,4 @@
-"""What ATen's basic ops compute, in our IR. torch decomposes all others into these. An op's overloads share an entry."""
+"""What ATen's basic ops compute, in our IR. torch decomposes all others into these. Overloads share an entry."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,7 +6,16 @@ from typing import Any
 
 from tilegate.adapters.recordings.translation import Result, Table
 from tilegate.frontends.builder import Tensor
-from tilegate.frontends.onnx.ops import activations, arithmetic, convolutions, indexing, linear, maths, pools, reductions
+from tilegate.frontends.onnx.ops import (
+    activations,
+    arithmetic,
+    convolutions,
+    indexing,
+    linear,
+    maths,
+    pools,
+    reductions,
+)
 from tilegate.frontends.onnx.ops.shapes import slice_
 from tilegate.ir.dtypes import DTYPES, is_float
 from tilegate.ops.primitive import require
@@ -308,7 +317,9 @@ def variance(
     x, axes = _as(result, x), _axes(x, axes)
     average, count = maths.mean(x, axes), math.prod(x.builder.assumptions.static(x.shape[axis]) for axis in axes)
     squares = ((x - average) * (x - average)).reduce("add", axes)
-    return [each.reshape(result.shape) for each in (squares / (count - (1 if correction is None else correction)), average)]
+    return [
+        each.reshape(result.shape) for each in (squares / (count - (1 if correction is None else correction)), average)
+    ]
 
 
 @op("_native_batch_norm_legit_no_training")
@@ -397,7 +408,13 @@ def _pooling(rank: int, kernel: Any, strides: Any, padding: Any) -> dict[str, An
 def _pools(rank: int) -> None:
     @op(f"max_pool{rank}d_with_indices")
     def max_pool(
-        result: Result, x: Tensor, kernel: Any, strides: Any = (), padding: Any = 0, dilations: Any = 1, ceil: bool = False
+        result: Result,
+        x: Tensor,
+        kernel: Any,
+        strides: Any = (),
+        padding: Any = 0,
+        dilations: Any = 1,
+        ceil: bool = False,
     ) -> Tensor:
         x, geometry = x.ranked(rank + 2), _pooling(rank, kernel, strides, padding)
         windows = pools.pool_windows(x, ceil, geometry | {"dilations": _each(dilations, rank)})
@@ -405,7 +422,13 @@ def _pools(rank: int) -> None:
 
     @op(f"avg_pool{rank}d")
     def average_pool(
-        result: Result, x: Tensor, kernel: Any, strides: Any = (), padding: Any = 0, ceil: bool = False, padded: bool = True
+        result: Result,
+        x: Tensor,
+        kernel: Any,
+        strides: Any = (),
+        padding: Any = 0,
+        ceil: bool = False,
+        padded: bool = True,
     ) -> Tensor:
         geometry = _pooling(rank, kernel, strides, padding)
         pooled = pools.average_pool(x.ranked(rank + 2), ceil_mode=ceil, count_include_pad=padded, **geometry)

@@ -106,7 +106,9 @@ class Program:
         leaves = tree_leaves(result)
         specs = self.exported.graph_signature.output_specs if self.exported else []
         mutations = (OutputKind.BUFFER_MUTATION, OutputKind.USER_INPUT_MUTATION)
-        written = {k: spec.target for k, spec in enumerate(specs) if spec.kind in mutations and len(specs) == len(leaves)}
+        written = {
+            k: spec.target for k, spec in enumerate(specs) if spec.kind in mutations and len(specs) == len(leaves)
+        }
         returned = [leaf for k, leaf in enumerate(leaves) if k not in written and leaf is not None]
         outputs = {f"output{k}": torch.as_tensor(leaf) for k, leaf in enumerate(returned)}
         return outputs | {_updated(target): leaves[k] for k, target in written.items()}
@@ -195,4 +197,6 @@ def target_name(node: torch.fx.Node) -> str:
         return type(found).__name__ if found is not None else str(node.target)
     if node.op != "call_function":
         return str(node.target if node.op == "call_method" else node.op)
-    return str(node.target) if isinstance(node.target, torch._ops.OpOverload) else getattr(node.target, "__name__", "call")
+    return (
+        str(node.target) if isinstance(node.target, torch._ops.OpOverload) else getattr(node.target, "__name__", "call")
+    )

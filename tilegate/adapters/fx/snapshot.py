@@ -142,7 +142,8 @@ class FxSnapshot(RecordedSnapshot):
 
     def notes(self) -> Sequence[str]:
         runs = self.document.runs
-        if why := next((run.why_not_run or run.failure and run.failure.error for run in runs if not run.outputs), None):
+        unrun = (run.failure.error if run.failure else run.why_not_run for run in runs if run.outputs is None)
+        if why := next(unrun, None):
             return [f"A graph could not be run: {why}."]
         if why := next(filter(None, (run.why_not_traced for run in runs)), None):
             return [f"A graph was compared on the example inputs only, with no probes, since {why}."]

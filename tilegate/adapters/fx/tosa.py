@@ -34,7 +34,9 @@ def _padded(image: Tensor, pad: Sizes, value: float = 0.0) -> Tensor:
     return functional.pad(image.permute(0, 3, 1, 2), (left, right, top, bottom), value=value)
 
 
-def _convolved(image: Tensor, oihw: Tensor, bias: Tensor, stride: Sizes, pad: Sizes, dilation: Sizes, groups: int) -> Any:
+def _convolved(
+    image: Tensor, oihw: Tensor, bias: Tensor, stride: Sizes, pad: Sizes, dilation: Sizes, groups: int
+) -> Any:
     return functional.conv2d(_padded(image, pad), oihw, None, stride, 0, dilation, groups).permute(0, 2, 3, 1) + bias
 
 

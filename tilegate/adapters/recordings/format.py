@@ -30,13 +30,14 @@ class Recording(Format):
     package: ClassVar[str]  # the compiler's, and our extra that installs it
     runner: ClassVar[str]  # the module that serves the worker
     variables: ClassVar[Mapping[str, str]] = {}  # for its process
+    hidden: ClassVar[Sequence[str]] = ()  # packages that it is not to import
 
     def __init__(self, folder: Path, header: Header, steps: Sequence[Step]) -> None:
         self.objects, self.header, self.steps = folder.absolute() / OBJECTS, header, steps
         self._variable = f"TILEGATE_{self.package.upper()}_PYTHON"
         recorded = header.python if Path(header.python).is_file() else sys.executable
         self._python = os.environ.get(self._variable) or recorded
-        self.worker = Worker(self._python, self.runner, self.variables)
+        self.worker = Worker(self._python, self.runner, self.variables, self.hidden)
         self.release = header.release  # of the compiler that runs the snapshots
 
     @property

@@ -1,4 +1,7 @@
-"""The program that serves a worker's requests in a compiler's Python. Its argument names the module that does so."""
+"""The program that serves a worker's requests in a compiler's Python.
+
+Its arguments are the module that does so, and then any packages that are to be hidden from it.
+"""
 
 import importlib.util
 import os
@@ -30,6 +33,7 @@ def main() -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # so that nothing which the compiler prints is taken for one
     threading.Thread(target=die_with, args=[os.getppid()], daemon=True).start()
     sys.path[:] = [each for each in sys.path if each != str(Path(__file__).parent)]
+    sys.modules.update(dict.fromkeys(sys.argv[2:]))  # type: ignore[arg-type]  # None makes an import fail
     load_tilegate()
     from tilegate.adapters.recordings.journal import brief
     from tilegate.adapters.recordings.wire import Unsupported

@@ -93,7 +93,9 @@ def _results(builder: Builder, call: Call, table: Table, values: Mapping[Ref, Te
         keywords = {name: resolved(each) for name, each in call.kwargs.items()}
         made = table[call.op](Result(builder, *call.results[0][1:]), *resolved(call.args), **keywords)
         results = {}
-        for (ref, dtype, shape), tensor in zip(call.results, [made] if isinstance(made, Tensor) else made, strict=False):
+        for (ref, dtype, shape), tensor in zip(
+            call.results, [made] if isinstance(made, Tensor) else made, strict=False
+        ):
             require(tensor.shape == shape, f"its result is {list(shape)}, and not {list(tensor.shape)}")
             results[ref] = tensor.cast(dtype)
     except _MISFITS as problem:

@@ -4,7 +4,7 @@ import pickle
 import select
 import subprocess
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -26,8 +26,8 @@ _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM
 class Worker:
     """Calls the functions of `module`. Its process is started when it is needed, and again after it has died."""
 
-    def __init__(self, python: str, module: str, variables: Mapping[str, str]) -> None:
-        self._command = [python, str(_PROGRAM), module]
+    def __init__(self, python: str, module: str, variables: Mapping[str, str], hidden: Sequence[str] = ()) -> None:
+        self._command = [python, str(_PROGRAM), module, *hidden]
         self._environment = {**scrubbed_environment(), **_ONE_THREAD, **variables}
         self._child: subprocess.Popen[bytes] | None = None
 

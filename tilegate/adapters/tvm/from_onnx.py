@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tilegate.adapters.recordings.journal import JOURNAL
 from tilegate.adapters.recordings.worker import Worker
+from tilegate.adapters.tvm.snapshot import TvmRecording
 from tilegate.errors import Rejected
 from tilegate.runtimes import NoAnswer
 
@@ -20,7 +21,7 @@ def record_onnx(
     """
     (journal := Path(folder, JOURNAL)).unlink(missing_ok=True)
     python = os.environ.get("TILEGATE_TVM_PYTHON") or sys.executable
-    worker = Worker(python, "tilegate.adapters.tvm.default_pipeline", {})
+    worker = Worker(python, "tilegate.adapters.tvm.default_pipeline", {}, TvmRecording.hidden)
     sizes = {name: list(map(int, shape)) for name, shape in (shapes or {}).items()}
     try:
         worker.ask("record", str(Path(model).absolute()), str(Path(folder).absolute()), sizes)

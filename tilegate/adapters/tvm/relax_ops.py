@@ -241,7 +241,15 @@ def rms_norm(result: Result, x: Tensor, weight: Tensor, *, axes: Sequence[int], 
 
 @op("nn.instance_norm")
 def instance_norm(
-    result: Result, x: Tensor, gamma: Tensor, beta: Tensor, *, channel_axis: int, axes: Any, epsilon: float, **flags: bool
+    result: Result,
+    x: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    *,
+    channel_axis: int,
+    axes: Any,
+    epsilon: float,
+    **flags: bool,
 ) -> Tensor:
     return _affine(_standardised(x, axes, epsilon), gamma, beta, [channel_axis], **flags)
 

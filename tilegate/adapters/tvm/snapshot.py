@@ -102,6 +102,7 @@ class TvmRecording(Recording):
     caveat = "the snapshots were run through TVM's plainest lowering, which was trusted"
     # glibc then fills new memory with garbage, so that an element which is never written cannot be right by luck.
     variables: ClassVar = {"GLIBC_TUNABLES": "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0"}
+    hidden = ("torch",)  # TVM imports it if it can, which doubles the time that it takes to start
 
     def read(self, path: Path, target: Target) -> TvmSnapshot:
         return TvmSnapshot(self, path)
@@ -139,7 +140,9 @@ class TvmRecording(Recording):
         names = dict.fromkeys(size for _, _, shape in inputs for size in shape if isinstance(size, str))
 
         def port(name: str, dtype: str | None, shape: Sequence[int | str] | None) -> Port:
-            sizes = (each if isinstance(each, int) else symbol(each if each in names else "any") for each in shape or ())
+            sizes = (
+                each if isinstance(each, int) else symbol(each if each in names else "any") for each in shape or ()
+            )
             return Port(name, dtype or UNTYPED.dtype, None if shape is None else tuple(sizes))
 
         dims = [Dim(name, name) for name in names]

@@ -6,7 +6,15 @@ from typing import Any
 
 from tilegate.checks.numerics import localisation
 from tilegate.checks.numerics.blame import VALUES_UNCHANGED
-from tilegate.checks.numerics.comparison import Bound, Comparison, all_finite, compare, describe, holds_floats, relative_bound
+from tilegate.checks.numerics.comparison import (
+    Bound,
+    Comparison,
+    all_finite,
+    compare,
+    describe,
+    holds_floats,
+    relative_bound,
+)
 from tilegate.checks.numerics.differential import OutputNoise
 from tilegate.checks.numerics.input_sets import InputSet
 from tilegate.checks.numerics.jitter import Jitter

@@ -189,7 +189,9 @@ class StepComparison:
 
     def _first_astray(self, strays: Sequence[Shown], plain: Tracking) -> Shown | None:
         """Find the first value that has the type of one of the reference's, and matches none."""
-        types = {(term.value.dtype, term.value.size) for term in self.reference.terms if term.step and term.step.operands}
+        types = {
+            (term.value.dtype, term.value.size) for term in self.reference.terms if term.step and term.step.operands
+        }
         return next((each for each in strays if (each.value.dtype, each.value.size) in types), None)
 
     def _findings(self, culprit: Shown | None, misses: Sequence[Miss]) -> list[Finding]:
