@@ -130,7 +130,7 @@ def test_a_kernel_that_crashes_when_run_is_blamed_on_its_pass(tmp_path):
 
     report = checked(tmp_path, transform.LegalizeOps(), in_kernel("StoreFarAway", "add", tirx.BufferStore, far))
     assert blame(report) == ("StoreFarAway", "snapshot-is-valid")
-    assert "SIGSEGV" in report.summary
+    assert "Segmentation fault" in report.summary
 
 
 def test_tvms_fusion_and_a_schedule_that_reorders_a_sum_pass(tmp_path):
@@ -143,7 +143,7 @@ def test_tvms_fusion_and_a_schedule_that_reorders_a_sum_pass(tmp_path):
 
     report = checked(tmp_path, transform.LegalizeOps(), split_sum, relax.get_pipeline("zero"))
     assert report.verdict == "passed", report.summary
-    assert {"SplitSum", "FuseTIR"} <= {row.name for row in report.passes if row.changed}
+    assert {"SplitSum", "FuseTIRInner"} <= {row.name for row in report.passes if row.changed}
     assert all(row.numerics.status == "passed" for row in report.passes[1:])
     assert "trusted" in report.summary
 
@@ -163,11 +163,11 @@ def test_a_fault_after_the_kernels_are_packed_is_blamed(tmp_path):
 
 
 def test_a_pass_that_raises_is_blamed_with_its_error(tmp_path):
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(RuntimeError, match="division by zero"):
         checked(tmp_path, transform.LegalizeOps(), tvm.transform.module_pass(lambda *_: 1 / 0, 0, "Divide"))
     report = tilegate.trace(tmp_path).report
     assert blame(report) == ("Divide", "pass-finishes")
-    assert "ZeroDivisionError" in report.summary
+    assert "division by zero" in report.summary
 
 
 def test_a_build_that_raises_outside_any_pass_fails(tmp_path):

@@ -1,6 +1,7 @@
 """What ATen's basic ops compute, in our IR. torch decomposes all others into these. Overloads share an entry."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -198,7 +199,7 @@ def transpose(result: Result, x: Tensor, one: int, other: int) -> Tensor:
 
 @op("slice", "slice_copy")
 def slice_of(result: Result, x: Tensor, axis: int = 0, start: int = 0, end: int | None = None, step: int = 1) -> Tensor:
-    return slice_(x, [start or 0], [x.shape[axis] if end is None else end], [axis], [step])
+    return slice_(x, [start or 0], [sys.maxsize if end is None else end], [axis], [step])
 
 
 @op("split_with_sizes", "split_with_sizes_copy", "split", "split_copy", "unsafe_split")
@@ -249,7 +250,8 @@ def slice_scatter(
 
 @op("select_scatter")
 def select_scatter(result: Result, x: Tensor, part: Tensor, axis: int, index: int) -> Tensor:
-    return slice_scatter(result, x, part.unsqueeze(x.axis(axis)), axis, index % result.shape[axis])
+    part = part.unsqueeze(x.axis(axis))
+    return x.scatter(maths.positions(part, axis) + index % result.shape[axis], part.cast(x.dtype), axis)
 
 
 def _flattened(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Tensor, Tensor, int]:

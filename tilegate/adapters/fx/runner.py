@@ -39,7 +39,8 @@ def steps(path: str, inputs: Inputs) -> Named:
 
 def listing(path: str, inputs: Inputs, known: frozenset[str]) -> Listing:
     trace, tensors = _trace(path, inputs)
-    with Flattener(tensors, known) as flattener:
+    flattener = Flattener(tensors, known)
+    with flattener:
         outputs = replay(trace, tensors, _reader(path), flattener.end_node)
     flattener.listing.outputs = {name: flattener.ref(each) for name, each in outputs.items()}
     return flattener.listing

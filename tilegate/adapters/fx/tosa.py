@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from tilegate.adapters.fx.tracing import tensors_in
 
-Tensor = torch.Tensor
 Sizes = Sequence[int]
 
 

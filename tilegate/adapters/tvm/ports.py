@@ -22,7 +22,9 @@ class Entry(NamedTuple):
 
 def describe(module: Any) -> tuple[list[Entry], list[tuple[str, str, Shape]], list[tuple[str, str | None, Shape]]]:
     """Return the entries, the inputs and the outputs. Each buffer of a bare kernel is both of those."""
-    found, inputs, outputs = [], [], []
+    found: list[Entry] = []
+    inputs: list[tuple[str, str, Shape]] = []
+    outputs: list[tuple[str, str | None, Shape]] = []
 
     def named(name: str, type_: Any) -> Any:
         if isinstance(type_, tvm.ir.TupleType):

@@ -84,7 +84,8 @@ class _Program:
         self._machine = relax.VirtualMachine(code, tvm.cpu(), memory_cfg="naive")
 
     def run(self, entries: Entries, inputs: Inputs, written: Named | None) -> Named:
-        self._written, outputs = written, []
+        self._written = written
+        outputs: list[tuple[str, Any]] = []
         for function, parameters, prefix in entries:
             arguments = _arguments(parameters, inputs)
             if self._machine is None:

@@ -6,14 +6,23 @@ each of the snapshot's values that lies within the noise of one of its own. So e
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from tilegate.checks.numerics import localisation
 from tilegate.checks.numerics.blame import VALUES_UNCHANGED
-from tilegate.checks.numerics.comparison import Comparison, compare, describe, holds_floats, identical, relative_bound
+from tilegate.checks.numerics.comparison import (
+    Comparison,
+    compare,
+    describe,
+    holds_floats,
+    identical,
+    is_numeric,
+    relative_bound,
+)
 from tilegate.checks.numerics.dataflow import Dataflow, Evaluation, backward_slice
 from tilegate.checks.numerics.differential import OutputNoise
 from tilegate.checks.numerics.equivalence import NEAR_IF_COARSE
@@ -33,6 +42,7 @@ from tilegate.report import Finding
 from tilegate.runtimes import Runtime
 
 LONGEST_SLICE = 64  # steps; an inner value that lies further from the cut points is not tried
+MOST_GUESSES = 32  # at where a wrong value began; each costs a run of the reference
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +62,7 @@ class Miss:
     term: Term
     got: Any
     comparison: Comparison
+    sources: Sequence[Term] = ()  # those that `term` comes from, back to the values that did match
 
 
 class Tracking(Evaluation):
@@ -110,7 +121,8 @@ class Tracking(Evaluation):
             found = self._judged(term, value, noise)
             is_nearest = match is each.matches[0]
             if is_nearest and not found.agrees:
-                self.misses[each] = Miss(f"the result of {each.maker}", term, value, found)
+                sources = [source for source in between if source is not term]
+                self.misses[each] = Miss(f"the result of {each.maker}", term, value, found, sources)
             if found.agrees or (is_nearest and each in self.forced):
                 self.explained.update(other for other, _, same in candidates if identical(same, value))
                 term.equivalence = Equivalence(value)
@@ -128,6 +140,11 @@ class Tracking(Evaluation):
         if term not in noise.slice:
             return compare(got, want, excused)
         return noise.judge(term, got, lambda bound: for_a_witness(bound) + excused)
+
+
+def _is_of_its_type(shown: Shown, term: Term) -> bool:
+    is_computed = term.step is not None and bool(term.step.operands) and is_numeric(term.value)
+    return is_computed and (term.value.dtype, term.value.shape) == (shown.value.dtype, shown.value.shape)
 
 
 def _is_given(shown: Shown, match: Match) -> bool:
@@ -156,8 +173,8 @@ class StepComparison:
         suspect = next((each for each in strays if each in plain.misses), None)
         is_far = bool(plain.wrong_outputs) and not self._is_within_the_whole_noise(outputs)
         if suspect is not None and self._explains_the_rest(suspect, shown, plain, outputs):
-            misses = [plain.misses[suspect], *plain.wrong_outputs[:1]]
-            return Outcome(method, misses[0].comparison.error, self._findings(suspect, misses))
+            culprit, miss = self._origin_of(suspect, shown, plain, outputs)
+            return Outcome(method, miss.comparison.error, self._findings(culprit, [miss, *plain.wrong_outputs[:1]]))
         if is_far:
             first = self._first_astray(strays, plain)
             misses = [*([plain.misses[first]] if first in plain.misses else []), plain.wrong_outputs[0]]
@@ -186,6 +203,23 @@ class StepComparison:
         if second.wrong_outputs or not second.explained >= plain.explained:
             return False
         return bool(plain.wrong_outputs or second.explained - plain.explained - forced)
+
+    def _origin_of(
+        self, suspect: Shown, shown: Sequence[Shown], plain: Tracking, outputs: Arrays
+    ) -> tuple[Shown, Miss]:
+        """Trace a near miss back to an earlier value that is too far off to look like the one that it should be.
+
+        Each is tried in the place of the values that the suspect comes from, until the suspect follows from it.
+        """
+        miss = plain.misses[suspect]
+        strays = [each for each in shown[: shown.index(suspect)] if each not in plain.explained]
+        guesses = ((each, term) for each in strays for term in reversed(miss.sources) if _is_of_its_type(each, term))
+        for stray, term in islice(guesses, MOST_GUESSES):
+            guess = replace(stray, matches=[Match(term)])
+            run = self._tracked([guess if each is stray else each for each in shown], outputs, [guess])
+            if suspect in run.explained and guess in run.misses:
+                return stray, run.misses[guess]
+        return suspect, miss
 
     def _first_astray(self, strays: Sequence[Shown], plain: Tracking) -> Shown | None:
         """Find the first value that has the type of one of the reference's, and matches none."""

@@ -28,7 +28,7 @@ class Jitter:
 
     def bound(self, name: str, want: Any) -> Bound:
         """Return an output's bound. It is never past the ceiling, which is all there is if the inputs move nothing."""
-        samples = [each[name] for each in self._samples if np.shape(each.get(name)) == np.shape(want)]
+        samples = [each[name] for each in self._samples if name in each and each[name].shape == np.shape(want)]
         if not holds_floats(want) or len(samples) < SAMPLES:
             return ceiling(want)
         spread = np.sqrt(np.mean([np.square(distance(each, want), dtype=np.float64) for each in samples], axis=0))
