@@ -149,6 +149,20 @@ def test_torchs_own_rewrites_pass_and_the_summary_says_what_was_trusted(tmp_path
     assert "torch's CPU kernels were trusted" in report.summary
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_transformer_is_followed_inside_through_its_decomposition(tmp_path, dtype):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Embedding(50, 16), nn.TransformerEncoderLayer(16, 2, 32, batch_first=True))
+    tokens = (torch.randint(50, (2, 5)),)
+    program = torch.export.export(model.eval().to(dtype), tokens)
+    recorder = Recorder(tmp_path, program, tokens)
+    recorder.observe("decompose", graph := program.run_decompositions().module())
+    graph.graph.find_nodes(op="call_function", target=aten.addmm.default)[-1].kwargs = {"beta": 0.5}
+    recorder.observe("halve-bias", graph)
+    report = tilegate.trace(tmp_path).report
+    assert (report.blame.pass_, report.notes) == ("halve-bias", [])
+
+
 def test_a_size_that_is_baked_into_a_dynamic_graph_is_blamed(tmp_path, example):
     class Flatten(nn.Module):
         def forward(self, x):

@@ -118,6 +118,28 @@ def test_a_wrong_lowering_of_an_op_is_blamed_on_the_pass_that_used_it(tmp_path):
     assert blame(checked(tmp_path, transform.LegalizeOps(wrong))) == ("LegalizeOps", "values-unchanged")
 
 
+def test_a_memory_plan_that_overwrites_a_live_tensor_is_blamed(tmp_path):
+    storages = []
+
+    def in_the_first_storage(storage, *rest):
+        storages.append(storage)
+        return relax.Call(tvm.ir.Op.get("relax.memory.alloc_tensor"), [storages[0], *rest])
+
+    lowering = [transform.LegalizeOps(), transform.ToNonDataflow(), transform.RemovePurityChecking()]
+    planning = [transform.CallTIRRewrite(), transform.StaticPlanBlockMemory()]
+    fault = on_calls("ShareStorage", "relax.memory.alloc_tensor", in_the_first_storage)
+    assert blame(checked(tmp_path, *lowering, *planning, fault)) == ("ShareStorage", "values-unchanged")
+
+
+def test_a_kernel_that_overwrites_the_callers_input_is_blamed_though_the_outputs_are_right(tmp_path):
+    def clear_operand(store):
+        return tirx.SeqStmt([store, tirx.BufferStore(store.value.b.source, tirx.FloatImm("float32", 0), store.indices)])
+
+    report = checked(tmp_path, transform.LegalizeOps(), in_kernel("Clear", "subtract", tirx.BufferStore, clear_operand))
+    assert blame(report) == ("Clear", "interface-kept")
+    assert "updated x" in report.summary
+
+
 def test_a_pass_that_leaves_a_variable_undefined_is_blamed(tmp_path):
     stray = relax.Var("stray", relax.TensorType((4, 16), "float32"))
     fault = on_calls("LoseVariable", "relax.subtract", lambda a, b: relax.op.subtract(a, stray))

@@ -314,13 +314,22 @@ def mean(result: Result, x: Tensor, axes: Any = None, keepdim: bool = False, dty
 
 @op("var_mean", "var")
 def variance(
-    result: Result, x: Tensor, axes: Any = None, *, correction: float | None = None, keepdim: bool = False
+    result: Result,
+    x: Tensor,
+    axes: Any = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
 ) -> list[Tensor]:
+    if isinstance(axes, bool):  # the overload that takes no axes
+        axes, unbiased = None, axes
     x, axes = _as(result, x), _axes(x, axes)
     average, count = maths.mean(x, axes), math.prod(x.builder.assumptions.static(x.shape[axis]) for axis in axes)
     squares = ((x - average) * (x - average)).reduce("add", axes)
     return [
-        each.reshape(result.shape) for each in (squares / (count - (1 if correction is None else correction)), average)
+        each.reshape(result.shape)
+        for each in (squares / (count - (int(unbiased) if correction is None else correction)), average)
     ]
 
 

@@ -40,7 +40,7 @@ class Flattener(TorchDispatchMode):  # type: ignore[misc]
         if op._schema.is_mutable:
             return self._in_place(op, args, kwargs)
         if str(op.overloadpacket) not in self._known:
-            if op.is_view and isinstance(view := op(*args, **kwargs), torch.Tensor):
+            if op.is_view and _shares_memory(view := op(*args, **kwargs), args[0]):
                 self._overlay(view, None, args[0], self.ref(args[0]))
                 return view
             if (result := self._decomposed(op, args, kwargs)) is not NotImplemented:
@@ -135,6 +135,11 @@ class Flattener(TorchDispatchMode):  # type: ignore[misc]
         if isinstance(value, list | tuple):
             return list(map(self._plain, value))
         return value if value is None or isinstance(value, bool | int | float) else str(value).removeprefix("torch.")
+
+
+def _shares_memory(result: Any, operand: torch.Tensor) -> bool:
+    """Tell whether an op that may return a view did so. `to` and `reshape` may copy instead."""
+    return isinstance(result, torch.Tensor) and _storage(result) == _storage(operand)
 
 
 def _storage(tensor: torch.Tensor) -> int:

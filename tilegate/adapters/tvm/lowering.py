@@ -1,5 +1,7 @@
 """Makes a snapshot runnable by as few of TVM's passes as will do. None optimises, so those that do are not trusted."""
 
+import subprocess
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -74,9 +76,20 @@ def _generated(lowered: Any, shared: int) -> dict[str, Kernel]:
     symbols = {name: symbol for name, each in kernels.items() if (symbol := symbol_of(each))}
     if missing := [name for name in symbols if keys[name] not in _compiled]:
         part = lowered if shared else tvm.IRModule({lowered.get_global_var(name): kernels[name] for name in missing})
-        library = tvm.get_global_func("target.build.llvm")(part, _CPU)
+        library = _linked(tvm.get_global_func("target.build.llvm")(part, _CPU))
         _compiled.update((keys[name], library.get_function(symbols[name])) for name in missing)
     return {name: _compiled[keys[name]] for name in symbols}
+
+
+def _linked(code: Any) -> Any:
+    """Load code as a shared library if a linker is at hand. TVM's JIT always optimises, in four times the time."""
+    with tempfile.TemporaryDirectory(prefix="tilegate-") as folder:
+        code.write_to_file(compiled := f"{folder}/kernels.o")
+        try:
+            subprocess.run(["cc", "-shared", "-o", library := f"{folder}/kernels.so", compiled, "-lm"], check=True)
+            return tvm.runtime.load_module(library)
+        except (OSError, RuntimeError, subprocess.CalledProcessError):
+            return code
 
 
 def _lower_tir(module: Any) -> Any:

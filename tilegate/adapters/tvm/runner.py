@@ -94,6 +94,8 @@ class _Program:
             else:
                 results = _arrays(self._machine[function](*arguments))
                 outputs += [(ports.output_name(prefix, k), each) for k, each in enumerate(results)]
+                given = zip(_flat(parameters), _arrays(arguments), strict=True)
+                outputs += [(ports.updated(name), each) for name, each in given if each.tobytes() != inputs[name].data]
         return [(name, pack(array)) for name, array in outputs]
 
     def _call(self, name: str, kernel: Kernel, *arguments: Any) -> Any:
@@ -166,6 +168,10 @@ def _arguments(names: Any, inputs: Inputs) -> Any:
         return [_arguments(each, inputs) for each in names]
     dtype, shape, data = inputs[names]
     return tvm.runtime.tensor(np.frombuffer(data, dtype).reshape(shape))
+
+
+def _flat(names: Any) -> list[str]:
+    return [name for each in names for name in _flat(each)] if isinstance(names, list) else [names]
 
 
 def _arrays(result: Any) -> Iterator[Any]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from tilegate.checks.interface import INTERFACE_KEPT
 from tilegate.checks.numerics import localisation
 from tilegate.checks.numerics.blame import VALUES_UNCHANGED
 from tilegate.checks.numerics.comparison import (
@@ -47,8 +48,21 @@ class RuntimeComparison:
             return []
         return [self.after.snapshot.validity.finding(f"{new.name} ran the graph before, and now cannot: {answer}")]
 
+    def new_results(self) -> list[Finding]:
+        """Report what a compiler's snapshot returns or overwrites, and the earlier one did not.
+
+        Its signature need not show that, and no comparison of the earlier one's outputs would.
+        """
+        old, new = next(self._pairs(), (None, None))
+        if old is None or new is None or not self.after.snapshot.shows_steps:
+            return []
+        want, got = self.before.answer(old, self.input_set), self.after.answer(new, self.input_set)
+        if isinstance(want, NoAnswer) or isinstance(got, NoAnswer):
+            return []
+        return [INTERFACE_KEPT.finding(f"It has a new result: {name}.") for name in got if name not in want]
+
     def outcome(self) -> Outcome:
-        if broken := self.no_longer_runs():
+        if broken := self.no_longer_runs() or self.new_results():
             return Outcome("a run of the graph", findings=broken)
         for old, new in self._pairs():
             self.tolerance = self.tolerance.allowing(old.precision)

@@ -30,7 +30,7 @@ class LoweredSnapshots:
         """Judge the later snapshot of a comparison. `reference` is the run of the earlier one in our IR."""
         input_set, runtime = comparison.input_set, comparison.after.runtimes[0]
         outputs = comparison.after.answer(runtime, input_set)
-        if isinstance(outputs, NoAnswer):
+        if isinstance(outputs, NoAnswer) or comparison.new_results():
             return comparison.outcome()
         known = self._accepted.get(input_set)
         if known is not None and known.reference is reference and _are_identical(outputs, known.outputs):

@@ -156,7 +156,7 @@ class Transitions:
     ) -> tuple[Outcome, Anchor | None]:
         """Let a sweep's outcome stand only if the snapshots' own runtimes bear out our reading of them."""
         comparison = self._by_runtime(anchor, reached.snapshot, input_set, tolerance)
-        if broken := comparison.no_longer_runs():
+        if broken := comparison.no_longer_runs() or comparison.new_results():
             return Outcome("a run of the graph", findings=broken), None
         oracle = self.oracle(reached.snapshot)
         if not oracle.has_an_answer(input_set):
