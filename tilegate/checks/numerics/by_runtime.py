@@ -4,11 +4,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from tilegate.checks.interface import INTERFACE_KEPT
 from tilegate.checks.numerics import localisation
 from tilegate.checks.numerics.blame import VALUES_UNCHANGED
-from tilegate.checks.numerics.comparison import Bound, Comparison, all_finite, compare, describe, relative_bound
+from tilegate.checks.numerics.comparison import (
+    Bound,
+    Comparison,
+    all_finite,
+    compare,
+    describe,
+    holds_floats,
+    relative_bound,
+)
 from tilegate.checks.numerics.differential import OutputNoise
 from tilegate.checks.numerics.input_sets import InputSet
+from tilegate.checks.numerics.jitter import Jitter
 from tilegate.checks.numerics.oracle import Oracle
 from tilegate.checks.numerics.outcome import Outcome
 from tilegate.checks.numerics.policy import Tolerance, ceiling
@@ -38,8 +48,21 @@ class RuntimeComparison:
             return []
         return [self.after.snapshot.validity.finding(f"{new.name} ran the graph before, and now cannot: {answer}")]
 
+    def new_results(self) -> list[Finding]:
+        """Report what a compiler's snapshot returns or overwrites, and the earlier one did not.
+
+        Its signature need not show that, and no comparison of the earlier one's outputs would.
+        """
+        old, new = next(self._pairs(), (None, None))
+        if old is None or new is None or not self.after.snapshot.shows_steps:
+            return []
+        want, got = self.before.answer(old, self.input_set), self.after.answer(new, self.input_set)
+        if isinstance(want, NoAnswer) or isinstance(got, NoAnswer):
+            return []
+        return [INTERFACE_KEPT.finding(f"It has a new result: {name}.") for name in got if name not in want]
+
     def outcome(self) -> Outcome:
-        if broken := self.no_longer_runs():
+        if broken := self.no_longer_runs() or self.new_results():
             return Outcome("a run of the graph", findings=broken)
         for old, new in self._pairs():
             self.tolerance = self.tolerance.allowing(old.precision)
@@ -57,7 +80,8 @@ class RuntimeComparison:
 
     def _compare(self, old: Runtime, new: Runtime, got: Arrays, want: Arrays) -> Outcome:
         names = [name for name in want if all_finite(want[name]) or not self.input_set.probe]
-        found = {name: self._of_output(name, got.get(name), want[name]) for name in names}
+        jitter = self._jitter(old)
+        found = {name: self._of_output(name, got.get(name), want[name], jitter) for name in names}
         if not all(each.agrees for each in found.values()):
             again = old.run(self.input_set.taken_by(self.before.snapshot))
             found = {name: each for name, each in found.items() if compare(again[name], want[name]).agrees}
@@ -71,13 +95,23 @@ class RuntimeComparison:
             findings = [inner, findings[0]] if inner and inner.message != findings[0].message else findings[:1]
         has_a_bound = self.noise is not None or self.tolerance.rtol is not None or self.tolerance.exact
         how = self.tolerance.wording if has_a_bound else "to the tolerance of their type, for want of a form in our IR"
+        how = how if jitter is None else "to the noise that a rounding of the inputs gives them"
         error = max(each.error for each in found.values())
         return Outcome(f"the outputs, by {new.name}, {how}", error, findings, witness=new.name)
 
-    def _of_output(self, name: str, got: Any, want: Any) -> Comparison:
+    def _jitter(self, runtime: Runtime) -> Jitter | None:
+        """Return a measure of noise for a compiler's snapshot that our IR cannot stand for, if it has float inputs."""
+        before = self.before.snapshot
+        inputs = self.input_set.taken_by(before)
+        is_wanted = before.shows_steps and self.noise is None and self.tolerance == Tolerance()
+        return Jitter(runtime, inputs) if is_wanted and any(map(holds_floats, inputs.values())) else None
+
+    def _of_output(self, name: str, got: Any, want: Any, jitter: Jitter | None) -> Comparison:
         found = compare(got, want)
         if found.agrees or found.types_differ or self.tolerance.exact:
             return found
+        if jitter is not None:
+            return compare(got, want, jitter.bound(name, want))
         if self.noise is None or self.tolerance.rtol is not None:
             return compare(got, want, self._bound_by_type(want))
         self.noise.compare(name, got)  # so that a near miss earns more samples
