@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -ra
 
-.PHONY: demo test lint bench openapi docs pass-examples lock
+# Tests start many processes, and each would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-slow lint bench openapi docs pass-examples lock
 
 demo: .venv/.installed  ## Start the service, submit the examples, and serve until Ctrl-C
 	@$(BIN)/python examples/demo.py
 
 test: .venv/.installed  ## Run the tests; ARGS goes to pytest
-	$(BIN)/pytest -n auto --maxprocesses 4 -ra $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-slow: .venv/.installed  ## Run the rest, which wait for crashes, restarts and builds
+	$(PYTEST) -m slow $(ARGS)
 
 lint: .venv/.installed  ## Check style, types and the rules on imports
 	$(BIN)/ruff check

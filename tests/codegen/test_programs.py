@@ -44,6 +44,7 @@ HOSTILE = ['*/ system("x"); /*', "a??/\n#error injected\n", "b\\\n", '"; int y; 
 
 
 @pytest.mark.parametrize("name", ["host-asan", "host-tsan"])
+@pytest.mark.slow
 def test_loops_and_branches_run_clean_under_the_sanitizers(name):
     draw = np.random.default_rng(0)
     sets = [{"x": draw.random((n, 5), "f4"), "limit": np.array(limit, "f4")} for n, limit in [(3, 50), (70, -1)]]

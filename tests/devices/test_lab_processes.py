@@ -90,6 +90,7 @@ def test_a_corrupted_kernel_fails_the_job_and_is_named(rack):
     assert rack.events(job) == [("b", "started"), ("b", "failed")]
 
 
+@pytest.mark.slow
 def test_a_board_that_hangs_is_reset_and_the_job_moves_to_the_other(rack):
     before = {name: rack.resets(name) for name in rack.agents}
     loser = moved(rack, rack.submit("rack", "hang"))
@@ -98,6 +99,7 @@ def test_a_board_that_hangs_is_reset_and_the_job_moves_to_the_other(rack):
     assert "restored" in [event["kind"] for event in rack.http.get(f"/v1/devices/{loser}").json()["history"]]
 
 
+@pytest.mark.slow
 def test_a_board_that_always_crashes_gives_error(rack):
     report = rack.report(job := rack.submit("a", "crash"))
     assert (report.verdict, report.blame) == ("error", None) and "signal 11" in report.summary
@@ -114,6 +116,7 @@ def test_a_job_whose_device_never_comes_ends_and_still_has_sources(rack):
 
 
 # Last, since it leaves one agent.
+@pytest.mark.slow
 def test_an_agent_that_dies_mid_run_leaves_the_job_to_the_other(rack):
     loser = moved(rack, rack.submit("rack", "die"))
     assert rack.agents[loser].poll() == -9 and rack.states()[loser] == "offline"

@@ -78,6 +78,7 @@ def test_only_sizes_that_the_user_gave_set_the_tiles():
 
 
 @pytest.mark.parametrize("length", [32, 128, 384])
+@pytest.mark.slow
 def test_one_program_is_nearly_as_fast_as_those_planned_for_each_size(length):
     def cycles(**options):
         inputs = [{"x": np.ones((1, length, 24), np.float32)}]

@@ -70,6 +70,7 @@ def test_a_muted_failure_is_counted_and_fails_nothing(fuzz, tmp_path):
     ("fault", "rule"),
     [("os.kill(os.getpid(), signal.SIGKILL)", "pass-finishes"), ("time.sleep(600)", "pass-time-limit")],
 )
+@pytest.mark.slow
 def test_a_crash_or_a_hang_is_a_finding_and_stops_nothing(fuzz, tmp_path, fault, rule):
     limits = ("--hang-seconds", 3, "--reduce-seconds", 0) if "sleep" in fault else ()
     done = fuzz("--graphs", 2, *limits, fault=fault)
@@ -80,6 +81,7 @@ def test_a_crash_or_a_hang_is_a_finding_and_stops_nothing(fuzz, tmp_path, fault,
     assert "Sub" in [node.op_type for node in onnx.load(tmp_path / "out" / name / "model.onnx").graph.node]
 
 
+@pytest.mark.slow
 def test_a_command_that_hangs_is_ended(tmp_path):
     hangs = "import os, time; open('pid', 'w').write(str(os.getpid())); time.sleep(600)"
     command = f'[commands.slow]\nrun = {json.dumps([sys.executable, "-c", hangs])}\nformat = "onnx"'
@@ -102,6 +104,7 @@ def record(model, inputs, folder):
 """
 
 
+@pytest.mark.slow
 def test_another_compiler_is_tested_by_its_trace_and_its_exception_is_a_finding(tmp_path):
     (tmp_path / "recorder.py").write_text(RECORDER)
     flags = ("--recorder", "recorder.py", "--ops", "Sub,Transpose", "--graphs", 12)
@@ -114,6 +117,7 @@ def test_another_compiler_is_tested_by_its_trace_and_its_exception_is_a_finding(
     assert max(failure["nodes"] for failure in failures.values()) <= 2
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_where_it_stopped_and_draws_the_same_graphs_on_any_number_of_cores(fuzz, tmp_path):
     assert fuzz("--graphs", 25).returncode == 0
     assert "holds an earlier run" in fuzz("--graphs", 28).stderr

@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import pytest
 
 import tilegate
 from tests.support.programs import graph
@@ -43,6 +44,7 @@ def test_the_body_of_a_primitive_function_is_left_alone():
     assert InlinePrimitives().run(module, None) is module
 
 
+@pytest.mark.slow
 def test_ten_thousand_aliases_overflow_no_stack():
     names = [Value(f"f{k}", Type("function")) for k in range(10_000)]
     ops = [Op("let", (), (names[0],), {"callee": "k"})]

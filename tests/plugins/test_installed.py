@@ -45,6 +45,7 @@ def test_its_pass_target_pipeline_device_and_rule_all_work(installed, with_tanh,
     assert check("--pipeline", "without.toml")["blame"]["rule"] == "no-tanh-left"
 
 
+@pytest.mark.slow
 def test_a_service_runs_what_is_installed_and_no_path(installed, with_tanh, tmp_path):
     (tmp_path / "own.toml").write_text("")
     with serve(tmp_path / "data", env=installed) as service, Client(service.url) as client:

@@ -27,6 +27,7 @@ def command(*run, place='after = "cse"', more=""):
 
 
 @pytest.mark.parametrize("name", [step.name for step in STANDARD.leaves()])
+@pytest.mark.slow
 def test_a_disabled_pass_is_either_not_missed_or_asked_for(tmp_path, name):
     report = check(tmp_path, f'disable = ["{name}"]', EXAMPLES / "attention.onnx")
     if report.verdict == "rejected":

@@ -55,8 +55,15 @@ def breaks(released, today):
             continue
         new = today[name]
         found += [f"{name} no longer offers: {fact}" for fact in old["offers"] if fact not in new["offers"]]
-        found += [f"{name} now requires: {fact}" for fact in new["requires"] if fact not in old["requires"]]
+        added = [fact for fact in new["requires"] if fact not in old["requires"]]
+        found += [f"{name} now requires: {fact}" for fact in added if not _is_in_a_new_field(fact, old)]
     return found
+
+
+def _is_in_a_new_field(fact, old):
+    """Tell whether a field is required only inside an object that no old program sends."""
+    parent = fact.rpartition(".")[0]
+    return "." in parent and not any(each.startswith((f"{parent}.", f"{parent}:")) for each in old["offers"])
 
 
 def python():

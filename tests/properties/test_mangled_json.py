@@ -74,6 +74,7 @@ def mangle(document, choose):
 
 
 @pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.slow
 def test_a_mangled_graph_gets_a_verdict(level):
     verdicts = set()
     for seed in range(ROUNDS):

@@ -29,6 +29,7 @@ def test_compose_publishes_only_the_api_and_only_on_loopback():
     }
 
 
+@pytest.mark.slow
 def test_the_commands_of_the_compose_file_finish_a_job(postgres, redis, tmp_path):
     with deployment(postgres, redis, tmp_path) as url, Client(url) as client:
         job_id = client.submit(MLP, *SETS)
@@ -40,6 +41,7 @@ def test_the_commands_of_the_compose_file_finish_a_job(postgres, redis, tmp_path
         assert (from_a_container.status_code, from_elsewhere.status_code) == (200, 403)
 
 
+@pytest.mark.slow
 def test_embedded_mode_keeps_its_jobs_across_a_restart(tmp_path):
     with serve(tmp_path) as service, Client(service.url) as client:
         done = client.submit(MLP)
@@ -124,6 +126,7 @@ def _files_in(package):
     return {path.relative_to(package) for path in package.rglob("*") if path.is_file() and path.suffix != ".pyc"}
 
 
+@pytest.mark.slow
 def test_an_installed_wheel_serves_a_job_from_another_folder(tmp_path):
     source, environment = tmp_path / "source", tmp_path / "environment"
     source.mkdir()

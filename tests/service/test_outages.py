@@ -44,6 +44,7 @@ def file_of(store, content):
     return store.blobs.root / place_of(hashlib.sha256(content).hexdigest())
 
 
+@pytest.mark.slow
 def test_with_postgres_frozen_every_route_answers(server, tmp_path, monkeypatch):
     monkeypatch.setattr(connections, "PING_SECONDS", 0.2)
     with closing(open_store(tmp_path, database_url=f"{server.new_database()}?connect_timeout=2")) as store:

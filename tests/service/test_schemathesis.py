@@ -7,6 +7,8 @@ import os
 import subprocess
 from contextlib import closing
 
+import pytest
+
 from tests.support.api import app_on, serving
 from tests.support.processes import TILEGATE
 from tests.support.stores import batch_of, failed, finish_next, passed, upload
@@ -41,6 +43,7 @@ def some_past(store):
     return ids
 
 
+@pytest.mark.slow
 def test_no_request_breaks_the_service_or_gets_a_reply_outside_the_specification(stores, postgres, tmp_path):
     examples = os.environ.get("FUZZ_EXAMPLES")
     depth = ["--max-examples", examples] if examples else ["--max-examples", "4", "--phases", "fuzzing", "--seed", "1"]

@@ -1,6 +1,7 @@
 import subprocess
 from contextlib import closing
 
+import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import inspect
@@ -28,6 +29,7 @@ def test_the_migrations_build_exactly_the_models(store):
         assert migrated == constraints(connection)
 
 
+@pytest.mark.slow
 def test_two_migrations_at_once_both_succeed(database_url):
     line = [TILEGATE, "migrate", "--database-url", database_url]
     both = [subprocess.Popen(line) for _ in range(2)]

@@ -68,6 +68,7 @@ def test_a_session_that_idled_too_long_is_an_outage(server):
         session.execute(select(1))
 
 
+@pytest.mark.slow
 def test_a_frozen_server_is_an_outage_that_only_one_caller_waits_for(server, url, monkeypatch):
     monkeypatch.setattr(connections, "PING_SECONDS", 0.2)
     with closing(Database(f"{url}?connect_timeout=2")) as database:

@@ -47,6 +47,7 @@ def test_messages_alone_start_jobs_side_by_side_and_spare_ones_do_nothing(store,
     assert [(job.verdict, job.attempt) for job in map(store.queries.job, ids)] == [("passed", 1)] * 2
 
 
+@pytest.mark.slow
 def test_a_job_whose_message_was_lost_with_redis_still_runs(store, worker, redis):
     with worker():
         first = enqueue(store, "pass import")
@@ -59,6 +60,7 @@ def test_a_job_whose_message_was_lost_with_redis_still_runs(store, worker, redis
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "Ctrl-C"])
+@pytest.mark.slow
 def test_a_stopped_worker_hands_its_job_back_without_a_loss(store, worker, tmp_path, stop):
     job_id = enqueue(store, f"write-pid {tmp_path}/pid; sleep 600")
     with worker() as running:
@@ -86,6 +88,7 @@ def test_a_draining_worker_finishes_its_job_and_takes_no_other(store, worker, tm
     assert told == ["attempt 1 started", "attempt 1 ended: passed"]
 
 
+@pytest.mark.slow
 def test_a_killed_workers_child_dies_and_another_worker_takes_the_job(store, worker, tmp_path):
     job_id = enqueue(store, f"write-pid {tmp_path}/pid; wait-for {tmp_path}/go")
     with tempfile.TemporaryDirectory() as litter, worker(TMPDIR=litter) as doomed:
@@ -98,6 +101,7 @@ def test_a_killed_workers_child_dies_and_another_worker_takes_the_job(store, wor
     assert (store.queries.job(job_id).attempt, store.queries.job(job_id).losses) == (2, 1)
 
 
+@pytest.mark.slow
 def test_a_job_outlives_a_restart_of_postgres(store, worker, postgres, tmp_path):
     job_id = enqueue(store, f"write-pid {tmp_path}/pid; wait-for {tmp_path}/go; pass import")
     with worker() as running:
