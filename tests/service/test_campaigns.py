@@ -8,6 +8,7 @@ from tilegate.report import Report
 from tilegate.report.fuzzing import Failure, Tally
 from tilegate.store.jobs import campaigns
 from tilegate.store.jobs.campaigns import CampaignSpec
+from tilegate.store.jobs.request import JobRequest
 from tilegate.store.jobs.state_machine import LeaseLost
 
 
@@ -51,6 +52,46 @@ def test_a_share_is_counted_once_though_it_runs_twice(store):
         store.campaigns.finish_share(stale, *found)
     campaign = store.campaigns.get(campaign_id)
     assert (campaign.verdict, campaign.tally.graphs, store.jobs.count_queued()) == ("passed", 1, 0)
+
+
+def failing(verdict="failed"):
+    failure = Failure(verdict=verdict, summary="", target="tiny", nodes=1)
+    return Tally(verdicts={verdict: 1}, failures={verdict: failure})
+
+
+def finish_next_share(store, tally):
+    lease, job = store.jobs.claim("worker")
+    while job.kind != "fuzz":
+        lease, job = store.jobs.claim("worker")
+    artifacts = {f"{name}/model.onnx": "0" * 64 for name in tally.failures}
+    store.campaigns.finish_share(lease, Report(verdict=tally.verdict, summary=tally.summary), artifacts, tally)
+
+
+@pytest.mark.parametrize(
+    ("graphs", "shares", "verdict"),
+    [
+        pytest.param(50, [Tally(verdicts={"passed": 3})], "error", id="a share ran out of time"),
+        pytest.param(51, [Tally(verdicts={"passed": 50}), Tally(verdicts={"rejected": 1})], "passed", id="one refused"),
+        pytest.param(51, [failing(), failing("error")], "failed", id="a failure outranks an error"),
+    ],
+)
+def test_a_campaign_is_judged_on_all_its_graphs_and_not_share_by_share(store, graphs, shares, verdict):
+    campaign_id = store.campaigns.submit(CampaignSpec(graphs=graphs))
+    for tally in shares:
+        finish_next_share(store, tally)
+    assert store.campaigns.get(campaign_id).verdict == store.batches.get(campaign_id).verdict == verdict
+
+
+def test_a_failure_is_checked_next_and_under_the_seed_that_found_it(sqlite_store):
+    sqlite_store.campaigns.submit(CampaignSpec(graphs=100, seed=7))
+    finish_next_share(sqlite_store, failing())
+    _, job = sqlite_store.jobs.claim("worker")
+    assert (job.kind, JobRequest.model_validate_json(job.request).options.seed) == ("check", 0)
+
+
+def test_a_campaign_that_the_workers_refuse_says_why(served):
+    done = served(lambda url: tilegate_here("fuzz", "--graphs", 1, "--pipeline", "absent", "--url", url))
+    assert done.returncode == 2 and "'absent'" in done.stdout
 
 
 @pytest.mark.parametrize("spec", [{"graphs": 0}, {"graphs": 10**7}, {"targets": ["/etc/x.toml"]}, {"plugins": ["x"]}])

@@ -77,6 +77,11 @@ def test_a_form_needs_no_client_and_its_text_stays_text(served, api):
     assert "&lt;script&gt;alert" in page and "<script>alert" not in page and "<b>bad" not in page
 
 
+def test_a_report_comes_with_none_of_a_checks_files(api):
+    file = {"name": "report.json", "digest": "0" * 64}
+    assert "takes no weights" in problem(api.post("/v1/reports", json={"report": file, "weights": [file]}), 422)
+
+
 def take_in(folder, report, details=None):
     (folder / "report.json").write_text(report if isinstance(report, str) else json.dumps(report))
     if details:
@@ -92,6 +97,7 @@ def take_in(folder, report, details=None):
         ({"verdict": "fine", "summary": ""}, "wrong at verdict"),
         (PASSED | {"passes": [ROW | {"seconds": float("nan")}]}, "NaN is not a finite number"),
         (PASSED | {"programs": 10**400}, "past 64 bits"),
+        (PASSED | {"passes": [ROW | {"seconds": 1e308}] * 2}, "seconds in one pass"),
         (PASSED | {"passes": [ROW] * 5001}, "5,001 passes"),
         (PASSED | {"passes": [ROW | {"name": "x" * 256}]}, "256 characters"),
         (PASSED | {"passes": []}, "no pass of it was checked"),

@@ -20,6 +20,7 @@ MAX_PASSES = 5000
 MAX_FINDINGS = 10_000
 MAX_NAME = 255
 MAX_SUMMARY = 8000
+MAX_SECONDS = 10**9  # history adds them up and charts them, which must not overflow
 MARK = "Made elsewhere:"
 NOTE = "This report was made on its sender's machine and uploaded. The service ran none of its checks."
 
@@ -71,9 +72,11 @@ def _whole(text: str) -> int:
 def _require_within_limits(report: Report) -> None:
     blame = report.blame
     names = [row.name for row in report.passes] + ([blame.pass_ or "", blame.rule or ""] if blame else [])
+    seconds = max((abs(each) for row in report.passes for each in (row.seconds, row.check_seconds)), default=0)
     counts = {
         "passes": (len(report.passes), MAX_PASSES),
         "findings": (sum(len(row.findings) for row in report.passes), MAX_FINDINGS),
+        "seconds in one pass": (seconds, MAX_SECONDS),
         "characters in its summary": (len(report.summary), MAX_SUMMARY),
         "characters in the name of a pass or a rule": (max(map(len, names), default=0), MAX_NAME),
     }

@@ -1,5 +1,6 @@
 """Batches: jobs that were sent together, and have one verdict once all have ended."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -8,10 +9,11 @@ from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from tilegate.report import EXIT_CODES, Verdict
+from tilegate.report.fuzzing import Tally
 from tilegate.store import webhooks
 from tilegate.store.database import Database, storable
 from tilegate.store.filters import Filter, among, newest_first
-from tilegate.store.tables import BatchRow, Job
+from tilegate.store.tables import BatchRow, CampaignRow, Job
 from tilegate.store.tokens import Projects
 from tilegate.store.views import Batch, Page, shown
 
@@ -60,8 +62,17 @@ def one_ended(session: Session, batch_id: str) -> None:
     batch = session.scalar(count_down.returning(BatchRow), execution_options={"populate_existing": True})
     if batch and batch.remaining == 0:
         verdicts = session.execute(select(Job.verdict).where(Job.batch_id == batch_id).distinct())
-        batch.finished, batch.verdict = datetime.now(UTC), worst(row.verdict for row in verdicts)
+        verdict, campaign = worst(row.verdict for row in verdicts), session.get(CampaignRow, batch_id)
+        batch.finished, batch.verdict = datetime.now(UTC), _of_campaign(campaign, verdict) if campaign else verdict
         webhooks.announce(session, describe(session, [batch])[0])
+
+
+def _of_campaign(campaign: CampaignRow, worst_share: Verdict) -> Verdict:
+    """Judge all of a campaign's graphs together. Unless one has failed, any left unchecked means no answer."""
+    tally = Tally.model_validate_json(campaign.tally)
+    if tally.verdict == "failed" or tally.graphs >= json.loads(campaign.spec)["graphs"]:
+        return tally.verdict
+    return "rejected" if worst_share == "rejected" and not tally.graphs else "error"
 
 
 def describe(session: Session, rows: Sequence[BatchRow]) -> list[Batch]:

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from tilegate.options import CheckOptions
 from tilegate.report import Report
 from tilegate.report.encoding import as_json
-from tilegate.report.fuzzing import INPUTS, MODEL, Failure, Tally
+from tilegate.report.fuzzing import INPUTS, MODEL, TALLY_FILE, Failure, Tally
 from tilegate.store import views
 from tilegate.store.database import storable
 from tilegate.store.filters import Filter, among, newest_first
@@ -20,6 +20,7 @@ from tilegate.store.jobs import batches
 from tilegate.store.jobs.admission import Admission, new_job
 from tilegate.store.jobs.request import (
     MAX_BATCH,
+    MAX_PRIORITY,
     Destination,
     Drawing,
     JobOptions,
@@ -30,7 +31,7 @@ from tilegate.store.jobs.request import (
     Upload,
 )
 from tilegate.store.jobs.state_machine import Artifacts, Lease, enqueue
-from tilegate.store.tables import BatchRow, CampaignRow, Job
+from tilegate.store.tables import Artifact, BatchRow, CampaignRow, Job
 from tilegate.store.tokens import Projects
 
 SHARE_GRAPHS = 50  # about half a minute, which is as long as a campaign keeps other work waiting
@@ -63,6 +64,8 @@ class Campaign(views.Batch):
 
 
 class Campaigns:
+    """The starting, counting and reading of campaigns."""
+
     def __init__(self, admission: Admission) -> None:
         self.admission, self.database = admission, admission.database
 
@@ -108,6 +111,8 @@ def _check_of(share: JobRequest, name: str, failure: Failure, artifacts: Artifac
     }
     changes = {
         "name": f"{share.name}/{name}"[-255:],
+        "priority": min(share.options.priority + 1, MAX_PRIORITY),  # or it would wait for all the other shares
+        "seed": CheckOptions().seed,  # the campaign's only draws the graphs
         "target": failure.target,
         "tune_for_inputs": failure.tune_for_inputs,
     }
@@ -123,5 +128,13 @@ def _describe(session: Session, rows: Sequence[BatchRow]) -> list[Campaign]:
         summary = tally.summary if tally.graphs else "No graph has been checked."
         if batch.finished and tally.graphs < spec.graphs:
             summary += f" {spec.graphs - tally.graphs:,} of its {spec.graphs:,} graphs were not checked."
+            summary += f" {reason}" if (reason := _why_unchecked(session, batch.id)) else ""
         campaigns.append(Campaign(**dict(batch), summary=summary, spec=spec, tally=tally))
     return campaigns
+
+
+def _why_unchecked(session: Session, campaign_id: str) -> str | None:
+    """Give the summary of a share that was refused or lost, and so counted nothing."""
+    tallied = select(Artifact.job_id).where(Artifact.job_id == Job.id, Artifact.name == TALLY_FILE).exists()
+    summaries = select(Job.summary).where(Job.batch_id == campaign_id, Job.state == "done", ~tallied)
+    return session.scalar(summaries.limit(1))

@@ -17,6 +17,7 @@ Kind = Literal["check", "trace", "upload", "reduce", "sources", "fuzz"]
 HISTORY_KINDS = ("check", "trace", "upload")  # the others make files, and say nothing new of a commit
 MAX_FILES = 1000
 MAX_BATCH = 10_000
+MAX_PRIORITY = 1000
 # Stored requests are compared as text. These options are written only if given, so that one stored without them, by an
 # earlier release, is still the same request when it is sent again.
 WRITTEN_IF_GIVEN = ("precision", "probes", "ranges", "tune_for_inputs", "parents", "replaces", "optimise")
@@ -45,7 +46,9 @@ Destination = Annotated[Label, AfterValidator(_trimmed)]
 Prose = Annotated[str, Field(min_length=1, max_length=2000), AfterValidator(_without_nul)]
 Time = Annotated[datetime, BeforeValidator(_read_time), AfterValidator(in_utc)]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$", description="The SHA-256 of a file's content.")]
-Priority = Annotated[int, Field(ge=-1000, le=1000, description="Higher runs sooner, among its project's jobs.")]
+Priority = Annotated[
+    int, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY, description="Higher runs sooner, among its project's jobs.")
+]
 
 
 class JobOptions(CheckOptions):
@@ -183,6 +186,8 @@ class JobSpec(Contents):
             raise ValueError("needs either a graph or snapshots, or else a report")
         if (self.details or self.checked) and not self.report:
             raise ValueError("`details` and `checked` go with a report")
+        if self.report and (self.weights or self.inputs or self.expected):
+            raise ValueError("a report takes no weights, inputs or expected outputs")
         require_distinct(upload.name for upload in self.folder)
         return self
 
