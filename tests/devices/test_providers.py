@@ -147,6 +147,11 @@ def test_right_layers_do_not_vouch_for_other_outputs():
     assert found.status == "failed" and "the fault lies between them" in found.message
 
 
+def test_right_layers_do_not_vouch_for_an_output_that_is_missing():
+    driver = Edited(lambda answer: replace(answer, outputs={}), lambda answer: answer)
+    assert run_order(checked_layers().order(), driver).status == "failed"
+
+
 def test_a_value_past_the_declared_range_that_spoils_the_outputs_is_named():
     text = """g (float[8] x) => (float[8] y) <float big = {1e6}, float top = {TOP}> {
         a = Mul(x, big) b = Min(a, top) [back] y = Div(b, big) }"""

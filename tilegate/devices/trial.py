@@ -6,6 +6,7 @@ An answer counts against a device only if it comes twice, and from a device that
 import logging
 import math
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -207,7 +208,7 @@ class _Trial:
         if not differences:
             return
         first = differences[0]
-        is_explained = shown is not None and not layers.overflow and _are_identical(shown, answer)
+        is_explained = shown is not None and not layers.overflow and _are_identical(shown, answer, model.outputs)
         if is_explained and not self.order.fixed_tolerance:
             self._note_amplified("layer by layer", layers.flips)
             return
@@ -322,8 +323,8 @@ def _imported(order: Order, part: Part) -> Imported:
     return read_graph(order.graph, run_on_host).to_module([sample.inputs for sample in part.samples])
 
 
-def _are_identical(one: Answer, other: Answer) -> bool:
-    return all(identical(one.outputs.get(name), value) for name, value in other.outputs.items())
+def _are_identical(one: Answer, other: Answer, outputs: Iterable[str]) -> bool:
+    return all(name in other.outputs and identical(one.outputs.get(name), other.outputs[name]) for name in outputs)
 
 
 def _are_alike(one: Answer, other: Answer) -> bool:
