@@ -2,6 +2,7 @@
 
 import re
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.support.api import client_of, serving, text_of
 from tests.support.browser import expectations, watched_page
 from tests.support.servers import Postgres
 from tests.support.stores import NO_ANSWER, failed, passed, passed_on, ran, rejected, request_for
+from tilegate.store.history.models import NewWaiver
 
 expect = expectations()
 
@@ -47,6 +49,14 @@ def test_history_pages_tell_new_breakage_from_mended(store):
     assert re.search("Worse than.* Newly fails net.* Fixed other", words(store, "/build?project=default&commit=c2"))
     assert "began with c2 , and it last passed with c1" in words(store, "/trend?project=default&name=net")
     assert "1 model net 2 jobs" in words(store, "/trends?find=NE")
+
+
+def test_a_flaky_job_is_not_green_though_it_is_waived(sqlite_store):
+    waiver = NewWaiver(name="net", reason="Known.", expires=datetime.now(UTC) + timedelta(days=1))
+    sqlite_store.waivers.add(waiver, "ada")
+    for report in (failed(), passed()):
+        build(sqlite_store, "c1", {"net": report}, compiler="v1")
+    assert "net Failed Flaky" in words(sqlite_store, "/builds")
 
 
 def test_only_the_same_job_passing_mends_a_cause(sqlite_store):

@@ -30,7 +30,7 @@ class Cell(NamedTuple):
 
     @property
     def fine(self) -> bool:
-        return not self.blocked and (self.job is None or self.job.verdict in ("passed", None))
+        return not self.blocked and (self.job is None or (self.job.verdict in ("passed", None) and not self.job.flaky))
 
 
 @router.get("/builds")
