@@ -29,9 +29,9 @@ def _optional_url(context: click.Context, flag: click.Parameter, url: str | None
     return url and http_url(context, flag, url)
 
 
+_token = click.option("--token", envvar="TILEGATE_TOKEN", show_envvar=True, help="If the service has tokens.")
 optional_service = flags.together(
-    click.option("--url", callback=_optional_url, help="Send it to this service, and wait for the answer."),
-    click.option("--token", envvar="TILEGATE_TOKEN", show_envvar=True, help="If the service has tokens."),
+    click.option("--url", callback=_optional_url, help="Send it to this service, and wait for the answer."), _token
 )
 project = click.option("--project", default="default", show_default=True)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print every field, as JSON.")
@@ -40,7 +40,7 @@ _connection = flags.together(
     click.option(
         "--url", required=True, envvar="TILEGATE_URL", show_envvar=True, callback=http_url, help="The service."
     ),
-    click.option("--token", envvar="TILEGATE_TOKEN", show_envvar=True, help="If the service has tokens."),
+    _token,
     click.option(
         "--retry-seconds",
         type=click.FloatRange(0, 10**6),

@@ -1,4 +1,4 @@
-"""How `check` and `submit --wait` end."""
+"""The files that a command writes of its reports, and its exit status."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

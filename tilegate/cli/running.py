@@ -84,11 +84,16 @@ def embedded_store(data: Path, blob_url: str | None) -> Iterator[tuple[Store, Pa
         yield store, scratch
 
 
+def require_database(database_url: str | None, data: Path) -> None:
+    if not (database_url or data.is_dir()):
+        raise click.UsageError("Name the database with --database-url, or an embedded service's folder with --data.")
+
+
 @contextmanager
 def database(database_url: str | None, data: Path, create: bool = False) -> Iterator[Database]:
     """Open the database for an operator's command. An embedded service's is migrated, as `serve` would do."""
-    if not (database_url or data.is_dir() or create):
-        raise click.UsageError("Name the database with --database-url, or an embedded service's folder with --data.")
+    if not create:
+        require_database(database_url, data)
     if not database_url:
         with writing(data):
             data.mkdir(parents=True, exist_ok=True)

@@ -119,8 +119,7 @@ def migrate(database_url: str | None, data: Path) -> None:
     from tilegate.store.settings import Settings
     from tilegate.store.store import open_database
 
-    if not (database_url or data.is_dir()):
-        raise click.UsageError("Name the database with --database-url, or an embedded service's folder with --data.")
+    running.require_database(database_url, data)
     with running.explained(), closing(open_database(database_url or Settings.embedded(data).database_url)) as opened:
         migrations.upgrade(opened)
     click.echo("The schema is up to date.")

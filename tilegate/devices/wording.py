@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tilegate.checks.numerics.comparison import describe
 from tilegate.devices.driver import Answer, Refused
+from tilegate.report import text
 from tilegate.report.model import KernelFault
 
 SHOWN_NODES = 3
@@ -25,11 +26,11 @@ def refusing(refusal: Refused) -> str:
 
 
 def left_to_the_cpu(nodes: Sequence[str]) -> str:
-    return f"{len(nodes)} {'node' if len(nodes) == 1 else 'nodes'} fell back to the CPU: {some(nodes)}"
+    return f"{text.counted(len(nodes), 'node')} fell back to the CPU: {some(nodes)}"
 
 
 def some(nodes: Sequence[str]) -> str:
-    return ", ".join(nodes[:SHOWN_NODES]) + (f" and {len(nodes) - SHOWN_NODES} more" if nodes[SHOWN_NODES:] else "")
+    return text.some(nodes, SHOWN_NODES)
 
 
 def sentence(problem: Exception | str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tilegate.report.model import Coverage, HostOp, Report, Unreached
-from tilegate.report.text import some
+from tilegate.report.text import counted, some
 
 SHOWN_GAPS = 8
 SHOWN_PLACES = 3
@@ -41,12 +41,12 @@ def unlisted(coverage: Coverage) -> int:
 def reach(coverage: Coverage) -> str:
     if not coverage.cases:
         return "no cases to reach"
-    return f"{coverage.reached:,} of {coverage.cases:,} case{'s' * (coverage.cases != 1)} reached"
+    return f"{coverage.reached:,} of {counted(coverage.cases, 'case')} reached"
 
 
 def spending(coverage: Coverage) -> str:
-    count = len(coverage.probes)
-    return f"{count:,} probe{'s' * (count != 1)} of a budget of {coverage.budget:,}" if coverage.budget else "no probes"
+    probes = counted(len(coverage.probes), "probe")
+    return f"{probes} of a budget of {coverage.budget:,}" if coverage.budget else "no probes"
 
 
 def unwitnessed(report: Report) -> list[HostOp]:

@@ -10,12 +10,8 @@ from tilegate.report.model import Verdict
 from tilegate.report.text import counted
 
 TALLY_FILE = "fuzz.json"
-FILES = MODEL, INPUTS, REPORT, REPRODUCER = (
-    "model.onnx",
-    "model-inputs.npz",
-    "report.json",
-    "reproducer.zip",
-)  # of a failure
+# The files in a failure's folder.
+FILES = MODEL, INPUTS, REPORT, REPRODUCER = "model.onnx", "model-inputs.npz", "report.json", "reproducer.zip"
 
 
 class Failure(BaseModel):

@@ -73,7 +73,9 @@ class JobFilter(Filter):
     pass_: Label | None = Field(None, alias="pass", description="The pass that was blamed.")
     rule: Label | None = Field(None, description="The rule that was blamed.")
     state: Annotated[State | None, ANY_CASE] = None
-    kind: Annotated[Kind | Literal["all"] | None, ANY_CASE] = Field(None, description="By default, checks and traces.")
+    kind: Annotated[Kind | Literal["all"] | None, ANY_CASE] = Field(
+        None, description="By default, checks, traces and uploads."
+    )
     batch: Label | None = None
     cause: Label | None = Field(None, description="The `id` of a group of failures.")
     pinned: bool | None = None

@@ -45,7 +45,9 @@ class Job(JobLink):
     blamed_pass: str | None
     blamed_rule: str | None
     batch_id: str | None
-    source_id: str | None = Field(description="The job that this one reruns, reduces or writes the sources of.")
+    source_id: str | None = Field(
+        description="The job that this one reruns, reduces, writes the sources of, or was found by."
+    )
     reused_from: str | None = Field(description="The equal job whose report this one has.")
     waiting_for: list[str] = Field(description="The devices that a running job has yet to hear from.")
     artifacts: list[str] = Field(description="The files that it produced, each at `artifacts/{name}` below the job.")

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
+from tilegate.report.text import counted, some
 from tilegate.store.history import changes, pairing, results, timelines, waivers
 from tilegate.store.history.builds import Baseline, Built, Project
 from tilegate.store.history.models import (
@@ -184,10 +185,10 @@ def _conclusion(judged: list[JudgedChange], models: int) -> tuple[GateVerdict, s
     blocked = dict.fromkeys((change.kind, change.name, change.target) for change in judged if change.blocks)
     counts = Counter(kind for kind, _, _ in blocked)
     if counts:
-        reasons = ", ".join(f"{_models(count)} {BLOCKING[kind]}" for kind, count in counts.items())
+        reasons = ", ".join(f"{counted(count, 'model')} {BLOCKING[kind]}" for kind, count in counts.items())
         return "error" if set(counts) == {"no_answer"} else "failed", f"Blocked by {reasons}."
     waived = ", beyond what is waived" if any(change.waiver for change in judged) else ""
-    return "passed", f"Nothing got worse in {_models(models)}{waived}."
+    return "passed", f"Nothing got worse in {counted(models, 'model')}{waived}."
 
 
 def _unmeasured(base: Sequence[Entry], head: Sequence[Entry]) -> str:
@@ -196,7 +197,8 @@ def _unmeasured(base: Sequence[Entry], head: Sequence[Entry]) -> str:
     changed = (job for job in head if (job.model, job.costs_text) not in as_before)
     bare = {job.model for job in changed if job.verdict == "passed" and not job.bisects and not _has_cycles(job)}
     lost = {job.model for job in base if job.model in bare and _has_cycles(job)}
-    return f" Cycles and memory were not compared for {_models(len(lost))} with no machine program." if lost else ""
+    models = counted(len(lost), "model")
+    return f" Cycles and memory were not compared for {models} with no machine program." if lost else ""
 
 
 def _has_cycles(job: Entry) -> bool:
@@ -204,9 +206,5 @@ def _has_cycles(job: Entry) -> bool:
 
 
 def _listed(jobs: Sequence[Entry]) -> str:
-    names = [f"{job.name} on {job.target}" + (f" ({job.variant})" if job.variant else "") for job in jobs[:MAX_NAMED]]
-    return ", ".join(names) + (f" and {len(jobs) - MAX_NAMED:,} more" if jobs[MAX_NAMED:] else "")
-
-
-def _models(count: int) -> str:
-    return "1 model" if count == 1 else f"{count:,} models"
+    names = [f"{job.name} on {job.target}" + (f" ({job.variant})" if job.variant else "") for job in jobs]
+    return some(names, MAX_NAMED)

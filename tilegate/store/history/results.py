@@ -33,7 +33,7 @@ _NUMBER = re.compile(r"(?<![A-Za-z\d])\d(?:[\d,.]*\d)?")
 
 @dataclass
 class Entry:
-    """A check or a trace. Its request and its measures are parsed only if they are asked for, since most never are."""
+    """A job of a kind that history keeps. Its request and measures are parsed only if asked for: most never are."""
 
     job_id: str
     created: datetime

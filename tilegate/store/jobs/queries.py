@@ -67,7 +67,7 @@ class Queries:
     def findings(
         self, wanted: FindingFilter, projects: Projects, limit: int, cursor: str | None = None
     ) -> Page[FoundFinding]:
-        """List the findings of checks and traces that are done, newest first."""
+        """List the findings that history keeps, newest first."""
         order = (FindingRow.created, FindingRow.job_id, FindingRow.position)
         query = select(*FindingRow.__table__.c, Job.name, Job.branch, Job.commit).join(Job)
         query = query.where(among(wanted.wide(FindingRow.project), projects))
@@ -93,7 +93,7 @@ class Queries:
         )
 
     def verdicts(self, since: datetime, projects: Projects, until: datetime | None = None) -> dict[str, int]:
-        """Count the checks and traces that ended in a span of time, by verdict."""
+        """Count the checks, traces and uploads that ended in a span of time, by verdict."""
         query = select(Job.verdict, func.count()).where(Job.finished >= since, among(Job.project, projects))
         query = query.where(Job.kind.in_(HISTORY_KINDS), Job.finished < until if until else true())
         with self.database.reading() as session:

@@ -14,7 +14,7 @@ from tilegate.options import CheckOptions
 from tilegate.util.times import in_utc, read_time
 
 Kind = Literal["check", "trace", "upload", "reduce", "sources", "fuzz"]
-HISTORY_KINDS = ("check", "trace", "upload")  # the others make files, and say nothing new of a commit
+HISTORY_KINDS = ("check", "trace", "upload")  # the others say nothing new of a commit
 MAX_FILES = 1000
 MAX_BATCH = 10_000
 MAX_PRIORITY = 1000

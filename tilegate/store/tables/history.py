@@ -61,7 +61,7 @@ class Replacement(Base):
 
 
 class ResultRow(Base):
-    """A check or a trace that is done."""
+    """A check, a trace or an upload that is done."""
 
     __tablename__ = "results"
     __table_args__ = (
@@ -110,7 +110,7 @@ class CauseRow(Base):
 
 
 class FindingRow(Base):
-    """One finding of a check or a trace that is done."""
+    """One finding of a job that has a result."""
 
     __tablename__ = "findings"
     __table_args__ = (

@@ -42,7 +42,7 @@ class Job(Base):
     request: Mapped[str]  # JSON: the options, and the digests of the uploaded blobs
     kind: Mapped[str] = mapped_column(default="check")  # a `request.Kind`
     batch_id: Mapped[str | None]
-    source_id: Mapped[str | None]  # the job that this one reruns, reduces or writes the sources of
+    source_id: Mapped[str | None]  # the job that this one was made from, such as the one that it reruns
     idempotency_key: Mapped[str | None]
     pinned: Mapped[bool] = mapped_column(default=False, server_default=false())  # retention leaves it alone
 
