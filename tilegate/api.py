@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilegate.adapters.folders import list_snapshots, require_applicable
 from tilegate.driver.answering import answer
+from tilegate.driver.caching import CacheLike
 from tilegate.driver.checking import compile_unchecked
 from tilegate.driver.config import Config, TargetLike
 from tilegate.driver.registry import PipelineLike, PluginLike
@@ -39,13 +40,16 @@ def check(
     passes: Pass | None = None,
     instruments: Sequence[Instrument] = (),
     progress: Progress | None = None,
+    cache: CacheLike | None = None,
+    cores: int = 1,
     **options: Any,
 ) -> Result:
     """Compile a graph, check every pass, and run the result on the simulated NPU.
 
     `graph` is a path, bytes, an `onnx.ModelProto`, a `tilegate.ir.Module`, or a reproducer's path. `options` are the
     fields of `tilegate.options.CheckOptions`. Each of `devices` is a name, a TOML file or a driver, and runs the
-    program too. Whatever goes wrong, the answer is a report and not an exception.
+    program too. `cache` is a folder in which results are kept and reused. With two `cores`, a large check forks this
+    process. Whatever goes wrong, the answer is a report and not an exception.
     """
 
     def request() -> Request:
@@ -53,7 +57,7 @@ def check(
         asked = Request(config, settled(graph), (), listed(inputs), listed(expected), devices=listed(devices))
         return reopened(asked, Path(graph), not target, not (pipeline or passes)) if is_reproducer(graph) else asked
 
-    return answer(request, instruments, progress)
+    return answer(request, instruments, progress, cache, cores)
 
 
 def trace(
@@ -66,6 +70,8 @@ def trace(
     plugins: Sequence[PluginLike] = (),
     instruments: Sequence[Instrument] = (),
     progress: Progress | None = None,
+    cache: CacheLike | None = None,
+    cores: int = 1,
     **options: Any,
 ) -> Result:
     """Check the snapshots that another compiler wrote after each of its passes. The arguments are `check`'s."""
@@ -77,7 +83,7 @@ def trace(
         given = listed(inputs) or listing.files[0].format.examples()
         return Request(config, None, listing.files, given, listed(expected), devices=asked, notes=listing.notes)
 
-    return answer(request, instruments, progress)
+    return answer(request, instruments, progress, cache, cores)
 
 
 def compile_graph(

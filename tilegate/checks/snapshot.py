@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from tilegate import ir
+from tilegate.cache import NoDigest
 from tilegate.checks.interface import Interface, interface_of, interface_of_module
 from tilegate.checks.registry import Place, Rule, reported
 from tilegate.frontends.inputs import Signature
@@ -75,6 +76,10 @@ class Snapshot(ABC):
     def runtimes(self) -> Sequence[Runtime]:
         """List the implementations, other than ours, that may be able to run it. The most trusted comes first."""
         return []
+
+    def content(self) -> object:
+        """Give digests of all that its runtimes read, so that their answers can be cached. Raises `NoDigest`."""
+        raise NoDigest
 
     def imported(self, inputs: Arrays) -> Imported | None:
         """Return it in our IR, fit for these inputs, or None if it has no such form. Raises `Rejected`.
@@ -157,8 +162,15 @@ class ModuleSnapshot(Snapshot):
 class ImportedSnapshot(ModuleSnapshot):
     """What `import` made of a graph in another form, whose runtimes are its witnesses."""
 
-    def __init__(self, imported: Imported, witnesses: Sequence[Runtime], submitted: Signature | None = None) -> None:
+    def __init__(
+        self,
+        imported: Imported,
+        witnesses: Sequence[Runtime],
+        submitted: Signature | None = None,
+        content: Callable[[], object] | None = None,
+    ) -> None:
         super().__init__(imported.module)
+        self._content = content
         self._imported, self._witnesses, self._submitted = imported, witnesses, submitted
         self.nodes, self.has_loops = imported.nodes, imported.has_loops
 
@@ -168,6 +180,9 @@ class ImportedSnapshot(ModuleSnapshot):
 
     def runtimes(self) -> Sequence[Runtime]:
         return self._witnesses
+
+    def content(self) -> object:
+        return self._content() if self._content else super().content()
 
     def imported(self, inputs: Arrays) -> Imported:
         bind(self.module, inputs)

@@ -6,12 +6,14 @@ import click
 
 from tilegate.cli import flags
 from tilegate.cli.paths import OutputFile, OutputFolder, writing
+from tilegate.cli.starting import importing, usable_cores
 
 
 @click.command()
 @click.argument("graph", type=flags.PATH)
 @flags.together(flags.inputs, flags.expected, flags.target, flags.device, flags.extending)
-@flags.together(flags.compiling, flags.checking, flags.reports, flags.html, flags.reproducer)
+@flags.together(flags.compiling, flags.checking, flags.reports, flags.html, flags.reproducer, flags.cache)
+@click.option("--fresh", is_flag=True, help="Leave the cache alone.")
 @click.option("--outputs", type=OutputFolder(), metavar="DIR", help="Write the NPU's outputs, as outputs-K.npz.")
 @click.option("--timeline", type=OutputFile(), metavar="F.json", help="Write the first run as a Chrome trace.")
 @click.option("--snapshots", type=OutputFolder(), metavar="DIR", help="Write the IR; by default, after every pass.")
@@ -30,6 +32,8 @@ def check(
     junit_path: Path | None,
     html: Path | None,
     reproducer: Path | None,
+    cache: str | None,
+    fresh: bool,
     outputs: Path | None,
     timeline: Path | None,
     snapshots: Path | None,
@@ -45,17 +49,18 @@ def check(
     """
     options = flags.check_options(given)
     options |= {"target": flags.chosen_target(target), "devices": devices, "plugins": plugins, "pipeline": pipeline}
+    options |= {"cache": None if fresh else cache, "cores": usable_cores()}
     instruments = _instruments(snapshots, snapshot_before, snapshot_after, snapshot_on_change, plugins, pipeline)
 
-    from rich.console import Console
+    with importing():
+        from rich.console import Console
 
-    from tilegate.cli.results import exit_status, write_html, write_reports, write_reproducer
-    from tilegate.frontends.inputs.writing import write_npz
-    from tilegate.report import terminal
+        from tilegate import api
+        from tilegate.cli.results import exit_status, write_html, write_reports, write_reproducer
+        from tilegate.frontends.inputs.writing import write_npz
+        from tilegate.report import terminal
 
     with terminal.progress(graph.name, Console(stderr=True)) as progress:
-        from tilegate import api
-
         result = api.check(graph, inputs, expected, instruments=instruments, progress=progress, **options)
     reports = [(str(graph), result.report)]
     write_reports(reports, report_path, junit_path)

@@ -75,6 +75,9 @@ reports = together(
     click.option("--report", "report_path", type=OutputFile(), metavar="F.json", help="Write the report."),
     click.option("--junit", "junit_path", type=OutputFile(), metavar="F.xml", help="Write the report as JUnit XML."),
 )
+cache = click.option(
+    "--cache", envvar="TILEGATE_CACHE", show_envvar=True, metavar="DIR", help="Keep results there, and reuse them."
+)
 html = click.option("--html", type=OutputFile(), metavar="F.html", help="Write the job's pages as one file.")
 reproducer = click.option(
     "--reproducer", type=OutputFile(), metavar="F.zip", help="If it fails, write an archive that fails the same way."

@@ -119,6 +119,7 @@ def worker(
     job_seconds: int,
     job_memory_mib: int,
     drain_seconds: int,
+    cache_mib: int,
     retention_days: int | None,
 ) -> "Worker":
     from tilegate.workers import compiler
@@ -129,4 +130,5 @@ def worker(
 
     # Each child runs this program's script again, as `multiprocessing` has it, so what that imports is loaded too.
     sandbox = Sandbox(Caps(job_seconds, job_memory_mib * 2**20), preload=[*compiler.PRELOAD, "tilegate.cli"])
-    return Worker(Runner(store, sandbox, scratch=scratch), concurrency, drain_seconds, retention_days)
+    runner = Runner(store, sandbox, scratch=scratch, cache_bytes=cache_mib * 2**20)
+    return Worker(runner, concurrency, drain_seconds, retention_days)

@@ -28,6 +28,7 @@ working = together(
     setting("--job-seconds", type=click.IntRange(1, 10**6), default=1800, metavar="N", help="A job's time limit."),
     setting("--job-memory-mib", type=click.IntRange(1, 2**30), default=8192, metavar="N", help="Its memory limit."),
     setting("--drain-seconds", type=click.IntRange(min=0), default=15, metavar="N", help="Its grace after SIGTERM."),
+    setting("--cache-mib", type=click.IntRange(0, 2**30), default=1024, metavar="N", help="Each project's cache."),
     setting(
         "--retention-days", type=click.IntRange(1, 10**5), metavar="N", help="Prune jobs that ended this long ago."
     ),

@@ -46,7 +46,7 @@ labels = flags.together(
     click.option("--git", is_flag=True, help="Find the commit, its parents, time and branch in the checkout or in CI."),
     click.option("--replaces", metavar="JOB", help="A job of the same build, which then no longer counts."),
     click.option("--priority", type=int, metavar="N", help="Higher runs sooner, among the project's jobs."),
-    click.option("--fresh", is_flag=True, help="Never answer with an earlier job's report."),
+    click.option("--fresh", is_flag=True, help="Reuse no earlier report, and leave the cache alone."),
 )
 
 

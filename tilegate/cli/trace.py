@@ -20,7 +20,7 @@ Paths = tuple[Path, ...]
 @click.command()
 @click.argument("folder", type=flags.PATH, metavar="DIR")
 @flags.together(flags.inputs, flags.expected, flags.target, flags.device, flags.plugin)
-@flags.together(flags.generating, flags.checking, flags.reports, flags.html, flags.reproducer)
+@flags.together(flags.generating, flags.checking, flags.reports, flags.html, flags.reproducer, flags.cache)
 @remote.optional_service
 @click.option("--name", help="The job's name. Default: the folder's.")
 @submit.labels
@@ -35,6 +35,7 @@ def trace(
     junit_path: Path | None,
     html: Path | None,
     reproducer: Path | None,
+    cache: str | None,
     url: str | None,
     token: str | None,
     **given: Any,
@@ -45,7 +46,9 @@ def trace(
     is the input, and each later one is a pass. PyPTO's folder and a recorder's have an order of their own. A
     recorder's snapshots are code, which no service runs: with --url they are checked here, and the report is uploaded.
     """
-    flagged = [label for label in ("name", "git", "parent", *submit.JOB_OPTIONS) if given.get(label)]
+    flagged = [
+        label for label in ("name", "git", "parent", *submit.JOB_OPTIONS) if given.get(label) and label != "fresh"
+    ]
     if flagged and not url:
         raise click.UsageError(f"--{flagged[0].replace('_', '-')} is for a job, and needs --url.")
     labels = submit.job_options(given) | ({"name": name} if (name := given.pop("name")) else {})
@@ -67,6 +70,7 @@ def trace(
             from tilegate import api
 
             options |= {"target": flags.chosen_target(target), "plugins": plugins}
+            options |= {"cache": None if labels.get("fresh") else cache}
             result = api.trace(folder, inputs, expected, progress=progress, **options)
             report = service.upload(result) if service else result.report
             write_html(folder.resolve().name, result, html)

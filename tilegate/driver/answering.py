@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from threadpoolctl import threadpool_limits
 
 from tilegate.checks.numerics.input_sets import InputSets
+from tilegate.driver.caching import CacheLike, close_cache, open_cache
 from tilegate.driver.checking import carry_out
 from tilegate.driver.record import Record, record_of, require_room_in_ddr
 from tilegate.driver.reporting import Ending, report_of
@@ -29,16 +30,25 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def answer(make_request: Callable[[], Request], instruments: Sequence[Instrument], progress: Progress | None) -> Result:
+def answer(
+    make_request: Callable[[], Request],
+    instruments: Sequence[Instrument],
+    progress: Progress | None,
+    kept_in: CacheLike | None = None,
+    cores: int = 1,
+) -> Result:
     try:
         request = make_request()
         drivers = [request.config.registry.device(each) for each in dict.fromkeys(request.devices)]
         input_sets = InputSets(request.inputs, request.expected, request.config.options, request.probes)
-        session = Session(request.config, input_sets, instruments, progress)
+        is_watched = bool(instruments or request.config.registry.instruments())  # their hooks must fire here alone
+        cache = open_cache(kept_in, request.config.target, has_two_cores=cores > 1 and not is_watched)
+        session = Session(request.config, input_sets, instruments, progress, cache=cache)
         # Tiles are small: more threads would only wait for each other, and could change the order of sums.
         with threadpool_limits(1), _collecting_seldom():
             record, ending = _carried_out(session, request)
         result = Result(report_of(session, record, ending), record)
+        close_cache(cache, result.report)
     except Exception as problem:
         return Result(Report(**_ending(problem)._asdict()))
     return replace(result, report=with_devices(result.report, [_on_device(result, each) for each in drivers]))

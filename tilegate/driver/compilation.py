@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 
 from tilegate.adapters.external import adopted
 from tilegate.adapters.formats import Recorded
@@ -23,7 +24,7 @@ from tilegate.pipeline import Context, Halt, Pass, PassSequence
 from tilegate.pipeline.manager import with_property
 from tilegate.plugins.guards import left_alone
 from tilegate.plugins.pipelines import IMPORT
-from tilegate.runtimes.witnesses import witnesses_of
+from tilegate.runtimes.witnesses import content_of, witnesses_of
 from tilegate.simulator import bind
 from tilegate.targets import Target
 
@@ -72,7 +73,7 @@ class Import(Pass):
         source, imported = self.source, replace(self._imported, module=module)
         if isinstance(source, NativeSource):
             return ImportedSnapshot(imported, [])
-        return ImportedSnapshot(imported, witnesses_of(source), source.signature)
+        return ImportedSnapshot(imported, witnesses_of(source), source.signature, cache(partial(content_of, source)))
 
 
 def _kept_off_the_chip(module: Module, target: Target) -> list[str]:

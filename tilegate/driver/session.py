@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from tilegate.adapters.formats import Recorded
+from tilegate.cache import NO_CACHE, Cache
 from tilegate.checks.interface import changes_of_interface
-from tilegate.checks.numerics.assessment import Assessment, assess
+from tilegate.checks.numerics.assessment import Assessment, assess, rehearse_final_runs
 from tilegate.checks.numerics.input_sets import InputSet, InputSets
 from tilegate.checks.numerics.policy import Policy
 from tilegate.checks.numerics.validator import Validator
@@ -44,6 +45,7 @@ class Session:
         instruments: Sequence[Instrument] = (),
         progress: Progress | None = None,
         checks: bool = True,
+        cache: Cache = NO_CACHE,
     ) -> None:
         self.config = config
         self.options = config.options
@@ -51,6 +53,7 @@ class Session:
         self.checks = checks
         instruments = [*instruments, *config.registry.instruments()]
         self.context = Context(config.target, self.options.opt_level, instruments, self.options.optimise)
+        self.context.cache = cache
         self.recorder, self.policy = Recorder(progress), Policy(self.options)
         self.verifier = Verifier(self.context, self.options.check_types, config.registry.rules)
         self.assessments: list[Assessment] = []
@@ -267,12 +270,18 @@ class Session:
     def _conclude(self) -> None:
         if (validator := self._validator) is not None and validator.tracks:
             with self._excusing_ill_types(validator.rows[-1]):
-                validator.catch_up(with_probes=False)
-                if self._every_size is not None:
-                    self._every_size.conclude()
+                with self.context.cache.ahead(validator.catch_up_on_probes, self._may_work_ahead(validator)):
+                    validator.catch_up(with_probes=False)
+                    if self._every_size is not None:
+                        self._every_size.conclude()
+                    rehearse_final_runs(validator)
                 validator.catch_up()
                 self.assessments.append(assess(validator))
             self._validator = None
+
+    def _may_work_ahead(self, validator: Validator) -> bool:
+        """Tell whether the probes are worth a second process. Another compiler's runtimes cannot be shared with one."""
+        return not self.recorder.has_failed and validator.rows[0].left.module is not None and validator.is_costly
 
     @contextmanager
     def _excusing_ill_types(self, row: Row) -> Iterator[None]:

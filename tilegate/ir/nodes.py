@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from tilegate.ir.dtypes import Array, dtype_name
+from tilegate.ir.loop_names import with_usual_names
 from tilegate.ir.sizes import Size
 
 Shape: TypeAlias = tuple[Size, ...]
@@ -223,9 +224,18 @@ class Function:
         return f"{op.kind}#{self._numbers[op]}"
 
     @cached_property
+    def canonical_body(self) -> Region:
+        """Its body, with a kernel's loops named by their order. A graph's loops are known to its callees by name."""
+        return with_usual_names(self.body) if self.primitive else self.body
+
+    @property
+    def canonical(self) -> Function:
+        return self if self.canonical_body is self.body else replace(self, body=self.canonical_body)
+
+    @cached_property
     def digest(self) -> str:
         """Of this function alone. `Module.digests` includes its callees."""
-        return _hash([self.body.digest, self.primitive, sorted(self.attrs.items())])
+        return _hash([self.canonical_body.digest, self.primitive, sorted(self.attrs.items())])
 
 
 @dataclass(frozen=True)
@@ -274,8 +284,12 @@ class Module:
         return self.outputs or self.main.body.yields
 
     def has(self, name: str) -> bool:
-        implying = STAGES[STAGES.index(name) :] if name in STAGES else (name,)
-        return any(stage in self.properties for stage in implying)
+        return name in self._implied
+
+    @cached_property
+    def _implied(self) -> frozenset[str]:
+        reached = max((STAGES.index(name) + 1 for name in self.properties if name in STAGES), default=0)
+        return frozenset((*self.properties, *STAGES[:reached]))
 
     @cached_property
     def digests(self) -> dict[str, str]:
@@ -297,7 +311,7 @@ class Module:
     def digest(self) -> str:
         assumed = [(guard.left, guard.relation, guard.right) for guard in self.guards]
         functions = [self.digests.get(self.entry), sorted(self.digests.values())]
-        return _hash([functions, self.outputs, assumed, sorted(self.pinned.items()), self.derived])
+        return _hash([functions, self.outputs, assumed, sorted(self.pinned.items()), self.derived, self.target])
 
 
 def _hash(parts: object) -> str:

@@ -12,6 +12,8 @@ from tilegate.ir.dtypes import DTYPES
 class Trait(Flag):
     """What passes and checkers may ask about an op, in place of its name."""
 
+    __hash__ = object.__hash__  # each is one object, and an enum's own hash is a call into Python
+
     GRAPH = auto()  # may stand in a graph: the entry function, or a kernel not yet tiled
     TILE = auto()  # may stand in a tiled kernel
     ELEMENTWISE = auto()  # its operands broadcast as numpy's do

@@ -9,6 +9,7 @@ from functools import cached_property
 from operator import methodcaller
 from typing import Any, TypeVar
 
+from tilegate.cache import NO_CACHE
 from tilegate.errors import Rejected
 from tilegate.ir import Function, Module, Region
 from tilegate.options import Goal, Precision
@@ -121,6 +122,7 @@ class Context:
         self.optimise = optimise
         self.target, self.opt_level, self.instruments = target, opt_level, tuple(instruments)
         self.path: list[str] = []
+        self.cache = NO_CACHE
         self._analyses: dict[Hashable, Any] = {}
         self._latest = Module({})
         self._delegate: Callable[[Pass, Module], Module] | None = None

@@ -106,6 +106,13 @@ class SizeRuns(Record):
         return f"{self.runs:,} runs took {self.cases - self.not_run:,} of {self.cases:,} cases"
 
 
+class Reuse(Record):
+    """One kind of result that the cache keeps."""
+
+    reused: int = Field(0, description="How many came from earlier checks.")
+    made: int = Field(0, description="How many this check worked out, and found sound.")
+
+
 class PassReport(Record):
     name: str
     status: Status = "not_run"
@@ -289,6 +296,13 @@ class Report(Record):
     size_runs: SizeRuns | None = None
     notes: list[str] = Field([], description="What was specialised, loosened or left unchecked.")
     snapshots: list[Snapshot] = []
+    reused: dict[str, Reuse] = Field({}, description="By kind of result, if the check had a cache.")
+
+    @property
+    def reuse_in_words(self) -> str:
+        """What came from the cache. It is empty if nothing did."""
+        found = ((kind, each) for kind, each in self.reused.items() if each.reused)
+        return ", ".join(f"{each.reused:,} of {each.reused + each.made:,} {kind}" for kind, each in found)
 
 
 class Progress(Protocol):

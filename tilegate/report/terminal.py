@@ -174,6 +174,8 @@ def _notes(report: Report) -> Iterator[RenderableType]:
         yield Text(f"Claims about all sizes: {report.proofs.in_words}")
     if report.size_runs and report.size_runs.runs:
         yield Text(f"Kernels at other sizes: {report.size_runs.in_words}")
+    if report.reuse_in_words:
+        yield Text(one_line(f"From the cache: {report.reuse_in_words}"))
     for note in report.notes:
         yield Text(printable(f"Note: {note}"))
 

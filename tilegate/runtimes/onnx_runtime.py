@@ -7,9 +7,10 @@ from typing import Any
 
 from tilegate.frontends.formats import opened, peek
 from tilegate.frontends.onnx.sessions import start_session
+from tilegate.frontends.onnx.wire import split_weights
 from tilegate.runtimes.onnx_models import Evaluate, OnnxModelRuntime
 from tilegate.runtimes.runtime import NoAnswer, Unimplemented
-from tilegate.runtimes.unsigned_weights import make_weights_unsigned
+from tilegate.runtimes.unsigned_weights import make_weights_unsigned, multiplies_integers
 
 _LACKS_AN_OP = re.compile(r"not a registered function/op|NOT_IMPLEMENTED|only \*guarantees\*|Unsupported model IR")
 _LACKS_A_DTYPE = re.compile("Numpy[_ ]type")
@@ -29,7 +30,12 @@ class OnnxRuntime(OnnxModelRuntime):
         return evaluate
 
     def session(self, inner: Sequence[str]) -> Any:
-        given, model = self.file.given, self.exposing(inner)
+        given = self.file.given
+        if isinstance(given, Path) and not (inner or self.draws):
+            outline = split_weights(given, reads_them=False)
+            if outline and not multiplies_integers(self.file.parse(outline[0])):
+                return start_session(str(given.absolute()))
+        model = self.exposing(inner)
         if make_weights_unsigned(model) or inner or self.draws or not self._is_plain():
             return start_session(model.SerializeToString(), self.file.folder)
         del model  # so that the weights are not held twice

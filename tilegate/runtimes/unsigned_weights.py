@@ -13,6 +13,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from tilegate.frontends.onnx.files import parts_of
+from tilegate.frontends.onnx.structure import nodes_in
 
 _CAST_OPSET = 13
 
@@ -35,11 +36,15 @@ _PRODUCTS = {
 }
 
 
+def multiplies_integers(model: onnx.ModelProto) -> bool:
+    return any(node.op_type in _PRODUCTS for node in nodes_in(model.graph))
+
+
 def make_weights_unsigned(model: onnx.ModelProto) -> bool:
     """Rewrite a model in place, and tell whether anything changed."""
-    graphs = [part for part in parts_of(model.graph) if isinstance(part, onnx.GraphProto)]
-    if not any(node.op_type in _PRODUCTS for graph in graphs for node in graph.node):
+    if not multiplies_integers(model):
         return False
+    graphs = [part for part in parts_of(model.graph) if isinstance(part, onnx.GraphProto)]
     signed, changed = _int8_tensors(model), False
     for graph in graphs:
         nodes = [each for node in graph.node for each in (*_conversions(node, signed), node)]

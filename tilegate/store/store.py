@@ -7,6 +7,7 @@ from sqlalchemy.exc import ArgumentError
 from tilegate.store.blobs.ownership import BlobOwnership
 from tilegate.store.blobs.storage import open_blobs
 from tilegate.store.broker import Broker
+from tilegate.store.cache import SharedCache
 from tilegate.store.database import Database
 from tilegate.store.devices.runs import Lab
 from tilegate.store.history.questions import History
@@ -47,6 +48,7 @@ class Store:
         self.history = History(self.database)
         self.waivers = WaiverBook(self.database)
         self.webhooks = Webhooks(self.database)
+        self.cache = SharedCache(self.database)
         self.retention = Retention(self.database, self.blobs)
 
     def close(self) -> None:

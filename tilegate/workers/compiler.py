@@ -10,6 +10,8 @@ from tilegate.options import CheckOptions
 from tilegate.report import Progress, Report
 from tilegate.store.jobs.request import Share
 
+from .cache import PipedStorage
+
 PRELOAD = (__name__, "tilegate.workers.handlers", "onnxruntime")
 
 
@@ -30,6 +32,7 @@ class Submission:
     out: Path  # empty; each file left here becomes an artifact of the job
     details: Path | None = None  # of an upload
     share: Share | None = None  # of a campaign
+    cache: PipedStorage | None = None
 
 
 Check = Callable[[Submission, Progress], Report]

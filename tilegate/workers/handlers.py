@@ -30,7 +30,8 @@ from .uploaded import take_in
 
 
 def _check(submission: Submission, progress: Progress) -> Report:
-    return _with_artifacts(submission, api.check(submission.graph, progress=progress, **_arguments(submission)))
+    result = api.check(submission.graph, progress=progress, cache=submission.cache, **_arguments(submission))
+    return _with_artifacts(submission, result)
 
 
 def _trace(submission: Submission, progress: Progress) -> Report:
@@ -47,11 +48,17 @@ def _trace(submission: Submission, progress: Progress) -> Report:
     arguments = _arguments(submission)
     if submission.target == "default":  # a request cannot tell that from none, and PyPTO's dumps have their own
         del arguments["target"]
-    return _with_artifacts(submission, api.trace(submission.graph, progress=progress, **arguments))
+    result = api.trace(submission.graph, progress=progress, cache=submission.cache, **arguments)
+    return _with_artifacts(submission, result)
 
 
 def _upload(submission: Submission, progress: Progress) -> Report:
-    return take_in(submission.graph, submission.details, submission.out)
+    report = take_in(submission.graph, submission.details, submission.out)
+    if unheard := [name for name in submission.devices if name not in {each.name for each in report.devices}]:
+        raise Rejected(
+            f"The job asks for the device {unheard[0]!r}, and a report that was made elsewhere runs on none."
+        )
+    return report
 
 
 def _reduce(submission: Submission, progress: Progress) -> Report:
@@ -66,7 +73,7 @@ def _reduce(submission: Submission, progress: Progress) -> Report:
 
 def _sources(submission: Submission, progress: Progress) -> Report:
     """Check a graph, and write its program's C sources only if it passed."""
-    result = api.check(submission.graph, **_arguments(submission))
+    result = api.check(submission.graph, cache=submission.cache, **_arguments(submission))
     if result.report.verdict == "passed":
         order, folder = result.order(), submission.tmp / "sources"
         for number, part in enumerate(order.parts):

@@ -6,6 +6,7 @@ import socket
 import tempfile
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,7 @@ from tilegate.util.disks import require_room
 from tilegate.util.identity import compiler_identity
 
 from . import compiler
+from .cache import PipedStorage, lending
 from .heartbeat import Heartbeat
 from .progress import StoredProgress, blames_a_cap, naming_the_cap
 from .sandbox import Abandoned, Sandbox
@@ -43,6 +45,7 @@ class Runner:
     sandbox: Sandbox
     check: compiler.Check = compiler.check
     scratch: Path | None = None  # where workspaces are made; by default, the system's temporary folder
+    cache_bytes: int = 0  # that each project's cache may hold
     identity: str = field(default_factory=compiler_identity)  # taken now: the files may be upgraded under a worker
     draining: threading.Event = field(default_factory=threading.Event)  # take no more jobs
     stopping: threading.Event = field(default_factory=threading.Event)  # and hand back those that are running
@@ -126,7 +129,9 @@ class Runner:
             submission = self._within_caps(lay_out(request, self.store.ownership, workspace))
             progress = StoredProgress(heartbeat, workspace)
             try:
-                report = self.sandbox.run(partial(self.check, submission), progress, self._abandoned(heartbeat))
+                with self._cache_for(request) as cache:
+                    work = partial(self.check, replace(submission, cache=cache))
+                    report = self.sandbox.run(work, progress, self._abandoned(heartbeat))
             except NoAnswer as cause:
                 if (blame := progress.blame(cause)) is None:
                     progress.store()
@@ -148,6 +153,11 @@ class Runner:
             # A worker with more memory would answer otherwise, so such a report is not for reuse.
             with_retries(jobs.finish, lease, report, artifacts, None if report.out_of_memory else fingerprint)
             return f"ended: {report.verdict}"
+
+    def _cache_for(self, request: JobRequest) -> AbstractContextManager[PipedStorage | None]:
+        if request.options.fresh or not self.cache_bytes:
+            return nullcontext()
+        return lending(self.store.cache, request.options.project)
 
     def _abandoned(self, heartbeat: Heartbeat) -> Callable[[], bool]:
         return lambda: self.stopping.is_set() or heartbeat.lapsed

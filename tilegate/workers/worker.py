@@ -18,6 +18,7 @@ from .webhook_delivery import WebhookDelivery
 RECONCILE_SECONDS = 2.0
 ANNOUNCE_SECONDS = 4.0
 DELIVER_SECONDS = 1.0
+TRIM_SECONDS = 60.0
 PRUNE_SECONDS = 3600.0
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,8 @@ class Worker:
         delivery = WebhookDelivery(self.runner.store.webhooks, self.runner.stopping)
         self._every(DELIVER_SECONDS, "deliver webhooks", delivery.start_due)
         self._every(PRUNE_SECONDS, "prune", self._prune)
+        if self.runner.cache_bytes:
+            self._every(TRIM_SECONDS, "trim the cache", lambda: self.runner.store.cache.trim(self.runner.cache_bytes))
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -122,6 +122,9 @@ class OnnxSnapshot(Snapshot):
     def runtimes(self) -> Sequence[Runtime]:
         return onnx_witnesses(self.file, self.signature.outputs)
 
+    def content(self) -> object:
+        return self.digest
+
     def imported(self, inputs: Arrays) -> Imported:
         for imported in self._imports:
             with suppress(Rejected):

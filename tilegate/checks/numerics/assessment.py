@@ -8,7 +8,8 @@ import numpy as np
 
 from tilegate.checks.numerics.baseline import FirstRun
 from tilegate.checks.numerics.comparison import holds_floats, is_vacuous, rms
-from tilegate.checks.numerics.final_run import FinalRun
+from tilegate.checks.numerics.final_run import FinalRun, can_be_kept
+from tilegate.checks.numerics.policy import Tolerance
 from tilegate.checks.numerics.validator import Validator
 from tilegate.frontends.source import Imported
 from tilegate.ir import Module
@@ -59,6 +60,15 @@ def assess(validator: Validator) -> Assessment:
         says_something=None in flows or not all(map(is_vacuous, outputs)),
         notes=[*(first.notes if first else ()), *baseline.oracle.refusals, *baseline.hosted.notes, *validator.notes],
     )
+
+
+def rehearse_final_runs(validator: Validator) -> None:
+    """Make the whole runs for the cache, while a second core is at the probes, which are judged before them."""
+    module, cache = validator.rows[-1].left.module, validator.transitions.context.cache
+    if cache.has_two_cores and module is not None and can_be_kept(module) and not validator.recorder.has_failed:
+        for run in validator.baseline.runs:
+            with suppress(ExecutionError):
+                FinalRun(validator, run, Tolerance()).run(module)
 
 
 def _final_runs(validator: Validator, runs: Sequence[FirstRun], module: Module) -> dict[int, WholeRun]:

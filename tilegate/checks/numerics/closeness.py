@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tilegate.cache import Kind, NoDigest
 from tilegate.checks.numerics.comparison import Bound, Comparison, compare, holds_floats, is_numeric, relative_bound
 from tilegate.checks.numerics.dataflow import Dataflow
+from tilegate.checks.numerics.lineage import is_large, lineage
 from tilegate.checks.numerics.noise import MARGIN, Noise, is_all_noise
 from tilegate.checks.numerics.perturbation import FEWEST_STEPS, Perturbation, is_quantised_term, quantises, steps_taken
 from tilegate.checks.numerics.policy import Tolerance
@@ -73,6 +75,22 @@ class Closeness:
 
     def of_output(self, pair: Pair) -> Comparison:
         """Judge a value that must agree."""
+        entry = self.flow.cache.entry(Kind.COMPARISONS, lambda: self._all_that_decides(pair))
+        if entry.value is not None:
+            return Comparison(*entry.value)
+        found = self._of_output(pair)
+        if found.agrees and not (self.drowned or self.past_range):
+            entry.keep((found.error, found.excess))
+        return found
+
+    def _all_that_decides(self, pair: Pair) -> object:
+        if pair.unchanged is not None or not any(is_large(term.made_by) for term in pair.new):
+            raise NoDigest
+        new = lineage(self.flow, [pair.term, *pair.new])
+        old = lineage(self.reference, [pair.counterpart, *pair.old])
+        return new, old, pair.match.axes, self.tolerance, self.is_probe, self._can_widen
+
+    def _of_output(self, pair: Pair) -> Comparison:
         if self.tolerance.exact and not pair.counterpart.assumed:
             # A step that was not run again has its class's value, and not the one that it would have given.
             found = compare(pair.got, pair.counterpart.own)

@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from tilegate.cache import NO_CACHE, Cache
+from tilegate.checks.numerics.lineage import digest_of_step, digest_of_value
 from tilegate.checks.numerics.runner import StepRunner
 from tilegate.checks.numerics.spilling import evict_spilled, spilled
 from tilegate.checks.numerics.steps import Equivalence, Step, Term
@@ -31,6 +33,7 @@ IN_MEMORY_BYTES = 64 << 20  # of one run's values; the rest go to a mapped file
 class Dataflow:
     runner: StepRunner
     sizes: Bindings
+    cache: Cache = NO_CACHE
     inputs: dict[str, Term] = field(default_factory=dict)
     outputs: dict[str, Term] = field(default_factory=dict)
     named: dict[str, Term] = field(default_factory=dict)  # the values at the top of the entry function
@@ -58,10 +61,10 @@ class Dataflow:
 class Evaluation(ControlFlow):
     """Builds a dataflow. Steps with equal keys are run once. A subclass can give a value another's class."""
 
-    def __init__(self, runner: StepRunner, inputs: Arrays) -> None:
+    def __init__(self, runner: StepRunner, inputs: Arrays, cache: Cache = NO_CACHE) -> None:
         super().__init__(runner.module)
         self.runner, self.inputs = runner, inputs
-        self.flow = Dataflow(runner, bind(runner.module, inputs))
+        self.flow = Dataflow(runner, bind(runner.module, inputs), cache)
         self._calls: tuple[Op, ...] = ()
         self._held_bytes = 0
         self._read: set[Term] = set()
@@ -76,12 +79,30 @@ class Evaluation(ControlFlow):
         return flow
 
     def input(self, name: str) -> Term:
-        return Term(None, 0, name, self.inputs[name], Equivalence(self.inputs[name]), from_inputs=True)
+        value = self.inputs[name]
+        digest = digest_of_value(value) if self.flow.cache.is_on else None
+        return Term(None, 0, name, value, Equivalence(value, digest), from_inputs=True, digest=digest)
 
     def results(self, step: Step) -> tuple[Term, ...]:
         """Make the terms of a step whose key this run has not met."""
-        values = self.runner.run(step, [operand.value for operand in step.operands])
-        return tuple(step.term(index, self._kept(step, value)) for index, value in enumerate(values))
+        return self.terms(step, self.values(step))
+
+    def values(self, step: Step) -> list[Any]:
+        """Run a step."""
+        with np.errstate(all="ignore"):
+            values = self.runner.run(step, [operand.value for operand in step.operands])
+        return [self._kept(step, value) for value in values]
+
+    def terms(self, step: Step, values: Sequence[Any]) -> tuple[Term, ...]:
+        """Make a term, in a class of its own, of each of a step's results."""
+        if not self.flow.cache.is_on:
+            digests: Sequence[str | None] = [None] * len(values)
+        elif step.op.kind == "host":  # which need not give the same twice
+            digests = list(map(digest_of_value, values))
+        else:
+            made = digest_of_step(step)
+            digests = [made and f"{made}/{index}" for index in range(len(values))]
+        return tuple(step.term(index, *each) for index, each in enumerate(zip(values, digests, strict=True)))
 
     def bound(self, name: str, term: Term) -> Term:
         """Hear that an op at the top of the entry function has given a value its term. Return what readers get."""
@@ -98,7 +119,7 @@ class Evaluation(ControlFlow):
             for value, result in zip(op.results, results, strict=True):
                 values[value.name] = result
                 if isinstance(result, Term) and op.kind in ("let", "call"):  # they pass on what another step made
-                    self.runner.require_declared(function, op, value, result.own, sizes)
+                    self.runner.require_declared(function, op, value, result.like, sizes)
                 if is_top and isinstance(result, Term):
                     values[value.name] = self.flow.named[value.name] = self.bound(value.name, result)
         return [values[name] for name in region.yields]

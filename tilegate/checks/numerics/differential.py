@@ -2,16 +2,18 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
+from tilegate.cache import Entry, Kind, digest_of
 from tilegate.checks.numerics import localisation
 from tilegate.checks.numerics.comparison import Comparison, all_finite, compare, describe, holds_floats, relative_bound
 from tilegate.checks.numerics.dataflow import Dataflow, backward_slice
 from tilegate.checks.numerics.input_sets import InputSet
 from tilegate.checks.numerics.layers import Apart, Difference, Following, for_a_witness
+from tilegate.checks.numerics.lineage import lineage
 from tilegate.checks.numerics.noise import Noise
 from tilegate.checks.numerics.oracle import Oracle
 from tilegate.checks.numerics.perturbation import GAIN, Perturbation, quantises
@@ -74,7 +76,13 @@ class OutputNoise:
         everything = backward_slice(outputs, lambda term: False)
         # Larger errors flip more roundings, but each by the same step. So such noise grows only as their root.
         gain = GAIN**0.5 if self.is_quantised else GAIN
-        return Noise(everything, outputs, Perturbation(self.flow, self.tolerance.precision), gain)
+        flow, precision = self.flow, self.tolerance.precision
+        run = cache(lambda: digest_of(lineage(flow, [*outputs, *everything]), precision, gain))
+
+        def entry_of(term: Term, rounds: int) -> Entry:
+            return flow.cache.entry(Kind.NOISE, lambda: (run(), outputs.index(term), rounds))
+
+        return Noise(everything, outputs, Perturbation(flow, precision), gain, entry_of)
 
     @cached_property
     def is_quantised(self) -> bool:

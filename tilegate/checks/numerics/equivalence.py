@@ -8,22 +8,28 @@ Such values are cut points. So each change is judged alone, and no flipped round
 The modules agree if every output is merged.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
+from tilegate.cache import Kind, NoDigest
 from tilegate.checks.numerics.closeness import Closeness, Pair
 from tilegate.checks.numerics.comparison import Comparison, compare, identical
 from tilegate.checks.numerics.dataflow import Dataflow, Evaluation, backward_slice
+from tilegate.checks.numerics.lineage import digest_of_step, is_large
 from tilegate.checks.numerics.perturbation import is_quantised_term
 from tilegate.checks.numerics.policy import Tolerance
 from tilegate.checks.numerics.runner import StepRunner
 from tilegate.checks.numerics.similarity import Lookalikes, Match
-from tilegate.checks.numerics.steps import Equivalence, Step, Term
+from tilegate.checks.numerics.steps import Deferred, Equivalence, Step, Term
 from tilegate.frontends.source import Arrays
+from tilegate.ir.dtypes import numpy_dtype
+from tilegate.ir.sizes import evaluate
 
 # Values this close are probably meant to be the same. Small integers, and coarse types, are further apart.
 NEAR, NEAR_IF_COARSE = 0.05, 0.3
@@ -65,7 +71,7 @@ class Sweep(Evaluation):
         strategy: Strategy,
         is_probe: bool,
     ) -> None:
-        super().__init__(runner, inputs)
+        super().__init__(runner, inputs, reference.cache)
         self.reference, self.tolerance, self.strategy = reference, tolerance, strategy
         self.divergence: Divergence | None = None  # the first that convicts
         self.near_misses: dict[Term, Divergence] = {}
@@ -96,11 +102,11 @@ class Sweep(Evaluation):
     def results(self, step: Step) -> tuple[Term, ...]:
         if (known := self.reference.table.get(step.key)) is not None:
             self._met.update(term.equivalence for term in known)
-            return tuple(step.term(term.index, term.own, term.equivalence, term.assumed) for term in known)
+            return tuple(step.term(old.index, old.held, old.digest, old.equivalence, old.assumed) for old in known)
         if (assumed := self._assumed(step)) is not None:
             return assumed
         self.steps_run += 1
-        terms = super().results(step)
+        terms = self._called(step) if step.kernel and self.strategy.goes_by_name else super().results(step)
         is_repeat = self._follows_twins(step, terms)
         for term in () if self.strategy.goes_by_name else terms:
             self._look_for(term, is_repeat)
@@ -119,6 +125,22 @@ class Sweep(Evaluation):
             self._merge(term, pair.match, found)
         return term
 
+    def _called(self, step: Step) -> tuple[Term, ...]:
+        """Run a kernel, unless this very call is known to run. Then its comparison may well be known too."""
+
+        def call() -> str:
+            if (digest := digest_of_step(step)) is None or not is_large(step):
+                raise NoDigest
+            return digest
+
+        entry = self.flow.cache.entry(Kind.CALLS, call)
+        if entry.value is None:
+            values = self.values(step)
+            entry.keep(True)
+            return self.terms(step, values)
+        run = cache(partial(self.values, step))
+        return self.terms(step, [_deferred(step, index, run) for index in range(len(step.results))])
+
     def _assumed(self, step: Step) -> tuple[Term, ...] | None:
         """Take the reference's values for a later call of a kernel whose first call was run."""
         if self.strategy is not Strategy.FIRST_CALLS or step.kernel is None or step.key[0] in self._reference_work:
@@ -130,7 +152,7 @@ class Sweep(Evaluation):
             return None
         classes = [term.equivalence for term in counterparts if term is not None]
         self._met.update(classes)
-        return tuple(step.term(index, each.value, each, assumed=True) for index, each in enumerate(classes))
+        return tuple(step.term(index, each.held, each.digest, each, True) for index, each in enumerate(classes))
 
     def _follows_twins(self, step: Step, terms: tuple[Term, ...]) -> bool:
         """Tell whether the reference has this very step, on operands that these only nearly match."""
@@ -210,3 +232,9 @@ class Sweep(Evaluation):
     @cached_property
     def _reference_work(self) -> set[object]:
         return {key[0] for key in self.reference.table}
+
+
+def _deferred(step: Step, index: int, run: Callable[[], list[Any]]) -> Deferred:
+    type_ = step.results[index].type
+    like = np.broadcast_to(np.empty((), numpy_dtype(type_.dtype)), evaluate(type_.shape, step.sizes))
+    return Deferred(lambda: run()[index], like)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from tilegate.cache import Kind, NoDigest
 from tilegate.checks.numerics import localisation
 from tilegate.checks.numerics.baseline import FirstRun
 from tilegate.checks.numerics.comparison import Comparison, compare, describe, identical, relative_bound
@@ -16,7 +17,8 @@ from tilegate.checks.registry import Place
 from tilegate.frontends.source import Arrays
 from tilegate.ir import Module
 from tilegate.runtimes.simulated import WholeRun, run_whole
-from tilegate.simulator import ExecutionError, Mode
+from tilegate.simulator import ExecutionError, Mode, bind
+from tilegate.simulator.stream.unrolling import is_straight, launches_of
 
 
 @dataclass
@@ -29,8 +31,15 @@ class FinalRun:
 
     def run(self, module: Module, mode: Mode | None = None) -> WholeRun:
         """Raises `ExecutionError`."""
-        target = self.validator.transitions.context.target
-        return run_whole(module, self.first.input_set.taken_by(self.validator.rows[0].left), target, mode)
+        context = self.validator.transitions.context
+        inputs = self.first.input_set.taken_by(self.validator.rows[0].left)
+        entry = context.cache.entry(Kind.WHOLE_RUNS, lambda: (_all_that_it_computes(module, inputs), mode))
+        if entry.value is not None:
+            outputs = dict(zip(module.output_names, entry.value, strict=True))
+            return WholeRun(outputs, launches_of(module, bind(module, inputs)))
+        ran = run_whole(module, inputs, context.target, mode)
+        entry.keep(tuple(ran.outputs[name] for name in module.output_names))
+        return ran
 
     def check(self, module: Module) -> WholeRun | None:
         """Run the module, and record what is wrong with its outputs."""
@@ -117,3 +126,14 @@ class FinalRun:
 
     def _record(self, row: Row, outcome: Outcome) -> None:
         self.validator.record(row, outcome, self.first.input_set)
+
+
+def can_be_kept(module: Module) -> bool:
+    """Tell whether a module's text alone says which kernels a run calls, and the host has no part in it."""
+    return module.has("allocated") and is_straight(module) and all(op.kind != "host" for op in module.main.ops)
+
+
+def _all_that_it_computes(module: Module, inputs: Arrays) -> object:
+    if not can_be_kept(module):
+        raise NoDigest
+    return module.digest, module.properties, [inputs[param.name] for param in module.main.body.params]

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tilegate.cache import Entry
 from tilegate.checks.numerics.comparison import Bound, Comparison, compare, distance, holds_floats, is_numeric, parts_of
 from tilegate.checks.numerics.perturbation import GAIN, SMALLEST_DRAW, Perturbation
 from tilegate.checks.numerics.roundoff import format_of, magnitude
@@ -31,11 +32,19 @@ class Noise:
     """The noise that some terms have from a slice that leads to them. The values that it reads count as exact."""
 
     def __init__(
-        self, between: Sequence[Term], terms: Sequence[Term], perturbation: Perturbation, gain: float = GAIN
+        self,
+        between: Sequence[Term],
+        terms: Sequence[Term],
+        perturbation: Perturbation,
+        gain: float = GAIN,
+        entry_of: Callable[[Term, int], Entry] = lambda term, rounds: Entry(),
     ) -> None:
-        """`gain` is how many times further the samples move than rounding would."""
+        """`gain` is how many times further the samples move than rounding would.
+
+        `entry_of` looks up a term's bound after so many rounds. They are sampled only once a bound is missing.
+        """
         self.slice, self.perturbation = dict.fromkeys(between), perturbation
-        self.rounds = 0
+        self.entry_of, self.rounds, self._sampled = entry_of, 0, 0
         self._spreads = {term: _Spread(gain) for term in terms}
         self._centres: dict[Term, Any] = {}
         self._bounds: dict[Term, Bound] = {}
@@ -44,6 +53,7 @@ class Noise:
         """Return the term's value with no perturbation."""
         if not self.perturbation.runner.is_native:
             self._require_rounds(1)
+            self._catch_up()
         if term not in self.slice:
             return self.perturbation.runner.typed(term.value)
         return self._centres.get(term, term.own)
@@ -51,7 +61,11 @@ class Noise:
     def bound(self, term: Term) -> Bound:
         self._require_rounds(1)
         if term not in self._bounds:
-            self._bounds[term] = self._spreads[term].bound(self.centre(term), self.perturbation.declared)
+            entry = self.entry_of(term, self.rounds)
+            if (bound := entry.value) is None:
+                self._catch_up()
+                entry.keep(bound := self._spreads[term].bound(self.centre(term), self.perturbation.declared))
+            self._bounds[term] = bound
         return self._bounds[term]
 
     def judge(self, term: Term, got: Any, widened: Callable[[Bound], Bound] = lambda bound: bound) -> Comparison:
@@ -77,9 +91,13 @@ class Noise:
         return compare(got, term.own, widened(MARGIN * SMALLEST_DRAW * amount))
 
     def _require_rounds(self, count: int) -> None:
-        while self.rounds < count:
-            self.rounds += 1
+        if self.rounds < count:
+            self.rounds = count
             self._bounds.clear()
+
+    def _catch_up(self) -> None:
+        while self._sampled < self.rounds:
+            self._sampled += 1
             with np.errstate(all="ignore"):
                 self._sample()
 

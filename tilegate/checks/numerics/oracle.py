@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tilegate.cache import NO_CACHE, Cache, Entry, Kind
 from tilegate.checks.numerics.input_sets import InputSet
 from tilegate.checks.snapshot import Snapshot
 from tilegate.frontends.source import Arrays
@@ -9,24 +10,32 @@ from tilegate.runtimes import NoAnswer, Runtime
 
 
 class Oracle:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot, self.runtimes = snapshot, list(snapshot.runtimes())
+    def __init__(self, snapshot: Snapshot, cache: Cache = NO_CACHE) -> None:
+        self.snapshot, self.runtimes, self.cache = snapshot, list(snapshot.runtimes()), cache
         self._answers: dict[tuple[str, InputSet], Arrays | NoAnswer] = {}
 
     def consult(self, runtime: Runtime, input_sets: Sequence[InputSet]) -> None:
         """Load a runtime once for several input sets, and free it again."""
-        waiting = [each for each in input_sets if (runtime.name, each) not in self._answers]
+        entries = {each: self._entry(runtime, each) for each in input_sets if (runtime.name, each) not in self._answers}
+        known = {each: dict(entry.value) for each, entry in entries.items() if entry.value is not None}
+        self._answers.update(((runtime.name, each), answer) for each, answer in known.items())
+        waiting = [each for each in entries if each not in known]
         if not waiting:
             return
         try:
             with runtime.load() as run:
                 for each in waiting:
                     try:
-                        self._answers[runtime.name, each] = run(each.taken_by(self.snapshot))
+                        self._answers[runtime.name, each] = answer = run(each.taken_by(self.snapshot))
+                        entries[each].keep(tuple(answer.items()))
                     except NoAnswer as refusal:
                         self._answers[runtime.name, each] = refusal.with_traceback(None)
         except NoAnswer as refusal:
             self._answers.update(((runtime.name, each), refusal.with_traceback(None)) for each in waiting)
+
+    def _entry(self, runtime: Runtime, input_set: InputSet) -> Entry:
+        snapshot = self.snapshot
+        return self.cache.entry(Kind.WITNESS, lambda: (runtime.name, snapshot.content(), input_set.taken_by(snapshot)))
 
     def answer(self, runtime: Runtime, input_set: InputSet) -> Arrays | NoAnswer:
         self.consult(runtime, [input_set])

@@ -44,7 +44,6 @@ class Perturbation:
         self.declared = None if precision == "int8" else precision
         self.quantised = precision == "int8"
         self.is_changed, self.finest = is_changed, finest
-        self._random = np.random.default_rng(0)
 
     def runs(self, step: Step, operands: Sequence[Sequence[Any]], terms: Sequence[Term]) -> list[list[Any]]:
         """Return for each term its value, and then its samples. `operands` has the exact ones first, likewise."""
@@ -80,6 +79,10 @@ class Perturbation:
             return (self._noisy_runner if is_noisy_kernel else self.runner).run(step, operands)
         except ExecutionError:  # an index, or a shape that depends on data, has moved too far
             return centres
+
+    @cached_property
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng(0)
 
     @cached_property
     def _noisy_runner(self) -> StepRunner:
@@ -215,9 +218,9 @@ def _is_logistic(step: Step) -> bool:
 @cache
 def _draws() -> Array:
     """Return random factors of either sign, none near 0. Slicing one table is far faster than drawing afresh."""
-    random = np.random.default_rng(0)
-    sizes = random.uniform(SMALLEST_DRAW, 2 - SMALLEST_DRAW, 2 * _TABLE) * GAIN
-    return np.asarray(sizes * random.choice([-1, 1], 2 * _TABLE), np.float32)
+    even = np.random.default_rng(0).random(_TABLE, np.float32) - 0.5
+    draws = GAIN * (even * (4 - 4 * SMALLEST_DRAW) + np.copysign(SMALLEST_DRAW, even))
+    return np.tile(draws, 2)
 
 
 def _reading_tensors(kernel: Function) -> set[Op]:

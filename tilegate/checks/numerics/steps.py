@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,11 +15,24 @@ from tilegate.ops import Trait, has
 
 
 @dataclass(eq=False, slots=True)
+class Deferred:
+    """A value that is computed only if something reads it. Its step is known to run, and to give this type."""
+
+    compute: Callable[[], Any]  # which remembers its answer
+    like: Array
+
+
+@dataclass(eq=False, slots=True)
 class Equivalence:
     """Terms that were found to be the same, in one module or in several. Their readers are all given `value`."""
 
-    value: Any
+    held: Any
+    digest: str | None = None  # of the term that first had the value
     sample: Array | None = None  # a few of its elements, once something has been matched against it
+
+    @property
+    def value(self) -> Any:
+        return self.held.compute() if type(self.held) is Deferred else self.held
 
 
 @dataclass(eq=False, slots=True)
@@ -29,10 +42,21 @@ class Term:
     step: Step | None
     index: int
     name: str
-    own: Any  # what its step gave, which may differ from its class's value by rounding
+    held: Any
     equivalence: Equivalence
     from_inputs: bool  # it depends on the values of inputs, and not only on weights and sizes
     assumed: bool = False  # its step was not run, since another call of the same kernel stands for it
+    digest: str | None = None  # of how `own` was made, if the cache is on
+
+    @property
+    def own(self) -> Any:
+        """What its step gave, which may differ from its class's value by rounding."""
+        return self.held.compute() if type(self.held) is Deferred else self.held
+
+    @property
+    def like(self) -> Any:
+        """A value of its type, which costs nothing to get."""
+        return self.held.like if type(self.held) is Deferred else self.held
 
     @property
     def value(self) -> Any:
@@ -72,6 +96,9 @@ class Step:
             origin = fill_slots(origin, call.origin)
         return tuple(node_names(origin))
 
-    def term(self, index: int, own: Any, equivalence: Equivalence | None = None, assumed: bool = False) -> Term:
-        from_inputs = any(operand.from_inputs for operand in self.operands)
-        return Term(self, index, self.results[index].name, own, equivalence or Equivalence(own), from_inputs, assumed)
+    def term(
+        self, index: int, held: Any, digest: str | None, equivalence: Equivalence | None = None, assumed: bool = False
+    ) -> Term:
+        """Make the term of one result. Unless it is given a class, it begins one."""
+        name, from_inputs = self.results[index].name, any(operand.from_inputs for operand in self.operands)
+        return Term(self, index, name, held, equivalence or Equivalence(held, digest), from_inputs, assumed, digest)

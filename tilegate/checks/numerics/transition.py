@@ -55,12 +55,12 @@ class Transitions:
     def __init__(self, policy: Policy, context: Context) -> None:
         self.policy, self.context = policy, context
         self.runner = lru_cache(4)(lambda module: StepRunner(module, context.target))
-        self.oracle = lru_cache(4)(Oracle)
+        self.oracle = lru_cache(4)(partial(Oracle, cache=context.cache))
         self.lowered = LoweredSnapshots()
 
     def evaluate(self, module: Module, inputs: Arrays) -> Dataflow:
         """Run a module with nothing to go by. Raises `ExecutionError`."""
-        return Evaluation(self.runner(module), inputs).run()
+        return Evaluation(self.runner(module), inputs, self.context.cache).run()
 
     def hold(
         self, anchor: Anchor, rows: Sequence[Row], input_set: InputSet, first_calls: bool

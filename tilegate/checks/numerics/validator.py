@@ -13,7 +13,7 @@ from tilegate.checks.numerics.baseline import Baseline, FirstRun
 from tilegate.checks.numerics.input_sets import InputSet, InputSets
 from tilegate.checks.numerics.outcome import Outcome
 from tilegate.checks.numerics.policy import Policy, Tolerance
-from tilegate.checks.numerics.probes import default_budget
+from tilegate.checks.numerics.probes import FEWEST, default_budget
 from tilegate.checks.numerics.transition import Anchor, Transitions
 from tilegate.checks.recorder import Recorder, Row
 from tilegate.checks.registry import errors
@@ -68,6 +68,11 @@ class Validator:
         first = self.rows[0].left
         return first.signature.sizes(self.tracks[0].input_set.taken_by(first))
 
+    @property
+    def is_costly(self) -> bool:
+        """Whether one run is so much work that the usual budget has room for the fewest probes."""
+        return default_budget(self.baseline.runs[0].anchor.flow, has_external_passes=False) == FEWEST
+
     def start(self, input_sets: Sequence[InputSet]) -> None:
         self.baseline.run(input_sets)
         self._add_tracks(self.baseline.runs)
@@ -106,13 +111,14 @@ class Validator:
 
     def catch_up(self, position: int | None = None, with_probes: bool = True) -> None:
         """Bring every input set to a row: by default the last."""
-        position = len(self.rows) - 1 if position is None else position
-        for is_probe in (False, True) if with_probes else (False,):
-            if is_probe and self._budget is None and not self.recorder.has_failed:
-                self._add_probes()
-            for track in (track for track in self.tracks if bool(track.input_set.probe) == is_probe):
-                if track.position < position and not self.recorder.has_failed:
-                    self._advance(track, position, first_calls=False)
+        self._bring([track for track in self.tracks if not track.input_set.probe], position)
+        if with_probes:
+            self.catch_up_on_probes(position)
+
+    def catch_up_on_probes(self, position: int | None = None) -> None:
+        if self._budget is None and not self.recorder.has_failed:
+            self._add_probes()
+        self._bring([track for track in self.tracks if track.input_set.probe], position)
 
     def input_set_at(self, sizes: Bindings) -> InputSet | None:
         """Add an input set at these sizes, if it is not too large to hold, and run nothing on it."""
@@ -153,6 +159,12 @@ class Validator:
         if input_set in self._wordings:
             findings = list(map(self._wordings[input_set], findings))
         self.recorder.add(row, findings, blames_input or row.is_as_submitted)
+
+    def _bring(self, tracks: Sequence[Track], position: int | None) -> None:
+        position = len(self.rows) - 1 if position is None else position
+        for track in tracks:
+            if track.position < position and not self.recorder.has_failed:
+                self._advance(track, position, first_calls=False)
 
     def _variation_at(self, sizes: Bindings) -> Variation | None:
         return next(self.baseline.variations(self.input_sets, self.policy.options.seed).at(sizes), None)

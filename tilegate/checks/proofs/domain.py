@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
+from tilegate.cache import digest_of
 from tilegate.checks.proofs.claims import Formula, all_of, below, equal, is_met, no_more
 from tilegate.checks.proofs.solver import Answer, smallest_sizes
 from tilegate.ir import Module, Size, symbol
@@ -50,6 +51,10 @@ class Domain:
 
     def by_label(self, sizes: Bindings) -> dict[str, int]:
         return {dim.label: sizes[dim.name] for dim in self.module.dims}
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(self.dims, self.conditions, self.module.derived)
 
     @cached_property
     def ties(self) -> dict[str, Size]:

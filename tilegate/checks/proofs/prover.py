@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
+from tilegate.cache import Kind
 from tilegate.checks.proofs.accesses import access_claims
 from tilegate.checks.proofs.arena import ArenaClaims
 from tilegate.checks.proofs.barriers import BarrierClaims, Running
@@ -88,7 +89,25 @@ class Prover:
         return not site.path.depends_on_values or (earlier is not None and earlier.path == site.path)
 
     def _of_kernel(self, site: Site) -> Iterator[Counterexample]:
-        facts, is_certain = (*site.path.facts, *self.needs_at(site)), self._is_certain(site)
+        """Settle a kernel's claims, unless all of them are known to hold for these sizes."""
+        module, facts = self.module, (*site.path.facts, *self.needs_at(site))
+        entry = self.context.cache.entry(
+            Kind.PROOFS, lambda: (site.kernel.digest, module.has("synchronized"), facts, self.domain.digest)
+        )
+        if entry.value is not None:
+            for topic, count in entry.value:
+                self.claims[Topic(topic)].proved += count
+            return
+        before, is_sound = {topic: each.model_copy() for topic, each in self.claims.items()}, True
+        for counterexample in self._of_each_claim(site, facts):
+            is_sound = False
+            yield counterexample
+        changes = [(str(topic), now, before.get(topic, Proofs())) for topic, now in self.claims.items()]
+        if is_sound and all(now.unknown == then.unknown for _, now, then in changes):
+            entry.keep(tuple((topic, now.proved - then.proved) for topic, now, then in changes if now != then))
+
+    def _of_each_claim(self, site: Site, facts: Formula) -> Iterator[Counterexample]:
+        is_certain = self._is_certain(site)
         for claim in self.context.analyse(_kernel_claims, site.kernel, self.context):
             simulate = self._unroll if claim.topic is Topic.CORES else self.trials.faults
             yield from self._settle(claim, site.kernel, facts, partial(simulate, site), is_certain)

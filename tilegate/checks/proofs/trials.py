@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tilegate.cache import Kind
 from tilegate.checks.numerics.comparison import holds_floats, identical
 from tilegate.checks.numerics.dataflow import Dataflow, Evaluation
 from tilegate.checks.numerics.input_sets import InputSet
@@ -29,6 +30,7 @@ from tilegate.frontends.inputs.uses import Use, uses
 from tilegate.frontends.source import Arrays, Imported
 from tilegate.ir import Constant, Function, Module, Op, Region, Type, Value
 from tilegate.ir.dtypes import dtype_name, numpy_dtype
+from tilegate.ir.nodes import STAGES
 from tilegate.ir.sizes import Bindings, evaluate, names_in, product
 from tilegate.ops.attributes import Const
 from tilegate.pipeline import use_def
@@ -64,6 +66,24 @@ class Trials:
     def differences(self, before: Site, after: Site, rows: Sequence[Row], sizes: Bindings) -> list[Finding] | None:
         """Hold a call to its form before these rows. None if that has no answer. Raises `TooLarge`."""
         new, old = self._alone(after, sizes), self._alone(before, sizes)
+        policy = self.transitions.policy
+
+        def all_that_decides() -> object:
+            passes = {
+                (row.step.exact, policy.precision_of(row.step), row.report.changed, row.is_built_in) for row in rows
+            }
+            sides = [(module.digest, [module.has(stage) for stage in STAGES]) for module in (old, new)]
+            held_to = policy.for_passes(row.step for row in rows), policy.for_passes([rows[-1].step])
+            return sides, held_to, sorted(map(str, passes)), self.seed
+
+        entry = self.transitions.context.cache.entry(Kind.SIZE_RUNS, all_that_decides)
+        if entry.value is not None:
+            return []
+        if (found := self._differences(old, new, rows, sizes)) == []:
+            entry.keep(True)
+        return found and [_at(after, new, each) for each in found]
+
+    def _differences(self, old: Module, new: Module, rows: Sequence[Row], sizes: Bindings) -> list[Finding] | None:
         if (reference := self._answered(old, sizes)) is None:
             return None
         operands = {name: term.value for name, term in reference.inputs.items()}
@@ -74,7 +94,7 @@ class Trials:
         *earlier, last = rows
         rows = [*earlier, replace(last, snapshot=ModuleSnapshot(new))]
         outcome, _ = self.transitions.hold(anchor, rows, InputSet(0, operands, {}, "made-up operands"), False)
-        return [_at(after, new, each) for each in errors([*outcome.other_findings, *outcome.findings])]
+        return errors([*outcome.other_findings, *outcome.findings])
 
     def races(self, module: Module, launches: Sequence[Launch]) -> list[Finding]:
         """Unroll calls that have no barrier between them, and report their hazards. Raises `TooLarge`."""

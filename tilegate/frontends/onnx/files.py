@@ -1,5 +1,6 @@
 """An ONNX model's files: the model in any of its forms, and the external data beside it."""
 
+import hashlib
 import math
 import mmap
 import re
@@ -78,6 +79,13 @@ class ModelFile:
     def load(self) -> onnx.ModelProto:
         """Read the model, without its external data."""
         return self.parse(graph_bytes(self.given, self.name))
+
+    def digest(self) -> bytes:
+        """Hash the model, without its external data."""
+        if not isinstance(self.given, Path):
+            return hashlib.sha256(self.given).digest()
+        with self.given.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
 
     def load_whole(self) -> onnx.ModelProto:
         model = self.load()

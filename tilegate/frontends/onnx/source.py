@@ -42,7 +42,8 @@ class OnnxSource:
         lenient: bool = False,
     ) -> None:
         self.file, self.host, self.lenient = file, host, lenient
-        self.weights = Weights(model, ExternalData(file, model), taken)
+        self.external = ExternalData(file, model)
+        self.weights = Weights(model, self.external, taken)
         # A protobuf gives no memory back while any part of it lives, so only a fresh copy is small.
         self.model = onnx.ModelProto.FromString(model.SerializeToString())
         arrange(self.model)

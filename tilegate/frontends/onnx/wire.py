@@ -24,7 +24,7 @@ class _Field(NamedTuple):
     end: int
 
 
-def split_weights(path: Path) -> tuple[bytes, dict[int, Array]] | None:
+def split_weights(path: Path, reads_them: bool = True) -> tuple[bytes, dict[int, Array]] | None:
     """Split a file into the model without its large weights, and their bytes by initializer.
 
     Returns None if the file is small, has very many nodes, or is not plainly a model.
@@ -33,12 +33,12 @@ def split_weights(path: Path) -> tuple[bytes, dict[int, Array]] | None:
         if not path.is_file() or not 16 * LARGE <= path.stat().st_size <= MAX_GRAPH_BYTES:
             return None
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            return _split(data, file) if data[0] == 0x08 else None
+            return _split(data, file if reads_them else None) if data[0] == 0x08 else None
     except (OSError, ValueError, IndexError):
         return None  # the usual reader says what is wrong
 
 
-def _split(data: mmap.mmap, file: BufferedReader) -> tuple[bytes, dict[int, Array]] | None:
+def _split(data: mmap.mmap, file: BufferedReader | None) -> tuple[bytes, dict[int, Array]] | None:
     [graph] = (field for field in _fields(data, 0, len(data)) if field.number == _GRAPH)
     parts: list[bytes] = []
     weights, index = {}, -1
@@ -49,8 +49,9 @@ def _split(data: mmap.mmap, file: BufferedReader) -> tuple[bytes, dict[int, Arra
         inner = _fields(data, field.payload, field.end) if field.number == _INITIALIZER else ()
         match [each for each in inner if each.number == _RAW_DATA]:
             case [raw] if raw.end - raw.payload >= LARGE:
-                file.seek(raw.payload)
-                weights[index] = np.fromfile(file, np.uint8, raw.end - raw.payload)
+                if file:
+                    file.seek(raw.payload)
+                    weights[index] = np.fromfile(file, np.uint8, raw.end - raw.payload)
                 parts.append(_delimited(_INITIALIZER, data[field.payload : raw.start] + data[raw.end : field.end]))
             case _:
                 parts.append(data[field.start : field.end])

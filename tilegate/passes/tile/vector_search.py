@@ -52,6 +52,7 @@ class VectorSearch:
         # Thousands of candidates are made of a few dozen tiles.
         self.room, self.move = cache(self._room), cache(self._move)
         self.load, self.store, self.work = cache(self._load), cache(self._store), cache(self._work)
+        self.tile_of = cache(self._tile_of)
 
     def smallest(self) -> Schedule:
         return Schedule((1,) * len(self.space))
@@ -142,7 +143,7 @@ class VectorSearch:
         axes, steps = evaluate((index.attrs()["axes"], index.attrs()["steps"]), self.workload)
         return contiguous_runs(self.typical(tensor), axes, steps, tile)
 
-    def tile_of(self, name: str, tiles: Sizes) -> Sizes:
+    def _tile_of(self, name: str, tiles: Sizes) -> Sizes:
         shape = self.kernel.types[name].shape
         return tuple(1 if size == 1 else n for size, n in zip(shape, tiles[len(tiles) - len(shape) :], strict=True))
 

@@ -17,6 +17,7 @@ _HAND_ON = ("convert", "duplicate", "copy")
 
 
 def semantic_hash(kernel: Function) -> str:
+    kernel = kernel.canonical
     text = ascii([kernel.attrs.get("cores"), *_Reading(kernel).region(kernel.body)])
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 

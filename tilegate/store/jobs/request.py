@@ -62,7 +62,7 @@ class JobOptions(CheckOptions):
     commit_time: Time | None = Field(None, description="Orders the commits whose parents do not.")
     priority: Priority = 0
     target: Label = Field("default", description="A built-in target. Send any other as the `target` part.")
-    fresh: bool = Field(False, description="Never answer with an earlier job's report.")
+    fresh: bool = Field(False, description="Reuse no earlier report, and leave the cache alone.")
     pipeline: Label | None = Field(None, description="A pipeline that the operator installed.")
     devices: list[Label] = Field([], max_length=32, description="Also run on a device of each name or label.")
     device_seconds: float = Field(600, gt=0, le=7 * 86400, description="How long to wait for each device to be free.")

@@ -2,6 +2,7 @@
 
 from tilegate.store.tables.base import Base
 from tilegate.store.tables.blobs import Blob, Holding, JobUpload
+from tilegate.store.tables.cache import CacheRow
 from tilegate.store.tables.devices import Device, DeviceEvent, DeviceLabel, DeviceRun
 from tilegate.store.tables.history import (
     BuildRow,
@@ -23,6 +24,7 @@ __all__ = [
     "BatchRow",
     "Blob",
     "BuildRow",
+    "CacheRow",
     "CampaignRow",
     "CauseRow",
     "Commit",
