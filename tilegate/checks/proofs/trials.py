@@ -66,22 +66,18 @@ class Trials:
     def differences(self, before: Site, after: Site, rows: Sequence[Row], sizes: Bindings) -> list[Finding] | None:
         """Hold a call to its form before these rows. None if that has no answer. Raises `TooLarge`."""
         new, old = self._alone(after, sizes), self._alone(before, sizes)
-        policy = self.transitions.policy
-
-        def all_that_decides() -> object:
-            passes = {
-                (row.step.exact, policy.precision_of(row.step), row.report.changed, row.is_built_in) for row in rows
-            }
-            sides = [(module.digest, [module.has(stage) for stage in STAGES]) for module in (old, new)]
-            held_to = policy.for_passes(row.step for row in rows), policy.for_passes([rows[-1].step])
-            return sides, held_to, sorted(map(str, passes)), self.seed
-
-        entry = self.transitions.context.cache.entry(Kind.SIZE_RUNS, all_that_decides)
+        entry = self.transitions.context.cache.entry(Kind.SIZE_RUNS, lambda: self._all_that_decides(old, new, rows))
         if entry.value is not None:
             return []
         if (found := self._differences(old, new, rows, sizes)) == []:
             entry.keep(True)
         return found and [_at(after, new, each) for each in found]
+
+    def _all_that_decides(self, old: Module, new: Module, rows: Sequence[Row]) -> object:
+        policy = self.transitions.policy
+        sides = [(module.digest, [module.has(stage) for stage in STAGES]) for module in (old, new)]
+        passes = [(policy.for_passes([row.step]), row.report.changed, row.is_built_in) for row in rows]
+        return sides, policy.for_passes(row.step for row in rows), passes, self.seed
 
     def _differences(self, old: Module, new: Module, rows: Sequence[Row], sizes: Bindings) -> list[Finding] | None:
         if (reference := self._answered(old, sizes)) is None:
