@@ -4,6 +4,7 @@ import io
 import json
 import zipfile
 
+import numpy as np
 import pytest
 
 from tests.support.api import problem, text_of
@@ -59,6 +60,18 @@ def test_a_retry_takes_the_first_ones_place_and_nothing_is_reused(send, api):
     assert [job["reused_from"] for job in api.get("/v1/jobs").json()["items"]] == [None, None]
     [build] = api.get("/v1/history/builds", params={"project": "p", "branch": "main"}).json()["items"]
     assert len(build["results"]) == 1
+
+
+@pytest.mark.parametrize("flag", ["--inputs", "--plugin"])
+def test_an_upload_with_another_folder_of_inputs_or_another_plug_in_is_no_retry(send, api, tmp_path, flag):
+    given = {"--inputs": tmp_path / "inputs", "--plugin": tmp_path / "mine.py"}
+    given["--inputs"].mkdir()
+    for number in range(2):
+        np.save(given["--inputs"] / "x.npy", np.full(16, number, np.float32))
+        given["--plugin"].write_text(f"from tilegate.plugins import Plugin\nplugin = Plugin()  # {number}\n")
+        assert send("tanh", "--branch", "main", "--commit", "c1", flag, given[flag])[0].returncode == 0
+    [build] = api.get("/v1/history/builds", params={"project": "p", "branch": "main"}).json()["items"]
+    assert len(build["results"]) == 2
 
 
 def test_a_report_that_the_service_refuses_is_an_error_which_keeps_the_findings(send):

@@ -85,6 +85,11 @@ def _holds_code(folder: Path) -> bool:
         return False
 
 
+def _files_at(path: Path) -> list[Path]:
+    """List a file, or the files of a folder that is one input set."""
+    return [each for each in (sorted(path.glob("*")) if path.is_dir() else [path]) if each.is_file()]
+
+
 @dataclass(frozen=True)
 class _Service:
     """A trace on its way to a service."""
@@ -131,7 +136,8 @@ class _Service:
         from tilegate.driver.capture.details import capture
         from tilegate.report.encoding import as_json
 
-        checked = [*snapshots_in(self.folder).values(), *filter(Path.is_file, self.inputs + self.expected)]
+        given = (*self.inputs, *self.expected, *click.get_current_context().params["plugins"])
+        checked = [*snapshots_in(self.folder).values(), *(file for path in given for file in _files_at(path))]
         with TemporaryDirectory(prefix="tilegate-") as scratch:
             report, details = Path(scratch, "report.json"), Path(scratch, "details.zip")
             report.write_text(as_json(result.report), encoding="utf-8")
