@@ -71,6 +71,25 @@ def test_values_are_compared_through_every_pass(sound):
     assert [(pass_of(row.name), "LEAF" in row.name) for row in uncompared] == [("SubgraphToFunction", True)]
 
 
+def named_before(stage, name="TENSOR_SoftmaxBeforeNorm_5"):
+    return softmax(stage, name)
+
+
+def test_a_functions_own_name_does_not_tell_when_its_dump_was_written(tmp_path):
+    report, _ = trace(tmp_path / "sound", named_before, "InferDynShape")
+    assert (report.verdict, warnings(report)) == ("passed", [])
+    report, _ = trace(tmp_path / "faulty", named_before, "InferDynShape", setting_result("exp 1", dynvalidshape=[]))
+    assert blamed(report) == ("InferDynShape", "result-has-valid-shape")
+
+
+def test_tensor_0_is_written_once_like_any_other():
+    ops = [{"opcode": "VEC_DUP", "opmagic": magic, "ooperands": [0]} for magic in (1, 2)]
+    function = Function(func_magicname="f", operations=ops, tensors=[{"magic": 0, "shape": [8]}])
+    assert [each.rule for each in rules.findings(function, "tiled", targets.load("ascend-910b"))] == [
+        "single-assignment"
+    ]
+
+
 def test_an_alloc_is_not_the_write_that_a_reader_needs(tmp_path):
     report, kernel = trace(tmp_path, softmax, "AddAlloc", removing("sub 1"))
     assert (blamed(report), report.blame.op) == (("AddAlloc", "value-defined"), kernel.label("exp 1"))

@@ -64,14 +64,12 @@ class Tensor(BaseModel):
     @property
     def end(self) -> int:
         """One past its last byte, or 0 until it has an address."""
-        ranges = self.mem_range.values() if isinstance(self.mem_range, dict) else [self.mem_range or []]
-        return max((each[1] for each in ranges if len(each) > 1), default=0)
+        return max((each[1] for each in self._ranges if len(each) > 1), default=0)
 
     @property
     def bytes(self) -> tuple[int, int] | None:
         """Its first byte and one past its last, if it has one address."""
-        ranges = self.mem_range.values() if isinstance(self.mem_range, dict) else [self.mem_range or []]
-        match list(ranges):
+        match self._ranges:
             case [[start, end, *_]] if start < end:
                 return start, end
         return None
@@ -79,6 +77,10 @@ class Tensor(BaseModel):
     @property
     def size(self) -> int | None:
         return math.prod(self.shape) if min(self.shape, default=0) >= 0 else None
+
+    @property
+    def _ranges(self) -> list[list[int]]:
+        return list(self.mem_range.values()) if isinstance(self.mem_range, dict) else [self.mem_range or []]
 
 
 class SyncQueue(BaseModel):

@@ -84,7 +84,7 @@ class _Compilation:
 
     def _is_unanswered(self, file: SnapshotFile) -> bool:
         """Tell whether a pass's own folder has a dump from before it, and none of that function from after it."""
-        answer = file.path.with_name(file.path.name.replace("Before", "After", 1))
+        answer = file.path.with_name(re.sub("^Before", "After", file.path.name))
         return PYPTO.claims(file.path) and not answer.exists()
 
     def _stage(self, file: SnapshotFile, dump: Dump) -> str:
@@ -106,7 +106,7 @@ class _Compilation:
     def _has_reached(self, file: SnapshotFile, stage: str) -> bool:
         if marks := self._dumps_of(_PASSES[stage]):
             position = self.files.index(file)
-            return any("Before" not in each.name and self.files.index(each) <= position for each in marks)
+            return any("Before" not in _stem(each) and self.files.index(each) <= position for each in marks)
         return any(name in _stem(file) for name in _LATER[stage].split())
 
     def _dumps_of(self, pass_name: str) -> list[SnapshotFile]:

@@ -67,8 +67,9 @@ def _attribute_present(function: Function, target: Target) -> Faults:
 
 @reading_of("value-defined", FORM, STRUCTURE)
 def _value_defined(function: Function, target: Target) -> Faults:
+    listed = {*function.tensors, None}
     for op in function.operations:
-        for magic in (magic for magic in op.ioperands + op.ooperands if magic not in (*function.tensors, None)):
+        for magic in (magic for magic in op.ioperands + op.ooperands if magic not in listed):
             yield op, f"names tensor {magic}, which the function does not list"
     made = {*function.incasts, *(magic for magic, writers in function.producers.items() if writers)}
     # A tensor may be a window onto a raw tensor that is written through another.
@@ -87,9 +88,9 @@ def _value_defined(function: Function, target: Target) -> Faults:
 
 @reading_of("single-assignment", FORM, STRUCTURE)
 def _single_assignment(function: Function, target: Target) -> Faults:
-    for magic, (first, *others) in ((magic, ops) for magic, ops in function.producers.items() if magic and ops):
-        if others and not all(_WRITES_A_PART.search(op.opcode) for op in (first, *others)):
-            yield others[0], f"writes tensor {magic}, as {first.label} does"
+    for magic, writers in function.producers.items():
+        if magic is not None and len(writers) > 1 and not all(_WRITES_A_PART.search(op.opcode) for op in writers):
+            yield writers[1], f"writes tensor {magic}, as {writers[0].label} does"
 
 
 @reading_of("no-cycle", FORM, STRUCTURE)
