@@ -283,3 +283,10 @@ def test_a_function_is_judged_again_when_its_callee_changes_its_signature():
     other = edited(FUSED, "[20, 8]", "[21, 8]").functions["k"]
     changed = replace(sound, functions={**sound.functions, "k": other})
     assert [(each.rule, each.function) for each in verifier.findings(changed)] == [("result-type", "main")]
+
+
+def test_a_kernel_that_a_pass_left_alone_is_judged_again_once_its_moves_should_be_copies():
+    moved = edited(MACHINE, "copy_in(%a)", "view(%a)", ', pipe="MTE2"]', "]")
+    verifier = Verifier(Context(builtin(moved.target or "tiny")))
+    assert verifier.findings(replace(moved, properties=("assigned",))) == []
+    assert [each.rule for each in verifier.findings(moved)] == ["move-same-memory"]

@@ -37,7 +37,7 @@ class Verifier:
     def findings(self, module: Module, after: str | None = None) -> list[Finding]:
         """Return all that the lowest failing layer of rules finds. `after` names the pass that has just run."""
         entry = module.functions.get(module.entry, Function(module.entry, Region()))
-        surroundings = module.has("tiled"), scopes.global_sizes(module)
+        surroundings = module.has("tiled"), module.has("moved"), scopes.global_sizes(module)
         layout = module.guards, module.derived  # on which the entry function's addresses depend
         # A function is judged against its callees' signatures, not their bodies.
         subjects: dict[object, Subject] = {}
