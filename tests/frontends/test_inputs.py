@@ -60,6 +60,26 @@ def test_a_test_data_set_is_matched_by_position(tmp_path):
     assert not read_expected(TWO, tmp_path)["y"].any()
 
 
+def test_a_gzipped_file_of_a_folder_is_not_left_out(tmp_path):
+    signature = read(model("(float[n,3] x) => (float[] a, float[] b, float[] c) { a = Neg(x) b = Abs(x) c = Exp(x) }"))
+    (tmp_path / "a.npy").write_bytes(FILES["npy"])
+    (tmp_path / "b.npy.gz").write_bytes(FILES["gzip"])
+    (tmp_path / "output_2.pb.gz").write_bytes(gzip.compress(FILES["nameless pb"]))
+    assert list(read_expected(signature.signature, tmp_path)) == ["a", "b", "c"]
+
+
+def test_a_sequence_is_in_the_order_of_its_numbers():
+    signature = read(model("(seq(float[1]) s) => (int64 y) { y = SequenceLength(s) }")).signature
+    items = dict(sorted({f"s.{k}": np.float32([k]) for k in range(12)}.items()))
+    assert [each.item() for each in read_inputs(signature, written(np.savez, **items))["s"]] == list(range(12))
+
+
+def test_an_empty_array_with_an_axis_past_64_bits_is_damaged():
+    header = {"descr": "<f4", "fortran_order": False, "shape": (0, 10**30)}
+    with pytest.raises(Rejected, match="damaged"):
+        read_expected(ONE, written(np.lib.format.write_array_header_1_0, header))
+
+
 def test_bfloat16_comes_back_from_npz_by_the_graphs_dtype():
     signature = read(model("(bfloat16[2,3] x) => (bfloat16[] y) { y = Identity(x) }")).signature
     half = X.astype(ml_dtypes.bfloat16)

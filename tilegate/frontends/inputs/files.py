@@ -22,7 +22,10 @@ from tilegate.frontends.onnx.tensors import parse_value
 from tilegate.ir.dtypes import Array, numpy_dtype
 
 MAX_UNPACKED_BYTES = 2**32
-_DAMAGE = (ValueError, LookupError, TypeError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (
+    *(ValueError, LookupError, TypeError, OverflowError, EOFError, RuntimeError),
+    *(TokenError, zipfile.BadZipFile, zlib.error),
+)
 _SAFETENSORS = {
     "BOOL": "bool",
     "BF16": "bfloat16",

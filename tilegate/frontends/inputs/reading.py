@@ -73,25 +73,27 @@ class _Reader:
         return {name: value for path, port in with_ports for name, value in self._file(path, path.name, port).items()}
 
     def _named_by(self, path: Path) -> Port | None:
-        numbered = re.fullmatch(rf"{self.role}_(\d+)\.pb", path.name)
+        name = path.name.removesuffix(".gz")
+        numbered = re.fullmatch(rf"{self.role}_(\d+)\.pb", name)
         if numbered and int(numbered[1]) < len(self.required):
             return self.required[int(numbered[1])]
-        return self.named.get(path.stem)
+        return self.named.get(path.stem) or self.named.get(Path(name).stem)
 
     def _file(self, given: Path | bytes, name: str, port: Port | None) -> Arrays:
         likely = port or next(iter(self.required), None)
         values: Arrays = {}
+        sequences: dict[str, dict[int, Any]] = {}  # as `--outputs` writes them, but in any order
         with opened(given, name) as file, stored_in(file, name, likely.container if likely else "") as contents:
             for stored in contents:
                 whole, _, index = stored.name.rpartition(".")
                 if index.isdecimal() and whole in self.named and self.named[whole].container:
-                    values.setdefault(whole, []).append(stored.load())  # a sequence, as `--outputs` writes one
+                    sequences.setdefault(whole, {})[int(index)] = stored.load()
                     continue
                 nameless = not stored.name or (stored.shape is None and stored.name not in self.named and port)
                 owner = (port or self._only(name)) if nameless else self._port(stored.name)
                 self._require_shape(stored, owner)
                 values[owner.name] = stored.load()
-        return values
+        return values | {whole: [items[index] for index in sorted(items)] for whole, items in sequences.items()}
 
     def _only(self, what: str) -> Port:
         if len(self.required) != 1:
