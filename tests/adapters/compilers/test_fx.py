@@ -209,6 +209,29 @@ def test_a_graph_that_cannot_be_run_is_not_run_and_hides_no_later_fault(tmp_path
     assert report.blame.pass_ == "lift_wrongly"
 
 
+def test_a_pass_that_makes_the_graph_return_text_is_blamed(tmp_path, example):
+    def return_its_name(graph):
+        [output] = graph.graph.find_nodes(op="output")
+        output.args = (output.args[0].name,)
+
+    report = checked(tmp_path, torch.fx.symbolic_trace(lambda x: x + 1), example, return_its_name)
+    assert (report.blame.pass_, report.blame.rule) == ("return_its_name", "snapshot-is-valid")
+
+
+def test_a_graph_with_no_results_is_rejected(tmp_path, example):
+    def add_a_dead_node(graph):
+        with graph.graph.inserting_before(*graph.graph.find_nodes(op="output")):
+            graph.graph.call_function(torch.relu, tuple(graph.graph.find_nodes(op="placeholder")))
+
+    report = checked(tmp_path, torch.fx.symbolic_trace(lambda x: None), example, add_a_dead_node)
+    assert report.verdict == "rejected" and "returns nothing" in report.summary
+
+
+def test_a_sparse_example_is_refused_by_name(tmp_path):
+    with pytest.raises(ValueError, match="input x cannot be recorded"):
+        Recorder(tmp_path, torch.fx.symbolic_trace(lambda x: x * 2), (torch.eye(2).to_sparse(),))
+
+
 def test_a_pass_that_raises_is_blamed_with_its_error(tmp_path, graph, example):
     with pytest.raises(ZeroDivisionError):
         Recorder(tmp_path, graph, example).run("divide", lambda graph: 1 / 0, graph)

@@ -110,7 +110,10 @@ class Program:
             k: spec.target for k, spec in enumerate(specs) if spec.kind in mutations and len(specs) == len(leaves)
         }
         returned = [leaf for k, leaf in enumerate(leaves) if k not in written and leaf is not None]
-        outputs = {f"output{k}": torch.as_tensor(leaf) for k, leaf in enumerate(returned)}
+        try:
+            outputs = {f"output{k}": torch.as_tensor(leaf) for k, leaf in enumerate(returned)}
+        except (TypeError, ValueError, RuntimeError):
+            raise NodeFailed("output", TypeError("it returns what is neither a tensor nor a number")) from None
         return outputs | {_updated(target): leaves[k] for k, target in written.items()}
 
     def _lifted(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import torch
 
 from tilegate.adapters.fx.programs import NodeFailed, Program, repeatably, target_name
 from tilegate.adapters.fx.resizing import at_other_sizes
-from tilegate.adapters.fx.tensors import are_equal
+from tilegate.adapters.fx.tensors import are_equal, pack
 from tilegate.adapters.fx.text import source_line, to_text
 from tilegate.adapters.fx.tracing import Json, Tensors, Tracer, replay, stored
 from tilegate.adapters.recordings.journal import OBJECTS, Journal, brief
@@ -22,7 +22,7 @@ class Recorder:
     """Writes a graph, and then what each pass makes of it, into a folder for `tilegate.trace`.
 
     `graph_module` is a `torch.fx.GraphModule` or an `ExportedProgram`. `example_inputs` are its arguments, as a tuple.
-    Raises `ValueError` if it does not run on them.
+    Raises `ValueError` if it does not run on them, or if they cannot be recorded.
     """
 
     def __init__(self, folder: str | os.PathLike[str], graph_module: Any, example_inputs: Any) -> None:
@@ -30,6 +30,7 @@ class Recorder:
         program = self._program(graph_module)
         self._arguments = program.arguments(_as_tuple(example_inputs))
         example = _copies(self._arguments.tensors)
+        _require_storable(example)
         if failure := self._failure(program, example):
             raise ValueError(f"The graph does not run on the example inputs: at {failure.node}, {failure}")
         resized = (each for each in at_other_sizes(program, example) if not self._failure(program, each))
@@ -131,6 +132,14 @@ def _as_tuple(example: Any) -> tuple[Any, ...]:
     if isinstance(example, Mapping):
         return tuple(example.values())
     return tuple(example) if isinstance(example, list | tuple) else (example,)
+
+
+def _require_storable(example: Tensors) -> None:
+    for name, tensor in example.items():
+        try:
+            pack(tensor)
+        except Unsupported as reason:
+            raise ValueError(f"The example input {name} cannot be recorded: {reason}.") from None
 
 
 def _graph_in(result: Any, given: Any) -> Any:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from tilegate.adapters.formats import Recorded, SnapshotFile
 from tilegate.adapters.fx.aten import ATEN
 from tilegate.adapters.recordings.format import Recording
 from tilegate.adapters.recordings.reading import ObjectName
@@ -169,6 +170,11 @@ class FxRecording(Recording):
 
     def read(self, path: Path, target: Target) -> FxSnapshot:
         return FxSnapshot(self, path)
+
+    def passes(self, files: Sequence[SnapshotFile], target: Target) -> list[Recorded]:
+        if any(run.outputs == {} for run in self.checked_document(files[0].path).runs):
+            raise Rejected("The graph returns nothing and changes no input or buffer, so there is nothing to compare.")
+        return super().passes(files, target)
 
     def examples(self) -> Sequence[Arrays]:
         runs = self.checked_document(self.files[0].path).runs
