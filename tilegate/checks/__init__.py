@@ -1,1 +1,1 @@
-"""Rules, numerics and injected faults. Nothing here imports a pass, so no checker can share a bug with one."""
+"""Rules, numerics, sanitizers and proofs. Nothing here imports a pass, so no checker can share a bug with one."""

@@ -1,6 +1,6 @@
 """Ops of the tile and machine levels: views, copies and synchronisation. The simulator has their semantics."""
 
-from tilegate.ir import Function, Op, Shape, Type
+from tilegate.ir import UNTYPED, Function, Op, Shape, Type
 from tilegate.ir.dtypes import is_integer
 from tilegate.ir.sizes import minimum
 from tilegate.ops.attributes import Copy, Shaped
@@ -70,7 +70,7 @@ def _infer_read(op: Op, source: Type, *indices: Type) -> Type:
 
 def _infer_store(op: Op, tile: Type, *indices: Type) -> Type:
     output = op.result.type
-    require(output.dtype != "?", "its result must be given the output's type")
+    require(output.dtype != UNTYPED.dtype, "its result must be given the output's type")
     _require_box(op, output, tile.rank)
     for given in indices:
         _require_indices(op, output, given, tile.shape)

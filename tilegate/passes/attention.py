@@ -77,7 +77,7 @@ def _ending_in(mix: Op, definitions: Mapping[str, Op], types: Mapping[str, Type]
         return is_from_scores.get(name, False)
 
     visit(mix.operands[0], 0)
-    kinds = [Reduce(op).combine if op.kind == "reduce" else op.kind for op in order]
+    kinds = [op.kind for op in order]
     has_a_peak = any(op.kind == "reduce" and Reduce(op).combine == "max" for op in order)
     if kinds.count("matmul") != 1 or not has_a_peak or {"exp", "lookup"}.isdisjoint(kinds) or len(order) > MAX_OPS:
         return None

@@ -14,9 +14,8 @@ from tilegate.adapters.fx.tensors import dtype_name, pack
 from tilegate.adapters.fx.tracing import Tensors, tensors_in
 from tilegate.adapters.recordings.wire import Call, Listing, Ref, Unsupported
 
-OVERLAY = (
-    "overlay"  # (base, source, index): the source's elements, by their flat index, and the base's where that is -1
-)
+# It takes a base, a source and an index: the source's elements by their flat index, and the base's where that is -1.
+OVERLAY = "overlay"
 
 
 class Flattener(TorchDispatchMode):  # type: ignore[misc]

@@ -70,7 +70,7 @@ class _Tracer:
         if op.kind in _POSITIVE_OPERAND:
             for name, unchanged in operands[_POSITIVE_OPERAND[op.kind]]:
                 self.found[name].positive |= unchanged
-        if _is_indexed(op):
+        if has(op, Trait.INDEXED):
             size = function.types[op.result.name if has(op, Trait.STORES) else op.operands[0]].shape[op.attrs["axis"]]
             for name, unchanged in operands[1]:
                 # After arithmetic there is no telling the range, and 0 and 1 are the likeliest to stay in it.
@@ -81,12 +81,8 @@ class _Tracer:
                 use.below = below if use.below is None else min(use.below, below)
 
 
-def _is_indexed(op: Op) -> bool:
-    return op.kind in ("gather", "scatter", "gather_in", "scatter_out")
-
-
 def _passed_on(function: Function, op: Op, operands: Sequence[Sources]) -> Iterator[tuple[str, bool]]:
-    if _is_indexed(op):
+    if has(op, Trait.INDEXED):
         yield from operands[0]
     elif op.kind == "select":
         yield from operands[1] | operands[2]

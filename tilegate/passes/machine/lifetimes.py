@@ -36,7 +36,7 @@ def lifetimes(function: Function, needs_storage: Callable[[Op], bool]) -> Lifeti
 
     Times count ops in order. What a loop carries, and what two branches yield, is one buffer.
     """
-    walker = _Walker(function, needs_storage)
+    walker = _Walker(needs_storage)
     walker.region(function.body, ())
     return Lifetimes(list(dict.fromkeys(walker.of.values())), walker.of, walker.spans)
 
@@ -44,7 +44,7 @@ def lifetimes(function: Function, needs_storage: Callable[[Op], bool]) -> Lifeti
 class _Walker:
     """Goes through a function in order, and extends each buffer's life to its last use."""
 
-    def __init__(self, function: Function, needs_storage: Callable[[Op], bool]) -> None:
+    def __init__(self, needs_storage: Callable[[Op], bool]) -> None:
         self.needs_storage, self.clock = needs_storage, count()
         self.of: dict[str, Buffer] = {}
         self.spans: dict[Op, tuple[int, int]] = {}
