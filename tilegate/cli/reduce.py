@@ -14,7 +14,7 @@ from tilegate.cli.paths import OutputFile, writing
 @click.option("-o", "--output", type=OutputFile(), required=True, metavar="SMALL", help="Always the best so far.")
 @click.option("--seconds", type=click.FloatRange(0, 1e9), default=120, show_default=True, help="The time budget.")
 @flags.together(flags.inputs, flags.expected, flags.target, flags.device, flags.extending)
-@flags.together(flags.compiling, flags.checking, flags.reports, flags.reproducer)
+@flags.together(flags.compiling, flags.checking, flags.reports, flags.reproducer, flags.cache)
 def reduce(
     graph: Path,
     output: Path,
@@ -28,6 +28,7 @@ def reduce(
     report_path: Path | None,
     junit_path: Path | None,
     reproducer: Path | None,
+    cache: str | None,
     **given: Any,
 ) -> None:
     """Shrink GRAPH for as long as the same pass breaks the same rule.
@@ -53,7 +54,7 @@ def reduce(
                 shown.add(state.nodes)
                 console.print(line)
 
-        found = reduction.reduce(graph, output, inputs, expected, seconds=seconds, watch=watch, **options)
+        found = reduction.reduce(graph, output, inputs, expected, seconds=seconds, watch=watch, cache=cache, **options)
     write_reports([(str(output), found.report)], report_path, junit_path)
     files = [f"{kind}: {path}" for kind, path in found.files.items()]
     if reproducer:

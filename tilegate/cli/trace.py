@@ -46,14 +46,13 @@ def trace(
     is the input, and each later one is a pass. PyPTO's folder and a recorder's have an order of their own. A
     recorder's snapshots are code, which no service runs: with --url they are checked here, and the report is uploaded.
     """
-    flagged = [
-        label for label in ("name", "git", "parent", *submit.JOB_OPTIONS) if given.get(label) and label != "fresh"
-    ]
+    of_a_job = ("name", "git", "parent", *submit.JOB_OPTIONS)
+    flagged = [label for label in of_a_job if given.get(label) and label != "fresh"]
     if flagged and not url:
         raise click.UsageError(f"--{flagged[0].replace('_', '-')} is for a job, and needs --url.")
     labels = submit.job_options(given) | ({"name": name} if (name := given.pop("name")) else {})
     options: dict[str, Any] = flags.check_options(given) | {"devices": devices}
-    service = _Service(url, token, folder, inputs, expected, target, options | labels) if url else None
+    service = _Service(url, token, folder, inputs, expected, plugins, target, options | labels) if url else None
     is_checked_there = service is not None and not _holds_code(folder)
     if is_checked_there and (plugins or reproducer or html):
         raise click.UsageError("--plugin, --reproducer and --html are for a trace that is checked here, without --url.")
@@ -103,6 +102,7 @@ class _Service:
     folder: Path
     inputs: Paths
     expected: Paths
+    plugins: Paths
     target: str
     options: dict[str, Any]
 
@@ -140,7 +140,7 @@ class _Service:
         from tilegate.driver.capture.details import capture
         from tilegate.report.encoding import as_json
 
-        given = (*self.inputs, *self.expected, *click.get_current_context().params["plugins"])
+        given = (*self.inputs, *self.expected, *self.plugins)
         checked = [*snapshots_in(self.folder).values(), *(file for path in given for file in _files_at(path))]
         with TemporaryDirectory(prefix="tilegate-") as scratch:
             report, details = Path(scratch, "report.json"), Path(scratch, "details.zip")

@@ -134,6 +134,8 @@ def _caveats(report: Report, record: Record, assessments: Sequence[Assessment]) 
         yield f"that is but for the {precision} rounding that {name} declares"
     if record.request.snapshots and (caveat := record.request.snapshots[0].format.caveat):
         yield caveat
+    if random := list(dict.fromkeys(name for each in assessments for name in each.random)):
+        yield f"that is but for {_some(random)}, which cannot be compared, being random"
     if options.unchecked:
         yield f"{', '.join(options.unchecked)} went unchecked"
     if not options.check_types:

@@ -1,4 +1,4 @@
-"""What can run a graph: our simulator, ONNX Runtime and `onnx.reference`, behind one protocol."""
+"""What can run a graph: our simulator, ONNX Runtime, `onnx.reference` and LiteRT, behind one protocol."""
 
 from tilegate.runtimes.runtime import NoAnswer, Run, Runtime, Unimplemented
 

@@ -55,9 +55,7 @@ def _trace(submission: Submission, progress: Progress) -> Report:
 def _upload(submission: Submission, progress: Progress) -> Report:
     report = take_in(submission.graph, submission.details, submission.out)
     if unheard := [name for name in submission.devices if name not in {each.name for each in report.devices}]:
-        raise Rejected(
-            f"The job asks for the device {unheard[0]!r}, and a report that was made elsewhere runs on none."
-        )
+        raise Rejected(f"The job asks for the device {unheard[0]!r}, which the uploaded report lacks.")
     return report
 
 

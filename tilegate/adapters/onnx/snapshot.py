@@ -58,6 +58,7 @@ class OnnxSnapshot(Snapshot):
         self._graph_digest = hashlib.sha256(model.SerializeToString()).digest()
         self.complaint = _complaint(model)
         for tensor in tensors_in(model):
+            tensor.ClearField("doc_string")  # from here on, it marks a tensor whose data was left out
             if len(tensor.raw_data) > 8 * _KEPT_ELEMENTS:
                 tensor.doc_string = hashlib.sha256(tensor.raw_data).hexdigest()[:8]
                 tensor.ClearField("raw_data")

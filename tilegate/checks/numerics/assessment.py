@@ -32,6 +32,7 @@ class Assessment:
     precisions: Mapping[str, Precision]  # those that passes declare
     coverage: Coverage
     says_something: bool  # some output of some input set was neither empty, zero nor NaN
+    random: Sequence[str]  # outputs that differ from run to run, and so were not compared
     notes: Sequence[str]
 
     @property
@@ -58,6 +59,7 @@ def assess(validator: Validator) -> Assessment:
         precisions={row.step.name: each for row in passes if (each := validator.policy.precision_of(row.step))},
         coverage=validator.coverage,
         says_something=None in flows or not all(map(is_vacuous, outputs)),
+        random=validator.random,
         notes=[*(first.notes if first else ()), *baseline.oracle.refusals, *baseline.hosted.notes, *validator.notes],
     )
 

@@ -82,11 +82,12 @@ class RuntimeComparison:
         names = [name for name in want if all_finite(want[name]) or not self.input_set.probe]
         jitter = self._jitter(old)
         found = {name: self._of_output(name, got.get(name), want[name], jitter) for name in names}
+        random = []
         if not all(each.agrees for each in found.values()):
             again = old.run(self.input_set.taken_by(self.before.snapshot))
-            found = {name: each for name, each in found.items() if compare(again[name], want[name]).agrees}
-        if not found:
-            return Outcome("its outputs are random, or not finite", compared=False)
+            random = [name for name in found if not compare(again[name], want[name]).agrees]
+        if not (found := {name: each for name, each in found.items() if name not in random}):
+            return Outcome("its outputs are random, or not finite", compared=False, random=random)
         findings = [
             self._finding(name, each, got.get(name), want[name]) for name, each in found.items() if not each.agrees
         ]
@@ -97,7 +98,7 @@ class RuntimeComparison:
         how = self.tolerance.wording if has_a_bound else "to the tolerance of their type, for want of a form in our IR"
         how = how if jitter is None else "to the noise that a rounding of the inputs gives them"
         error = max(each.error for each in found.values())
-        return Outcome(f"the outputs, by {new.name}, {how}", error, findings, witness=new.name)
+        return Outcome(f"the outputs, by {new.name}, {how}", error, findings, witness=new.name, random=random)
 
     def _jitter(self, runtime: Runtime) -> Jitter | None:
         """Return a measure of noise for a compiler's snapshot that our IR cannot stand for, if it has float inputs."""

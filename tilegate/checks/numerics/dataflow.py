@@ -8,25 +8,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from tilegate.cache import NO_CACHE, Cache
+from tilegate.checks.numerics.keeping import Keeper, evict_spilled
 from tilegate.checks.numerics.lineage import digest_of_step, digest_of_value
 from tilegate.checks.numerics.runner import StepRunner
-from tilegate.checks.numerics.spilling import evict_spilled, spilled
 from tilegate.checks.numerics.steps import Equivalence, Step, Term
 from tilegate.frontends.source import Arrays
 from tilegate.ir import Function, Op, Region, Value
 from tilegate.ir.sizes import Bindings, evaluate
-from tilegate.ops import Trait, has
 from tilegate.simulator import bind
 from tilegate.simulator.functional.control_flow import ControlFlow, Values
 from tilegate.simulator.stream.unrolling import Launch
-
-IN_MEMORY_BYTES = 64 << 20  # of one run's values; the rest go to a mapped file
 
 
 @dataclass(eq=False)
@@ -66,7 +64,7 @@ class Evaluation(ControlFlow):
         self.runner, self.inputs = runner, inputs
         self.flow = Dataflow(runner, bind(runner.module, inputs), cache)
         self._calls: tuple[Op, ...] = ()
-        self._held_bytes = 0
+        self.keeper = Keeper(partial(_run, runner))
         self._read: set[Term] = set()
 
     def run(self) -> Dataflow:
@@ -85,13 +83,7 @@ class Evaluation(ControlFlow):
 
     def results(self, step: Step) -> tuple[Term, ...]:
         """Make the terms of a step whose key this run has not met."""
-        return self.terms(step, self.values(step))
-
-    def values(self, step: Step) -> list[Any]:
-        """Run a step."""
-        with np.errstate(all="ignore"):
-            values = self.runner.run(step, [operand.value for operand in step.operands])
-        return [self._kept(step, value) for value in values]
+        return self.terms(step, self.keeper.results(step))
 
     def terms(self, step: Step, values: Sequence[Any]) -> tuple[Term, ...]:
         """Make a term, in a class of its own, of each of a step's results."""
@@ -184,14 +176,10 @@ class Evaluation(ControlFlow):
             terms = self.flow.table[key] = self.results(step)
         return list(terms)
 
-    def _kept(self, step: Step, value: Any) -> Any:
-        is_new_memory = isinstance(value, np.ndarray) and step.op.kind != "const" and not has(step.op, Trait.MOVEMENT)
-        if not is_new_memory or value.dtype.hasobject:
-            return value
-        self._held_bytes += value.nbytes
-        if self._held_bytes <= IN_MEMORY_BYTES or value.nbytes < 1 << 20:
-            return value
-        return spilled(value)
+
+def _run(runner: StepRunner, step: Step) -> list[Any]:
+    with np.errstate(all="ignore"):
+        return runner.run(step, [each.value for each in step.classes])
 
 
 def backward_slice(terms: Iterable[Term], is_cut: Callable[[Term], bool]) -> list[Term]:

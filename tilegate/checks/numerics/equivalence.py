@@ -135,10 +135,10 @@ class Sweep(Evaluation):
 
         entry = self.flow.cache.entry(Kind.CALLS, call)
         if entry.value is None:
-            values = self.values(step)
+            values = self.keeper.results(step)
             entry.keep(True)
             return self.terms(step, values)
-        run = cache(partial(self.values, step))
+        run = cache(partial(self.keeper.results, step))
         return self.terms(step, [_deferred(step, index, run) for index in range(len(step.results))])
 
     def _assumed(self, step: Step) -> tuple[Term, ...] | None:
@@ -156,9 +156,8 @@ class Sweep(Evaluation):
 
     def _follows_twins(self, step: Step, terms: tuple[Term, ...]) -> bool:
         """Tell whether the reference has this very step, on operands that these only nearly match."""
-        work, *operands = step.key
-        twins = [self._twins.get(each, each) for each in operands]  # type: ignore[call-overload]
-        if not self._twins or (known := self.reference.table.get((work, *twins))) is None:
+        twins = [self._twins.get(each, each) for each in step.classes]
+        if not self._twins or (known := self.reference.table.get((step.key[0], *twins))) is None:
             return False
         self._unchanged.add(known[0].made_by)
         self._twins.update((term.equivalence, twin.equivalence) for term, twin in zip(terms, known, strict=True))

@@ -22,7 +22,7 @@ def digest_of_value(value: Any) -> str | None:
 
 def digest_of_step(step: Step) -> str | None:
     """Hash what a step computes, on what, and the types that it must give. None if an operand has no digest."""
-    operands = [operand.equivalence.digest for operand in step.operands]
+    operands = [each.digest for each in step.classes]
     if None in operands:
         return None
     types = [(value.type.dtype, evaluate(value.type.shape, step.sizes)) for value in step.results]

@@ -14,9 +14,9 @@ import numpy as np
 
 from tilegate.cache import Entry
 from tilegate.checks.numerics.comparison import Bound, Comparison, compare, distance, holds_floats, is_numeric, parts_of
+from tilegate.checks.numerics.keeping import evict_spilled
 from tilegate.checks.numerics.perturbation import GAIN, SMALLEST_DRAW, Perturbation
 from tilegate.checks.numerics.roundoff import format_of, magnitude
-from tilegate.checks.numerics.spilling import evict_spilled
 from tilegate.checks.numerics.steps import Step, Term
 from tilegate.ir.dtypes import Array, dtype_name
 

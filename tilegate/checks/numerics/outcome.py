@@ -16,6 +16,7 @@ class Outcome:
     other_findings: Sequence[Finding] = ()  # of the rules and the sanitizers, which can say why values are wrong
     notes: Sequence[str] = ()
     witness: str | None = None  # a runtime that agreed
+    random: Sequence[str] = ()  # outputs that differ from run to run, and so were left out
 
     @property
     def failed(self) -> bool:

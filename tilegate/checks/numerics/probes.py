@@ -43,12 +43,12 @@ def _elements(module: Module, sizes: Bindings) -> int:
 
 def _work_of(flow: Dataflow) -> int:
     total = 0
-    for term in (term for term in flow.terms if is_numeric(term.value)):
+    for term in (term for term in flow.terms if is_numeric(term.like)):
         step = term.made_by
-        total += (KERNEL_WORK if step.kernel else STEP_WORK) + (term.value.size if step.operands else 0)
+        total += (KERNEL_WORK if step.kernel else STEP_WORK) + (term.like.size if step.operands else 0)
         if step.op.kind == "matmul":
-            left = step.operands[0].value
-            total += term.value.size * math.prod(left.shape[left.ndim - step.op.attrs["contract"] :]) // MACS_AN_ELEMENT
+            left = step.operands[0].like
+            total += term.like.size * math.prod(left.shape[left.ndim - step.op.attrs["contract"] :]) // MACS_AN_ELEMENT
     return total
 
 

@@ -74,12 +74,10 @@ class StepRunner:
     def bound_sizes(self, user: Op | Function, sizes: Bindings) -> tuple[int | None, ...]:
         """Return the values of the sizes that an op or a tiled kernel depends on."""
         if user not in self._size_names:
-            used = (
-                sizes_used.compute(user.canonical)
-                if isinstance(user, Function)
-                else names_in(tuple(user.attrs.values()))
-            )
-            self._size_names[user] = sorted(used)
+            if isinstance(user, Function):
+                self._size_names[user] = sizes_used.compute(user.canonical)
+            else:
+                self._size_names[user] = sorted(names_in(tuple(user.attrs.values())))
         return tuple(map(sizes.get, self._size_names[user]))
 
     def code(self, kernel: Function) -> str:

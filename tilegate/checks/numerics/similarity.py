@@ -42,8 +42,8 @@ class Lookalikes:
     def __init__(self, flow: Dataflow) -> None:
         self._buckets: defaultdict[tuple[object, int], _Bucket] = defaultdict(_Bucket)
         for term in (*flow.inputs.values(), *flow.terms):
-            if is_numeric(term.value):
-                self._buckets[term.value.dtype, term.value.size].terms.append(term)
+            if is_numeric(like := term.equivalence.like):
+                self._buckets[like.dtype, like.size].terms.append(term)
 
     def near(self, value: Any, limit: float) -> list[Match]:
         """List the terms within this distance of a value, the nearest first."""
@@ -70,7 +70,7 @@ class _Bucket:
 
     @cached_property
     def shapes(self) -> set[tuple[int, ...]]:
-        return {_squeezed(term.value.shape) for term in self.terms}
+        return {_squeezed(term.equivalence.like.shape) for term in self.terms}
 
     def near(self, value: Array, axes: tuple[int, ...], limit: float) -> Iterator[Match]:
         sample = _sample(value.transpose(axes))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from tilegate.checks.registry import node_names
 from tilegate.ir import Function, Op, Value
@@ -18,8 +18,9 @@ from tilegate.ops import Trait, has
 class Deferred:
     """A value that is computed only if something reads it. Its step is known to run, and to give this type."""
 
-    compute: Callable[[], Any]  # which remembers its answer
+    compute: Callable[[], Any]
     like: Array
+    depth: int = 1  # how many steps in a row that may take
 
 
 @dataclass(eq=False, slots=True)
@@ -32,7 +33,11 @@ class Equivalence:
 
     @property
     def value(self) -> Any:
-        return self.held.compute() if type(self.held) is Deferred else self.held
+        return _value(self.held)
+
+    @property
+    def like(self) -> Any:
+        return _like(self.held)
 
 
 @dataclass(eq=False, slots=True)
@@ -51,12 +56,12 @@ class Term:
     @property
     def own(self) -> Any:
         """What its step gave, which may differ from its class's value by rounding."""
-        return self.held.compute() if type(self.held) is Deferred else self.held
+        return _value(self.held)
 
     @property
     def like(self) -> Any:
         """A value of its type, which costs nothing to get."""
-        return self.held.like if type(self.held) is Deferred else self.held
+        return _like(self.held)
 
     @property
     def value(self) -> Any:
@@ -83,6 +88,15 @@ class Step:
     kernel: Function | None
 
     @property
+    def classes(self) -> tuple[Equivalence, ...]:
+        """Those that its operands had when it was made."""
+        return cast(tuple[Equivalence, ...], self.key[1:])
+
+    @property
+    def held(self) -> list[Any]:
+        return [each.held for each in self.classes]
+
+    @property
     def origin(self) -> tuple[str, ...]:
         return self.origin_of(self.op.origin)
 
@@ -102,3 +116,11 @@ class Step:
         """Make the term of one result. Unless it is given a class, it begins one."""
         name, from_inputs = self.results[index].name, any(operand.from_inputs for operand in self.operands)
         return Term(self, index, name, held, equivalence or Equivalence(held, digest), from_inputs, assumed, digest)
+
+
+def _value(held: Any) -> Any:
+    return held.compute() if type(held) is Deferred else held
+
+
+def _like(held: Any) -> Any:
+    return held.like if type(held) is Deferred else held

@@ -54,6 +54,7 @@ class Validator:
         self.tracks: list[Track] = []
         self.witnesses: dict[str, None] = {}  # the runtimes that agreed with later snapshots
         self.notes: list[str] = []
+        self.random: list[str] = []  # outputs that could not be compared
         self._budget: int | None = None  # None until probes are needed
         self._owes_probes = False
         self._wordings: dict[InputSet | None, Callable[[Finding], Finding]] = {}
@@ -141,6 +142,7 @@ class Validator:
         """Write an outcome into a row, beside those of other input sets."""
         is_probe = input_set is not None and input_set.probe is not None
         self.notes += outcome.notes
+        self.random += outcome.random
         self.witnesses.update({outcome.witness: None} if outcome.witness else {})
         numerics, failed = row.report.numerics, bool(errors(outcome.findings))
         if failed or (outcome.compared and numerics.status != "failed"):

@@ -1,30 +1,17 @@
 """Claims about the arena: each tensor is aligned, and no call writes over one that is yet to be read."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
-from tilegate.checks.proofs.claims import NEVER, Breach, Claim, Formula, Topic, all_of, below, unequal
+from tilegate.checks.proofs.claims import NEVER, Breach, Claim, Topic, below, unequal
 from tilegate.checks.proofs.sites import Path
+from tilegate.checks.proofs.stacking import Extent, Stacking
 from tilegate.checks.sanitizers.shadow import MISALIGNED_ADDRESS, OVERWRITTEN_WHILE_LIVE, READ_OF_UNWRITTEN
-from tilegate.ir import Module, Op, Region, Size, Type, symbol
+from tilegate.ir import Module, Op, Region, Size, symbol
 from tilegate.ir.sizes import Atom, Bindings, bounds, evaluate, names_in, terms_of
 from tilegate.ops.attributes import GraphLoop
-from tilegate.ops.layout import overwritten_operand, tensor_bytes
+from tilegate.ops.layout import overwritten_operand
 from tilegate.simulator.stream.unrolling import sizes_used
-from tilegate.targets import DDR, Target
-
-
-class Extent(NamedTuple):
-    start: Size
-    end: Size
-    tier: str
-
-    @classmethod
-    def of(cls, type_: Type) -> "Extent":
-        return cls(type_.start, type_.start + tensor_bytes(type_), type_.tier or DDR)
-
-    def overlaps(self, other: "Extent") -> Formula:
-        return all_of(below(start, end) for start in (self.start, other.start) for end in (self.end, other.end))
+from tilegate.targets import Target
 
 
 class ArenaClaims:
@@ -33,6 +20,7 @@ class ArenaClaims:
     def __init__(self, module: Module, target: Target) -> None:
         self.module, self.target = module, target
         self.alignment = target.tiers[target.off_chip].alignment  # on chip, addresses are fixed and a rule judges them
+        self.stacking = Stacking(module, self.alignment)
         placed = {name: type_ for name, type_ in module.main.types.items() if type_.address is not None}
         self.extents = {name: Extent.of(type_) for name, type_ in placed.items()}
         self.aligned: set[str] = set()  # the derived sizes that are plainly multiples of the alignment, from 0 up
@@ -79,7 +67,7 @@ class ArenaClaims:
         for name, new in self._placed(tuple(value.name for value in op.results)).items():
             if not names_in(new.start) & dict(path.loops).keys():  # the rows of a stack are dense
                 yield self._is_aligned(op, name, new)
-            yield from (_apart(op, new, other, old) for other, old in live.items())
+            yield from (_apart(op, new, other, old, self.stacking) for other, old in live.items())
             live[name] = new
 
     def _is_aligned(self, op: Op, name: str, extent: Extent) -> Claim:
@@ -107,13 +95,13 @@ class ArenaClaims:
         return {name: self.extents[name] for name in names if name in self.extents}
 
 
-def _apart(op: Op, new: Extent, name: str, old: Extent) -> Claim:
+def _apart(op: Op, new: Extent, name: str, old: Extent, stacking: Stacking) -> Claim:
     def describe(sizes: Bindings) -> Breach:
         starts, ends = zip(*evaluate((old[:2], new[:2]), sizes), strict=True)
         message = f"overwrites bytes {max(starts):,} to {min(ends):,} of {new.tier}, where %{name} is live"
         return Breach(OVERWRITTEN_WHILE_LIVE.name, op, message)
 
-    return Claim(Topic.ARENA, old.overlaps(new), describe)
+    return Claim(Topic.ARENA, stacking.overlap(old, new), describe)
 
 
 def _next_in_its_stack(loop: Op, row: str, extent: Extent, place: Size) -> Claim:

@@ -3,13 +3,14 @@
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from tilegate.checks.proofs.arena import Extent
 from tilegate.checks.proofs.claims import Claim, Formula, Topic, all_of, below
 from tilegate.checks.proofs.sites import Path
+from tilegate.checks.proofs.stacking import Extent, Stacking
 from tilegate.ir import Module, Op, Region, Size, symbol
 from tilegate.ir.sizes import Bindings, evaluate, maximum, product, substitute
 from tilegate.ops.attributes import GraphLoop, Loop, cores_of
 from tilegate.simulator.stream.unrolling import Launch
+from tilegate.targets import Target
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +31,8 @@ _Found = tuple[Claim, Running, Running]
 class BarrierClaims:
     """Walks the entry function, knowing which calls may be running. Each claim comes with its two calls."""
 
-    def __init__(self, module: Module) -> None:
-        self.module = module
+    def __init__(self, module: Module, target: Target) -> None:
+        self.module, self.stacking = module, Stacking(module, target.tiers[target.off_chip].alignment)
 
     def __iter__(self) -> Iterator[_Found]:
         return self._region(self.module.main.body, [], Path())
@@ -72,7 +73,7 @@ class BarrierClaims:
         for one, wrote in self._uses(old):
             for other, writes in self._uses(new):
                 if wrote or writes:
-                    yield Claim(Topic.CORES, (*both_run, *one.overlaps(other)), narrowings=narrowings)
+                    yield Claim(Topic.CORES, (*both_run, *self.stacking.overlap(one, other)), narrowings=narrowings)
 
     def _shared_trips(self, running: Running) -> Size | None:
         """Count the trips that a call's cores share out, or give None if it has one core."""

@@ -23,7 +23,7 @@ class Domain:
 
     def smallest(self, formula: Formula) -> Bindings | Answer:
         """Give a value to each dim, derived size and name of the formula. A dim is 0 only if it has to be."""
-        if self._is_ruled_out_by_stacking(formula):
+        if () in formula or self._is_ruled_out_by_stacking(formula):
             return Answer.NO_SIZES
         found = smallest_sizes(self._spelled_out(formula), self.dims)
         if not isinstance(found, Answer) and not all(found[name] for name in self.dims):

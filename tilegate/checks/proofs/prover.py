@@ -65,7 +65,7 @@ class Prover:
                 is_certain = self._is_certain(Site(module, module.main, op, path))
                 yield from self._settle(claim, module.main, path.facts, None, is_certain)
         if module.has("synchronized"):
-            for claim, old, new in BarrierClaims(module):
+            for claim, old, new in BarrierClaims(module, target):
                 is_certain = all(self._is_certain(Site(module, module.main, e.call, e.path)) for e in (old, new))
                 yield from self._settle(claim, module.main, new.path.facts, partial(self._meet, old, new), is_certain)
 

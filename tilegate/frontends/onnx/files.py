@@ -116,7 +116,7 @@ class ModelFile:
         except DecodeError:
             if content.startswith(_FIRST_BYTE):
                 raise Rejected(f"{self.name} is truncated or damaged, or its subgraphs nest too deeply.") from None
-            raise Rejected(f"{self.name} is not a graph: neither ONNX nor tilegate's JSON form.") from None
+            raise Rejected(f"{self.name} is not a graph: not ONNX, TFLite or tilegate's JSON.") from None
         return model
 
     def _from_text(self, text: str) -> onnx.ModelProto:
