@@ -1,11 +1,12 @@
 PYTHON ?= python3
+MODELS ?= build/models
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -ra
 
 # Tests start many processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint bench openapi docs pass-examples lock
+.PHONY: demo test test-slow lint bench models openapi docs pass-examples lock
 
 demo: .venv/.installed  ## Start the service, submit the examples, and serve until Ctrl-C
 	@$(BIN)/python examples/demo.py
@@ -22,9 +23,14 @@ lint: .venv/.installed  ## Check style, types and the rules on imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: .venv/.installed  ## Time the compiler beside its peers; MODELS is the folder that docs/performance.md describes
+bench: .venv/.installed  ## Time the compiler beside its peers, on the models in MODELS
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock --editable '.[bench]'
-	$(BIN)/python benchmarks/speed.py $(or $(MODELS),$(error Give MODELS=FOLDER))
+	$(BIN)/python benchmarks/speed.py $(MODELS)
+
+models: .venv/.installed  ## Download and export those models, with torch in an environment of its own
+	$(PYTHON) -m venv build/exporter
+	build/exporter/bin/pip install --quiet --disable-pip-version-check --constraint requirements.lock '.[models]'
+	HF_HUB_DISABLE_TELEMETRY=1 ORT_DISABLE_TELEMETRY=1 build/exporter/bin/python benchmarks/get_models.py $(MODELS)
 
 openapi: .venv/.installed  ## Write openapi/openapi.json from the routes
 	$(BIN)/python openapi/generate.py

@@ -2,7 +2,7 @@
 
 python benchmarks/get_models.py FOLDER [NAME…]
 
-It needs the extra `models`. A file that is there already is kept.
+`make models` installs what it needs, and runs it. A file that is there already is kept.
 """
 
 import argparse

@@ -5,6 +5,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 FULL_SIZE = ("minilm", "minilm-int8", "resnet50", "vit-base", "bert-base", "gpt2")
+DECODERS = ("smollm2", "smollm2-q4")
 SEQUENCE = 128
 
 

@@ -1,6 +1,6 @@
-"""tilegate's time and memory beside its peers', in one run. Each figure comes from a fresh process on one thread.
+"""tilegate's time and memory beside its peers', in one run. Each figure comes from a fresh process.
 
-python benchmarks/speed.py FOLDER_OF_MODELS [cold] [run] [checks] [scale]
+python benchmarks/speed.py FOLDER_OF_MODELS [cold] [recheck] [run] [start] [decode] [scale]
 """
 
 import json
@@ -8,30 +8,57 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from statistics import geometric_mean
+from typing import NamedTuple
 
 import onnx
-from models import FULL_SIZE, chain, dims_of, layers
+from models import DECODERS, FULL_SIZE, chain, layers
 
-WORK = Path(__file__).with_name("work.py")
+HERE = Path(__file__).parent
 THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TVM_NUM_THREADS")
-MIB = 2**20
+TVM_TAKES = FULL_SIZE[:4]  # it cannot import the others
+RECHECKED = ("minilm", "resnet50")
+MB = 10**6
 
 
-def measured(*command):
-    """Processor seconds, peak bytes and what it printed. None if it failed."""
-    environment = os.environ | dict.fromkeys(THREADS, "1") | {"ORT_DISABLE_TELEMETRY": "1"}
-    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([sys.executable, *map(str, command)], env=environment, text=True, **streams) as process:
+class Usage(NamedTuple):
+    seconds: float  # of processor time
+    wall: float
+    peak: int
+    printed: str
+
+
+def measured(*command, cores=1, **variables):
+    environment = os.environ | dict.fromkeys(THREADS, "1") | {"ORT_DISABLE_TELEMETRY": "1", "TILEGATE_CACHE": ""}
+    allowed, began = sorted(os.sched_getaffinity(0))[-cores:], time.perf_counter()
+    with subprocess.Popen(
+        [sys.executable, *map(str, command)],
+        env=environment | variables,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        preexec_fn=lambda: os.sched_setaffinity(0, allowed),
+    ) as process:
         printed, (_, status, usage) = process.stdout.read(), os.wait4(process.pid, 0)
-    return None if status else (usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, printed)
+    if status:
+        sys.exit(f"This failed: {' '.join(map(str, command))}\n{printed[-1000:]}")
+    return Usage(usage.ru_utime + usage.ru_stime, time.perf_counter() - began, usage.ru_maxrss * 1024, printed)
+
+
+def checked(path, dims, *flags, **how):
+    return measured("-m", "tilegate.cli", "check", path, *(f"--dim={k}={v}" for k, v in dims.items()), *flags, **how)
+
+
+def worked(work, path, dims):
+    """Run one of `work.py`'s functions."""
+    return measured(HERE / "work.py", work, path, json.dumps(dims))
 
 
 def timed(work, path, dims):
-    """The seconds of one of `work.py`'s functions, without imports and set-up."""
-    found = measured(WORK, work, path, json.dumps(dims))
-    return found and float(found[2])
+    """The seconds that one of them takes, without imports and set-up."""
+    return float(worked(work, path, dims).printed)
 
 
 def table(*titles):
@@ -39,46 +66,63 @@ def table(*titles):
 
 
 def row(*cells):
-    words = ("cannot" if cell is None else f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
-    print(f"| {' | '.join(words)} |", flush=True)
+    print(f"| {' | '.join(f'{cell:.3g}' if isinstance(cell, float) else str(cell) for cell in cells)} |", flush=True)
 
 
 def cold(models):
-    table("Model", "`tilegate check`, s", "TVM, s", "Ratio", "Peak, MiB", "Allowed, MiB")
+    table("Model", "`check`, s", "TVM, s", "Ratio", "Wall time on two cores ÷ one", "Peak, MB")
     ratios = []
-    for name, (path, dims) in models.items():
-        seconds, peak, _ = measured("-m", "tilegate.cli", "check", path, *(f"--dim={k}={v}" for k, v in dims.items()))
-        tvm = measured(WORK, "tvm", path, json.dumps(dims))
-        ratios += [seconds / tvm[0]] if tvm else []
-        allowed = (3 * path.stat().st_size + 500 * 10**6) // MIB
-        row(name, seconds, tvm and tvm[0], ratios[-1] if tvm else "-", f"{peak // MIB:,}", f"{allowed:,}")
-    row("Geometric mean", "", "", geometric_mean(ratios) if ratios else None, "", "")
+    for name in TVM_TAKES:
+        one, two, tvm = checked(*models[name]), checked(*models[name], cores=2), worked("tvm", *models[name])
+        ratios.append((one.seconds / tvm.seconds, two.wall / one.wall))
+        row(name, one.seconds, tvm.seconds, *ratios[-1], f"{one.peak // MB:,}")
+    row("Geometric mean", "", "", *map(geometric_mean, zip(*ratios, strict=True)), "")
+
+
+def recheck(models):
+    table("Model", "Since the last check", "Empty cache, s", "Warm, s", "Ratio")
+    for name in RECHECKED:
+        path, dims = models[name]
+        with tempfile.TemporaryDirectory() as folder:
+            flags = "--cache", Path(folder, "late"), "--plugin", HERE / "late_pass.py"
+            first, again = checked(path, dims, *flags).seconds, checked(path, dims, *flags, ALTER="1").seconds
+            row(name, "A late plug-in alters one kernel", first, again, again / first)
+            worked("reweigh", path, {"into": str(other := Path(folder, "other.onnx"))})
+            first, same, reweighed = (checked(each, dims, "--cache", folder).seconds for each in (path, path, other))
+            row(name, "Nothing changed", first, same, same / first)
+            row(name, "Every weight changed", first, reweighed, reweighed / first)
 
 
 def run(models):
-    table("Model", "Simulated, s", "Of that, sanitizers", "ONNX Runtime, s", "Ratio", "`onnx.reference`, s")
-    for name, model in models.items():
-        simulated, sanitized, theirs, reference = (
-            timed(w, *model) for w in ("simulate", "sanitize", "ort", "reference")
-        )
-        row(name, simulated + sanitized, sanitized, theirs, (simulated + sanitized) / theirs, reference)
+    table("Model", "Simulated, s", "Of that, sanitizers", "ONNX Runtime, s", "Ratio")
+    for name in FULL_SIZE:
+        simulated, sanitized, theirs = json.loads(worked("run", *models[name]).printed)
+        row(name, simulated + sanitized, sanitized, theirs, (simulated + sanitized) / theirs)
 
 
-def checks(models):
-    table("Model", "All checks, s", "No checks, s", "Ratio")
-    for name, model in models.items():
-        checked, unchecked = timed("checked", *model), timed("unchecked", *model)
-        row(name, checked, unchecked, checked / unchecked)
+def start(_):
+    table("`check examples/mlp.onnx`, s", "`import onnx, onnxruntime`, s", "Ratio")
+    pairs = [
+        (checked(HERE.parent / "examples/mlp.onnx", {}), measured("-c", "import onnx, onnxruntime")) for _ in range(5)
+    ]
+    ours, theirs = (min(each.seconds for each in side) for side in zip(*pairs, strict=True))
+    row(ours, theirs, ours / theirs)
+
+
+def decode(models):
+    table("Model", "`check`, s", "File, MB", "Peak, MB", "÷ (2 × file + 500 MB)")
+    for name in DECODERS:
+        usage, size = checked(*models[name]), models[name][0].stat().st_size
+        row(name, usage.seconds, size // MB, f"{usage.peak // MB:,}", usage.peak / (2 * size + 500 * MB))
 
 
 def scale(models):
-    table("Growth", "Small, s", "Large, s", "Ratio")
+    table("Ten times the", "Small, s", "Large, s", "Ratio")
     path, dims = models["minilm"]
-    for work, title in (("check", "minilm, batch 1 to 10"), ("compile", "The same, compiling only")):
-        small, large = timed(work, path, dims), timed(work, path, dims_of(path, batch=10))
-        row(title, small, large, large / small)
+    small, large = (timed("check", path, dims | {"batch_size": batch}) for batch in (1, 10))
+    row("Batch of minilm", small, large, large / small)
     with tempfile.TemporaryDirectory() as folder:
-        for title, make, size in (("4 to 40 layers", layers, 4), ("A chain of 5,000 to 50,000 nodes", chain, 5000)):
+        for title, make, size in (("Layers, from 4", layers, 4), ("Nodes of a chain, from 1,000", chain, 1000)):
             seconds = []
             for count in (size, 10 * size):
                 onnx.save(make(count), Path(folder, "model.onnx"))
@@ -87,12 +131,12 @@ def scale(models):
 
 
 def main(folder, wanted):
-    paths = {name: folder / f"{name}.onnx" for name in FULL_SIZE}
+    paths = {name: folder / f"{name}.onnx" for name in (*FULL_SIZE, *DECODERS)}
     if missing := [path.name for path in paths.values() if not path.is_file()]:
-        sys.exit(f"{folder} lacks {', '.join(missing)}. See docs/performance.md.")
+        sys.exit(f"{folder} lacks {', '.join(missing)}. benchmarks/get_models.py writes them.")
     # In a child, or each later child would start as large as the largest model.
-    models = {name: (path, json.loads(measured(WORK, "dims", path, "{}")[2])) for name, path in paths.items()}
-    for part in (cold, run, checks, scale):
+    models = {name: (path, json.loads(worked("dims", path, {}).printed)) for name, path in paths.items()}
+    for part in (cold, recheck, run, start, decode, scale):
         if not wanted or part.__name__ in wanted:
             part(models)
 

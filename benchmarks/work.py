@@ -37,64 +37,43 @@ def tvm(path, dims):
         tvm.compile(module, target="llvm")
 
 
-def check(path, dims, **arguments):
+def check(path, dims):
     from tilegate import check
 
     def passes():
-        report = check(path, dims=dims, **arguments).report
+        report = check(path, dims=dims).report
         assert report.verdict == "passed", report.summary
 
     return seconds(passes)
 
 
-def checked(path, dims):
-    """Given expected outputs, a check has no need of its witness."""
-    inputs, session = _inputs(path, dims), _session(path)
-    expected = dict(zip((port.name for port in session.get_outputs()), session.run(None, inputs), strict=True))
-    return check(path, {}, inputs=inputs, expected=expected)
+def reweigh(path, given):
+    """Write a model with each float weight a hundredth larger."""
+    import onnx
+
+    model = onnx.load(path)
+    for tensor in model.graph.initializer:
+        if tensor.data_type == tensor.FLOAT and tensor.dims:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor) * 1.01, tensor.name))
+    onnx.save(model, given["into"])
 
 
-def compile(path, dims):
+def run(path, dims):
+    """The seconds of a simulated run, of its sanitizers, and of ONNX Runtime."""
     from tilegate import compile_graph
-
-    inputs = _inputs(path, dims)
-    return seconds(lambda: compile_graph(path, inputs=inputs))
-
-
-def unchecked(path, dims):
-    from tilegate import compile_graph
-
-    inputs = _inputs(path, dims)
-    return seconds(lambda: _simulate(compile_graph(path, inputs=inputs), inputs))
-
-
-def simulate(path, dims):
-    module, inputs = _compiled(path, dims)
-    return seconds(lambda: _simulate(module, inputs), repeats=2)
-
-
-def sanitize(path, dims):
     from tilegate.checks.sanitizers import sanitize
     from tilegate.pipeline import Context
-    from tilegate.simulator import bind
+    from tilegate.simulator import Interpreter, bind
     from tilegate.simulator.stream.unrolling import launches_of
     from tilegate.targets import builtin
 
-    module, inputs = _compiled(path, dims)
-    launches = launches_of(module, bind(module, inputs))
-    return seconds(lambda: sanitize(module, launches, Context(builtin("default"))), repeats=2)
-
-
-def ort(path, dims):
     inputs, session = _inputs(path, dims), _session(path)
-    return seconds(lambda: session.run(None, inputs), repeats=5)
-
-
-def reference(path, dims):
-    from onnx.reference import ReferenceEvaluator
-
-    inputs, evaluator = _inputs(path, dims), ReferenceEvaluator(path)
-    return seconds(lambda: evaluator.run(None, inputs), repeats=2)
+    sizes = bind(module := compile_graph(path, inputs=inputs), inputs)
+    return [
+        seconds(lambda: Interpreter(module).run(inputs, sizes), repeats=2),
+        seconds(lambda: sanitize(module, launches_of(module, sizes), Context(builtin("default"))), repeats=2),
+        seconds(lambda: session.run(None, inputs), repeats=3),
+    ]
 
 
 def _inputs(path, dims):
@@ -105,19 +84,6 @@ def _inputs(path, dims):
 
     source = read_graph(path, run_on_host)
     return generate(source.signature, CheckOptions(dims=dims), [], lambda each: source.to_module([each]).module)[0]
-
-
-def _compiled(path, dims):
-    from tilegate import compile_graph
-
-    inputs = _inputs(path, dims)
-    return compile_graph(path, inputs=inputs), inputs
-
-
-def _simulate(module, inputs):
-    from tilegate.simulator import Interpreter, bind
-
-    Interpreter(module).run(inputs, bind(module, inputs))
 
 
 def _session(path):

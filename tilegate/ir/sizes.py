@@ -39,6 +39,14 @@ class Expr:
         return frozenset(atom.text for atom in atoms if atom.kind == "name").union(*nested)
 
     @cached_property
+    def outgrows(self) -> frozenset[str]:
+        """The names that are only added to it, so that each can take it past any size which lacks that name."""
+        added = {atoms[0].text: atoms for atoms, times in self.terms.items() if len(atoms) == 1 and times > 0}
+        plain = {name: atoms for name, atoms in added.items() if atoms[0].kind == "name"}
+        others = [Expr({atoms: 1}).names for atoms in self.terms if atoms not in plain.values()]
+        return frozenset(plain).difference(*others)
+
+    @cached_property
     def source(self) -> str:
         """Python that computes this size from a mapping `s`."""
         return _polynomial(self.terms, _atom_source)
@@ -173,6 +181,8 @@ def bounds(size: Size, ranges: Ranges = _ANY) -> Interval:
 
 def at_most(a: Size, b: Size, ranges: Ranges = _ANY, depth: int = 3) -> bool:
     """Tell whether `a <= b` can be proved. False means "not proved", not "greater"."""
+    if not ranges and isinstance(a, Expr) and not a.outgrows <= names_in(b):
+        return False
     slack = b - a
     if bounds(slack, ranges)[0] >= 0:
         return True

@@ -58,9 +58,9 @@ class OnnxModelRuntime(Runtime):
             loaded.clear()
             _give_back_memory()
 
-    def exposing(self, inner: Sequence[str]) -> onnx.ModelProto:
-        """Read the model, and make these inner tensors outputs."""
-        model = self.file.load()
+    def exposing(self, inner: Sequence[str], model: onnx.ModelProto | None = None) -> onnx.ModelProto:
+        """Read the model, unless it is given, and make these inner tensors outputs."""
+        model = self.file.load() if model is None else model
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)
         if self.draws:
             nodes = [each for node in model.graph.node for each in (node, *_overruling(node, self.draws))]

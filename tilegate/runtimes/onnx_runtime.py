@@ -1,16 +1,23 @@
 """ONNX Runtime, with its own rewrites off: as a witness, as the host, and under a device's execution provider."""
 
+import os
 import re
+import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
+from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
 from tilegate.frontends.formats import opened, peek
+from tilegate.frontends.onnx.files import external_tensors
 from tilegate.frontends.onnx.sessions import start_session
 from tilegate.frontends.onnx.wire import split_weights
 from tilegate.runtimes.onnx_models import Evaluate, OnnxModelRuntime
 from tilegate.runtimes.runtime import NoAnswer, Unimplemented
-from tilegate.runtimes.unsigned_weights import make_weights_unsigned, multiplies_integers
+from tilegate.runtimes.unsigned_weights import make_weights_unsigned
+
+PAGE_BYTES, CHUNK_BYTES = 4096, 1 << 20
 
 _LACKS_AN_OP = re.compile(r"not a registered function/op|NOT_IMPLEMENTED|only \*guarantees\*|Unsupported model IR")
 _LACKS_A_DTYPE = re.compile("Numpy[_ ]type")
@@ -31,10 +38,10 @@ class OnnxRuntime(OnnxModelRuntime):
 
     def session(self, inner: Sequence[str]) -> Any:
         given = self.file.given
-        if isinstance(given, Path) and not (inner or self.draws):
-            outline = split_weights(given, reads_them=False)
-            if outline and not multiplies_integers(self.file.parse(outline[0])):
-                return start_session(str(given.absolute()))
+        with tempfile.TemporaryDirectory(prefix="tilegate-") as folder:
+            if (model := self._with_weights_in(Path(folder))) is not None:
+                make_weights_unsigned(self.exposing(inner, model))
+                return start_session(model.SerializeToString(), Path(folder))
         model = self.exposing(inner)
         if make_weights_unsigned(model) or inner or self.draws or not self._is_plain():
             return start_session(model.SerializeToString(), self.file.folder)
@@ -48,6 +55,31 @@ class OnnxRuntime(OnnxModelRuntime):
             return Unimplemented("it cannot take or give values of one of these dtypes")
         reason = _INTERNALS.sub("", text).strip() if "[ONNXRuntimeError]" in text else ""
         return (Unimplemented if _LACKS_AN_OP.search(text) else NoAnswer)(reason or "it cannot run on these values")
+
+    def _with_weights_in(self, folder: Path) -> Any:
+        """Read a large model with its weights as external data, which the runtime maps. It would copy them thrice.
+
+        None for a model that cannot be read so, or that has external data of its own.
+        """
+        with suppress(OSError), (folder / "weights").open("wb") as copy:
+
+            def take(file: BufferedReader, size: int) -> dict[str, object]:
+                offset = copy.seek(-copy.tell() % PAGE_BYTES, os.SEEK_CUR)
+                for left in range(size, 0, -CHUNK_BYTES):
+                    copy.write(file.read(min(left, CHUNK_BYTES)))
+                return {"location": "weights", "offset": offset, "length": size}
+
+            split = split_weights(self.file.given, take) if isinstance(self.file.given, Path) else None
+            if split is None or external_tensors(model := self.file.parse(split[0])):
+                return None
+            copy.flush()
+            for index, place in split[1].items():
+                tensor = model.graph.initializer[index]
+                tensor.data_location = tensor.EXTERNAL
+                for key, value in place.items():
+                    tensor.external_data.add(key=key, value=str(value))
+            return model
+        return None
 
     def _is_plain(self) -> bool:
         """Tell whether the file is a binary protobuf as it stands, and not gzip or text."""

@@ -36,13 +36,9 @@ _PRODUCTS = {
 }
 
 
-def multiplies_integers(model: onnx.ModelProto) -> bool:
-    return any(node.op_type in _PRODUCTS for node in nodes_in(model.graph))
-
-
 def make_weights_unsigned(model: onnx.ModelProto) -> bool:
     """Rewrite a model in place, and tell whether anything changed."""
-    if not multiplies_integers(model):
+    if not any(node.op_type in _PRODUCTS for node in nodes_in(model.graph)):
         return False
     graphs = [part for part in parts_of(model.graph) if isinstance(part, onnx.GraphProto)]
     signed, changed = _int8_tensors(model), False

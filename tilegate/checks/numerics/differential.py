@@ -23,11 +23,13 @@ from tilegate.checks.registry import reported
 from tilegate.frontends.source import Arrays, Imported
 from tilegate.ir import Op
 from tilegate.ir.dtypes import is_integer, limits
+from tilegate.ops import Trait, has
 from tilegate.report import Finding
 from tilegate.runtimes import NoAnswer, Runtime
 from tilegate.simulator import ExecutionError
 
 EXPECTED = "the expected outputs"
+LARGE_WEIGHT = 1 << 22  # elements, of which a witness would hand over a copy
 
 OUTPUTS_MATCH = reported(
     "outputs-match-witness",
@@ -217,10 +219,21 @@ class DifferentialCheck:
 
     def _follow(self, runtime: Runtime, tolerance: Tolerance) -> Following:
         inputs = self.input_set.taken_by(self.oracle.snapshot)
-        theirs = runtime.with_draws(self._draws()).run(inputs, list(self.imported.tensors))
+        theirs = runtime.with_draws(self._draws()).run(inputs, self._worth_following())
         following = Following(self.outputs.flow.runner, inputs, self.imported, theirs, tolerance, self.disputed)
         following.follow()
         return following
+
+    def _worth_following(self) -> list[str]:
+        """List the inner tensors. A large weight that is only rearranged is judged by what reads it."""
+        named = self.outputs.flow.named
+
+        def is_a_large_weight(term: Term | None) -> bool:
+            if term is None or term.from_inputs or term.step is None or not has(term.step.op, Trait.MOVEMENT):
+                return False
+            return bool(term.like.size > LARGE_WEIGHT)
+
+        return [tensor for tensor, value in self.imported.tensors.items() if not is_a_large_weight(named.get(value))]
 
     def _draws(self) -> Arrays:
         """Return our run's random tensors. Sizes may follow from them, so a witness must be given the same."""

@@ -1,10 +1,10 @@
 """Takes the large weights out of a binary model before protobuf parses it, which saves two copies of each."""
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from io import BufferedReader
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,21 +24,28 @@ class _Field(NamedTuple):
     end: int
 
 
-def split_weights(path: Path, reads_them: bool = True) -> tuple[bytes, dict[int, Array]] | None:
+def _read(file: BufferedReader, size: int) -> Array:
+    return np.fromfile(file, np.uint8, size)
+
+
+def split_weights(
+    path: Path, take: Callable[[BufferedReader, int], Any] = _read
+) -> tuple[bytes, dict[int, Any]] | None:
     """Split a file into the model without its large weights, and their bytes by initializer.
 
+    `take` is given the file, at a weight of so many bytes, and what it returns stands for them.
     Returns None if the file is small, has very many nodes, or is not plainly a model.
     """
     try:
         if not path.is_file() or not 16 * LARGE <= path.stat().st_size <= MAX_GRAPH_BYTES:
             return None
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            return _split(data, file if reads_them else None) if data[0] == 0x08 else None
+            return _split(data, file, take) if data[0] == 0x08 else None
     except (OSError, ValueError, IndexError):
         return None  # the usual reader says what is wrong
 
 
-def _split(data: mmap.mmap, file: BufferedReader | None) -> tuple[bytes, dict[int, Array]] | None:
+def _split(data: mmap.mmap, file: BufferedReader, take: Callable[..., Any]) -> tuple[bytes, dict[int, Any]] | None:
     [graph] = (field for field in _fields(data, 0, len(data)) if field.number == _GRAPH)
     parts: list[bytes] = []
     weights, index = {}, -1
@@ -49,9 +56,8 @@ def _split(data: mmap.mmap, file: BufferedReader | None) -> tuple[bytes, dict[in
         inner = _fields(data, field.payload, field.end) if field.number == _INITIALIZER else ()
         match [each for each in inner if each.number == _RAW_DATA]:
             case [raw] if raw.end - raw.payload >= LARGE:
-                if file:
-                    file.seek(raw.payload)
-                    weights[index] = np.fromfile(file, np.uint8, raw.end - raw.payload)
+                file.seek(raw.payload)
+                weights[index] = take(file, raw.end - raw.payload)
                 parts.append(_delimited(_INITIALIZER, data[field.payload : raw.start] + data[raw.end : field.end]))
             case _:
                 parts.append(data[field.start : field.end])

@@ -40,10 +40,20 @@ class LowerQuantised(Pass):
         ranges = {name: each.interval for name, each in ranges_of(module).items()}
 
         def lowered(function: Function) -> Function:
-            is_quantised = any(type_.dtype in GRIDS for type_ in function.types.values())
-            return _Lowering(function, context.target, ranges).run() if is_quantised else function
+            return _Lowering(function, context.target, ranges).run() if _is_quantised(function) else function
 
         return map_graphs(module, lowered)
+
+
+def _is_quantised(function: Function) -> bool:
+    """Tell whether there may be work to do. Weights that only meet floats leave none, and are large to trace."""
+    weights: set[str] = set()
+    for op in function.ops:
+        if not op.regions and op.kind != "matmul" and weights.issuperset(op.operands):
+            weights.update(value.name for value in op.results)
+    on_a_grid = {name for name, type_ in function.types.items() if type_.dtype in GRIDS}
+    multiplies_weights = any(op.kind == "matmul" and weights.issuperset(op.operands[:2]) for op in function.ops)
+    return bool(on_a_grid - weights or (on_a_grid and multiplies_weights))
 
 
 class _Lowering:
