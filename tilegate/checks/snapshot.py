@@ -77,7 +77,7 @@ class Snapshot(ABC):
         """List the implementations, other than ours, that may be able to run it. The most trusted comes first."""
         return []
 
-    def content(self) -> object:
+    def content_digest(self) -> object:
         """Give digests of all that its runtimes read, so that their answers can be cached. Raises `NoDigest`."""
         raise NoDigest
 
@@ -181,8 +181,8 @@ class ImportedSnapshot(ModuleSnapshot):
     def runtimes(self) -> Sequence[Runtime]:
         return self._witnesses
 
-    def content(self) -> object:
-        return self._content() if self._content else super().content()
+    def content_digest(self) -> object:
+        return self._content() if self._content else super().content_digest()
 
     def imported(self, inputs: Arrays) -> Imported:
         bind(self.module, inputs)

@@ -43,6 +43,7 @@ class OnnxModelRuntime(Runtime):
     @contextmanager
     def load(self, inner: Sequence[str] = ()) -> Iterator[Run]:
         names = list(dict.fromkeys([*(port.name for port in self.outputs), *inner]))
+        _give_back_memory()
         with self.refusing(self.file.folder):
             loaded = [self.start(names[len(self.outputs) :])]
 

@@ -123,7 +123,7 @@ class OnnxSnapshot(Snapshot):
     def runtimes(self) -> Sequence[Runtime]:
         return onnx_witnesses(self.file, self.signature.outputs)
 
-    def content(self) -> object:
+    def content_digest(self) -> object:
         return self.digest
 
     def imported(self, inputs: Arrays) -> Imported:

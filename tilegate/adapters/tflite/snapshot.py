@@ -55,6 +55,9 @@ class TfliteSnapshot(Snapshot):
     def runtimes(self) -> Sequence[Runtime]:
         return [LiteRt(self.content, self.model)]
 
+    def content_digest(self) -> object:
+        return self.digest
+
     def imported(self, inputs: Arrays) -> Imported:
         for imported in self._imports:
             with suppress(Rejected):

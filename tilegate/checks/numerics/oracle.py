@@ -34,8 +34,8 @@ class Oracle:
             self._answers.update(((runtime.name, each), refusal.with_traceback(None)) for each in waiting)
 
     def _entry(self, runtime: Runtime, input_set: InputSet) -> Entry:
-        snapshot = self.snapshot
-        return self.cache.entry(Kind.WITNESS, lambda: (runtime.name, snapshot.content(), input_set.taken_by(snapshot)))
+        inputs = input_set.taken_by(self.snapshot)
+        return self.cache.entry(Kind.WITNESS, lambda: (runtime.name, self.snapshot.content_digest(), inputs))
 
     def answer(self, runtime: Runtime, input_set: InputSet) -> Arrays | NoAnswer:
         self.consult(runtime, [input_set])

@@ -49,7 +49,7 @@ def format_of(dtype: str | None) -> Format:
 
 
 def magnitude(x: Array, form: Format) -> Array:
-    sizes = np.asarray(np.abs(np.asarray(x, np.float64 if x.dtype == np.float64 else np.float32)))
+    sizes = np.asarray(np.abs(np.asarray(x, np.float64 if x.dtype == np.float64 else np.float32), order="C"))
     sizes += form.tiny
     return sizes
 
