@@ -7,10 +7,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from threadpoolctl import threadpool_limits
-
 from tilegate.checks.numerics.input_sets import InputSets
-from tilegate.driver.caching import CacheLike, close_cache, open_cache
+from tilegate.driver.caching import CacheLike, close_cache, open_cache, thread_pools
 from tilegate.driver.checking import carry_out
 from tilegate.driver.record import Record, record_of, require_room_in_ddr
 from tilegate.driver.reporting import Ending, report_of
@@ -45,7 +43,7 @@ def answer(
         cache = open_cache(kept_in, request.config.target, has_two_cores=cores > 1 and not is_watched)
         session = Session(request.config, input_sets, instruments, progress, cache=cache)
         # Tiles are small: more threads would only wait for each other, and could change the order of sums.
-        with threadpool_limits(1), _collecting_seldom():
+        with thread_pools().limit(limits=1), _collecting_seldom():
             record, ending = _carried_out(session, request)
         result = Result(report_of(session, record, ending), record)
         close_cache(cache, result.report)

@@ -1,10 +1,11 @@
 """Opens a check's cache, and says in its report what came from there."""
 
 import platform
+from functools import cache
 from os import PathLike
 
 import numpy as np
-from threadpoolctl import threadpool_info
+from threadpoolctl import ThreadpoolController
 
 from tilegate.cache import NO_CACHE, Cache, Storage
 from tilegate.cache.storage import folder_at
@@ -24,17 +25,23 @@ def open_cache(given: CacheLike | None, target: Target, has_two_cores: bool) -> 
     return Cache(storage, (checker_identity(), _processor(), target), has_two_cores)
 
 
-def close_cache(cache: Cache, report: Report) -> None:
-    if cache.storage is None:
+def close_cache(used: Cache, report: Report) -> None:
+    if used.storage is None:
         return
-    report.reused = {kind.value: Reuse(reused=reused, made=made) for kind, (reused, made) in cache.counts().items()}
+    report.reused = {kind.value: Reuse(reused=reused, made=made) for kind, (reused, made) in used.counts().items()}
     try:
-        cache.save()
+        used.save()
     except OSError as problem:
         report.notes.append(f"The cache could not be written: {problem.strerror or problem}.")
 
 
+@cache
+def thread_pools() -> ThreadpoolController:
+    """Find numpy's BLAS once. The search reads every library that is loaded."""
+    return ThreadpoolController()
+
+
 def _processor() -> object:
     """Name the routines that numpy and BLAS have chosen for this processor, since each rounds in its own way."""
-    blas = {str(each.get("architecture")) for each in threadpool_info() if each["user_api"] == "blas"}
+    blas = {str(each.get("architecture")) for each in thread_pools().info() if each["user_api"] == "blas"}
     return platform.machine(), np.show_config("dicts")["SIMD Extensions"], sorted(blas)

@@ -23,7 +23,7 @@ from tilegate.report import Report
 from tilegate.report.fuzzing import Failure, Tally
 from tilegate.util.children import Launcher, NoAnswer
 
-PRELOAD = (__name__, "onnxruntime", "onnx.reference", "z3")
+PRELOAD = (__name__, "onnxruntime", "onnx.reference", "scipy.special", "z3")
 START_SECONDS = 300  # for a child to load plug-ins and models, or to draw a graph
 SAVE_SECONDS = 1.0
 
