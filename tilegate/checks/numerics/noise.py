@@ -15,7 +15,7 @@ import numpy as np
 from tilegate.cache import Entry
 from tilegate.checks.numerics.comparison import Bound, Comparison, compare, distance, holds_floats, is_numeric, parts_of
 from tilegate.checks.numerics.keeping import evict_spilled
-from tilegate.checks.numerics.perturbation import GAIN, SMALLEST_DRAW, Perturbation
+from tilegate.checks.numerics.perturbation import GAIN, SMALLEST_DRAW, Perturbation, decides
 from tilegate.checks.numerics.roundoff import format_of, magnitude
 from tilegate.checks.numerics.steps import Step, Term
 from tilegate.ir.dtypes import Array, dtype_name
@@ -109,10 +109,14 @@ class Noise:
             results.setdefault(term.made_by, []).append(term)
         readers = Counter(operand for step in results for operand in step.operands)
         live: dict[Term, list[Any]] = {}  # the centre, and then the samples
+        # What is read from a cut point has no noise, yet a pass that declares a narrower type rounds that too.
+        rounds_as_declared = self._sampled == 1 and any(decides(step.op, step.function) for step in results)
 
         for step, terms in results.items():
             operands = [live.get(each) or [runner.typed(each.value)] * (1 + SAMPLES) for each in step.operands]
-            runs = self.perturbation.runs(step, [[each[k] for each in operands] for k in range(1 + SAMPLES)], terms)
+            exact, first, *others = ([each[k] for each in operands] for k in range(1 + SAMPLES))
+            first = list(map(self.perturbation.as_declared, first)) if rounds_as_declared else first
+            runs = self.perturbation.runs(step, [exact, first, *others], terms)
             for term, (centre, *samples) in zip(terms, runs, strict=True):
                 live[term] = [centre, *samples]
                 if term in self._spreads:

@@ -13,7 +13,7 @@ from tilegate.checks.numerics.roundoff import Format, Formats, format_of, magnit
 from tilegate.checks.numerics.runner import StepRunner
 from tilegate.checks.numerics.steps import Step, Term
 from tilegate.ir import Function, Op
-from tilegate.ir.dtypes import DTYPES, Array, dtype_name, holds, is_float, is_integer
+from tilegate.ir.dtypes import DTYPES, Array, dtype_name, holds, is_float, is_integer, numpy_dtype
 from tilegate.options import Precision
 from tilegate.simulator import ExecutionError, Observer
 
@@ -62,6 +62,13 @@ class Perturbation:
                 values = [self._moved(value, amount) for value in values]
             runs.append([centre, *values])
         return runs
+
+    def as_declared(self, value: Any) -> Any:
+        """Round floats to the declared type, if there is one, as far as its range goes."""
+        if self.declared is None or not holds_floats(value) or value.itemsize * 8 <= DTYPES[self.declared].bits:
+            return value
+        rounded = value.astype(numpy_dtype(self.declared)).astype(value.dtype)
+        return np.where(np.isfinite(rounded), rounded, value)
 
     def of_last_step(self, term: Term) -> Array | None:
         """Return the error that a term has from its own step alone, if that is known without a run."""
