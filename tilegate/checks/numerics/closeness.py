@@ -97,8 +97,11 @@ class Closeness:
             return found if found.agrees or (pair.new and pair.old) else compare(pair.got, pair.counterpart.value)
         judge = self._by_noise if self.tolerance.rtol is None else self._by_rtol
         found = judge(pair, self.excused(pair.want))
-        if found.agrees or found.types_differ or not self.is_probe:
+        if found.agrees or found.types_differ:
             return found
+        if not self.is_probe:
+            spared = self._where_spared_an_overflow(pair)
+            return judge(pair, spared) if np.any(spared) else found
         if self._is_past_range(pair):
             self.past_range = True
             return Comparison()
@@ -200,6 +203,18 @@ class Closeness:
         mask = min((size / 2 for size in constants if size > limit), default=np.inf)
         sizes = (np.abs(term.value) for term in terms if term.from_inputs and holds_floats(term.value))
         return any(((each > limit) & (each < mask)).any() for each in sizes)
+
+    def _where_spared_an_overflow(self, pair: Pair) -> Bound:
+        """Return an infinite bound where the reference overflowed in 16 bits, and the pass has the true value."""
+        want = pair.want
+        if not self._can_widen or not holds_floats(want) or want.itemsize != 2 or np.isfinite(want).all():
+            return 0.0
+        casts = (term.made_by for term in pair.old if term.made_by.op.kind == "cast")
+        if not all(self.reference.does_arithmetic(cast.origin) for cast in casts):
+            return 0.0  # the graph may ask for that very overflow
+        truth = in_float64(self.reference, pair.old, pair.counterpart)
+        is_true = np.abs(np.asarray(pair.got, np.float64) - truth) <= MARGIN * _unit_of(pair.term) * np.abs(truth)
+        return np.where(~np.isfinite(want) & np.isfinite(truth) & is_true, np.inf, 0)
 
     def _where_unsound(self, pair: Pair) -> Bound:
         """Return an infinite bound where the reference itself has overflowed on the way to a finite value."""

@@ -23,6 +23,7 @@ _COMBINING = ("reduce", "scan", "scatter")
 _INEXACT = {"add", "sub", "sin", "cos", "exp", "pow", "matmul", "host", *_RELATIVE, *_ABSOLUTE_NEAR_ZERO, *_COMBINING}
 _EXACT_IF_WHOLE = {"add", "sub", "mul", "matmul", *_COMBINING}
 _WHOLE_ERROR = 0.25  # up to here, the type holds every whole number on the way
+_LONG_SUM = 256  # terms; in a shorter one, roundings that all go one way stay within the margin
 _HOST_ROUNDINGS = 8  # nothing is known of what a host op does
 
 
@@ -125,7 +126,16 @@ def _of_combining(op: Op, operands: Sequence[Array], size: Array, formats: Forma
         return form.unit * math.sqrt(count) * size
     squares, scale = _squares(x, form)
     sums = squares.sum(axes, keepdims=True) if op.kind == "reduce" else squares.cumsum(axes[0])
-    return _of_sum(size, np.sqrt(sums) * scale, count, formats)
+    error = _of_sum(size, np.sqrt(sums) * scale, count, formats)
+    return np.fmax(error, _drift(x, axes) / 4) if op.kind == "reduce" and count > _LONG_SUM else error
+
+
+def _drift(x: Array, axes: Sequence[int]) -> Array:
+    """Measure how far a sum moves if its terms are added one by one. Equal terms all round the same way."""
+    rows = np.moveaxis(x, axes, range(-len(axes), 0))
+    rows = rows.reshape(*rows.shape[: -len(axes)], math.prod(rows.shape[-len(axes) :]))
+    apart = np.abs(np.add.accumulate(rows, -1)[..., -1] - rows.sum(-1))
+    return np.expand_dims(np.where(np.isfinite(apart), apart, 0), tuple(sorted(axes)))
 
 
 def _of_sum(size: Array, terms: Array, count: int, formats: Formats) -> Array:
