@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 
 from tilegate.cache import Kind, NoDigest
-from tilegate.checks.numerics.comparison import Bound, Comparison, compare, holds_floats, is_numeric, relative_bound
+from tilegate.checks.numerics.comparison import (
+    Bound,
+    Comparison,
+    all_finite,
+    compare,
+    holds_floats,
+    is_numeric,
+    relative_bound,
+)
 from tilegate.checks.numerics.dataflow import Dataflow
 from tilegate.checks.numerics.lineage import is_large, lineage
 from tilegate.checks.numerics.noise import MARGIN, Noise, is_all_noise
@@ -130,7 +138,8 @@ class Closeness:
             found = self._with_its_own_noise(pair, _plus(noise.bound(pair.counterpart), allowed)) or found
         if not found.agrees and precision == "int8":
             return replace(found, bound=None)  # which left out the quantisers' noise
-        if not found.agrees and found.excess <= REORDERING_EXCESS and self._agree_in_float64(pair, REORDERING, excused):
+        may_be_reordered = not found.agrees and found.excess <= REORDERING_EXCESS and not _overflows_anew(pair)
+        if may_be_reordered and self._agree_in_float64(pair, REORDERING, excused):
             return Comparison(found.error)
         if found.agrees and pair.spreads_flips:
             self.drowned |= is_all_noise(pair.want, _plus(noise.bound(pair.counterpart), allowed))
@@ -261,6 +270,12 @@ def _misses_a_calibrated_range(terms: list[Term]) -> bool:
         if step.op.kind == "round" or (read and step.op.kind in ("add", "min", "max")):
             rounded.add(term)
     return False
+
+
+def _overflows_anew(pair: Pair) -> bool:
+    """Tell whether only the new steps leave the range of their types, which a run in float64 would hide."""
+    old, new = (all(all_finite(term.own) for term in terms) for terms in (pair.old, pair.new))
+    return old and not new
 
 
 def _may_be_a_mask(term: Term) -> bool:
