@@ -87,3 +87,26 @@ def test_no_file_that_it_was_given_is_replaced(tmp_path, name):
 def test_a_failure_that_comes_before_anything_runs_is_reduced(tmp_path):
     found = tilegate.reduce(ATTENTION, tmp_path / "small.onnx", plugins=[forbidding("exp")])
     assert (found.nodes, found.passes) == (1, [])
+
+
+NESTED = """
+<ir_version: 8, opset_import: ["" : 17]>
+g (float[3] x, bool flag) => (float[3] y) <int64 trips = {2}> {
+    y = If (flag) <
+        then_branch = a () => (float[3] looped) { looped = LOOP },
+        else_branch = b () => (float[3] alike) { alike = LOOP }
+    >
+}"""
+LOOP = """Loop (trips, "", x) <body = trip (int64 k, bool go, float[3] old) => (bool on, float[3] new) {
+    on = Identity (go)
+    bounded = Tanh (old)
+    power = Exp (bounded)
+    new = Neg (power)
+}>"""
+
+
+def test_a_fault_in_a_loop_in_a_branch_comes_out_of_both(tmp_path):
+    model = onnx.parser.parse_model(NESTED.replace("LOOP", LOOP))
+    tilegate.reduce(model, tmp_path / "small.onnx", plugins=[miscompiling()])
+    onnx.checker.check_model(small := onnx.load(tmp_path / "small.onnx"), full_check=True)
+    assert [node.op_type for node in small.graph.node] == ["Exp"]

@@ -79,6 +79,8 @@ class OnnxTestCase:
                     yield replace(self, model=inlined, known=None)
         for output in graph.output if len(graph.output) > 1 else ():
             yield from filter(None, [self._rebuilt(_feeding(graph.node, output.name), self.values, [output.name])])
+        for node in graph.node:
+            yield from filter(None, (self._inlining(node, body) for _, body in subgraphs(node)))
         yield from filter(None, map(self._bypassing, graph.node))
         arrays = [*self.inputs.values(), *map(numpy_helper.to_array, graph.initializer)]
         sizes = {
@@ -168,6 +170,17 @@ class OnnxTestCase:
         found = self._rebuilt(others, self.values)
         return found and replace(found, known=None)
 
+    def _inlining(self, node: onnx.NodeProto, body: onnx.GraphProto) -> Self | None:
+        """Put a branch, or one trip of a loop, in the place of its node, where its own nodes can be dropped."""
+        if (inlined := _inlined(node, body)) is None:
+            return None
+        model = deepcopy(self.model)
+        _assign(model.graph.node, [new for old in self.model.graph.node for new in (inlined if old == node else [old])])
+        model.graph.initializer.extend(body.initializer)
+        whole = replace(self, model=model, expected={}, known=None)
+        live = _feeding(model.graph.node, *(each.name for each in model.graph.output))
+        return whole._rebuilt(live, whole.values) if whole.values else None
+
     def _resized(self, size: int, smaller: int) -> Self | None:
         """Shrink every axis of one size together, along with the shapes that spell that size out."""
 
@@ -213,8 +226,26 @@ def _reads(node: onnx.NodeProto) -> list[str]:
     return [name for name in (*node.input, *inner, *(each.name for graph in graphs for each in graph.output)) if name]
 
 
-def _feeding(nodes: Sequence[onnx.NodeProto], output: str) -> list[onnx.NodeProto]:
-    live, kept = {output}, []
+def _inlined(node: onnx.NodeProto, body: onnx.GraphProto) -> list[onnx.NodeProto] | None:
+    """List the nodes that run a subgraph once. None unless it is a branch, or a loop that only carries values."""
+
+    def copies(sources: Iterable[str], results: Iterable[str]) -> list[onnx.NodeProto]:
+        return [helper.make_node("Identity", [a], [b]) for a, b in zip(sources, results, strict=False) if b]
+
+    takes, gives = [each.name for each in body.input], [each.name for each in body.output]
+    if node.op_type == "If":
+        return [*body.node, *copies(gives, node.output)]
+    if node.op_type != "Loop" or len(gives) != len(takes) - 1:
+        return None
+    first_trip = [
+        helper.make_node("Constant", [], [name], value=numpy_helper.from_array(value))
+        for name, value in zip(takes, (np.array(0, np.int64), np.array(True)), strict=False)
+    ]
+    return [*first_trip, *copies(node.input[2:], takes[2:]), *body.node, *copies(gives[1:], node.output)]
+
+
+def _feeding(nodes: Sequence[onnx.NodeProto], *outputs: str) -> list[onnx.NodeProto]:
+    live, kept = set(outputs), []
     for node in reversed(nodes):
         if live.intersection(node.output):
             kept.append(node)
