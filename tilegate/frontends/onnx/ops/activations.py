@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.node import Node
 from tilegate.frontends.onnx.ops.maths import arg_extreme, clamp, expm1, in_float32, log1p, positions, require_one_of
@@ -64,7 +66,7 @@ def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
 @op("HardSwish")
 @in_float32
 def hard_swish(x: Tensor) -> Tensor:
-    return x * hard_sigmoid(x, alpha=1 / 6)
+    return x * hard_sigmoid(x, alpha=float(np.float32(1 / 6)))  # its definition holds this in an attribute
 
 
 @op("Swish")
