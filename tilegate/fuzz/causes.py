@@ -8,6 +8,7 @@ from pathlib import Path
 
 import onnx
 
+from tilegate.checks.numerics.differential import EXPECTED_IS_WRONG
 from tilegate.checks.pass_faults import PASS_GARBAGE, PASS_RAISED
 from tilegate.errors import Rejected
 from tilegate.frontends.onnx.support import all_nodes
@@ -17,12 +18,30 @@ from tilegate.util import toml
 # What differs between two graphs that meet one bug: quotations, shapes, and any word with a digit in it.
 _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\[[^\]]*\]|\{[^}]*\}|[\w./%@#-]*\d[\w./-]*|[\s,-]+""")
 _BY_MESSAGE = (PASS_RAISED.name, PASS_GARBAGE.name)
+_NAMED_OPS = 3
 
 
 def cause_of(report: Report, model: onnx.ModelProto) -> str:
+    """Name a failure by its symptom or, if that is the same for every bug, by the ops of its graph."""
+    if report.blame is None or not is_named_by_its_graph(report):
+        return symptom_of(report, model)
+    kinds = sorted({node.op_type for node, _ in all_nodes(model)} - {"Constant"})
+    digest = hashlib.sha256(" ".join(kinds).encode()).hexdigest()[:6]
+    ops = "-".join(kinds if len(kinds) <= _NAMED_OPS else [*kinds[:_NAMED_OPS], digest])
+    return _joined(report.blame.pass_ or "", EXPECTED_IS_WRONG.name, ops)
+
+
+def is_named_by_its_graph(report: Report) -> bool:
+    """Tell whether a compiler was wrong before its first snapshot, as an importer can be. No op is blamed for that."""
+    return report.blame is not None and report.blame.rule == EXPECTED_IS_WRONG.name
+
+
+def symptom_of(report: Report, model: onnx.ModelProto) -> str:
     """Join the pass or device, the rule and the op. Where no op is at fault, a hash of the message stands for it."""
     if (blame := report.blame) is None:
         return _joined("error", _gist(report.summary))
+    if is_named_by_its_graph(report):
+        return _joined(blame.pass_ or "", EXPECTED_IS_WRONG.name)
     names = [row.name for row in report.passes]
     is_on_onnx = blame.pass_ in names and ("import" not in names or names.index(blame.pass_) <= names.index("import"))
     kinds = {node.name: node.op_type for node, _ in all_nodes(model)}

@@ -14,7 +14,7 @@ from typing import cast
 from tilegate.errors import Rejected
 from tilegate.frontends.onnx.support import all_nodes
 from tilegate.fuzz import findings, series
-from tilegate.fuzz.causes import cause_of, muting
+from tilegate.fuzz.causes import cause_of, is_named_by_its_graph, muting
 from tilegate.fuzz.isolation import GRACE_SECONDS, Loss, isolated, report_from
 from tilegate.fuzz.journal import Journal, draft_in, publish
 from tilegate.fuzz.plan import Plan
@@ -181,6 +181,19 @@ class _Run:
                 if cause == name or not self._merge(name, cause):
                     small.graphs, self.tally.failures[name] = self.tally.failures[name].graphs, small
                     publish(draft, self.folder / name)
+                    if is_named_by_its_graph(report) and cause not in self.tally.failures:
+                        self._rename(name, cause)
+
+    def _rename(self, name: str, cause: str) -> None:
+        """File a failure under its small graph's name, which other graphs come down to, and a mute file can give."""
+        self.tally.failures[cause] = failure = self.tally.failures.pop(name)
+        self.journal.aliases[name] = cause
+        self.journal.aliases.pop(cause, None)
+        failure.muted = muting(cause, self.mutes)
+        if failure.muted is None:
+            publish(self.folder / name, self.folder / cause)
+        else:
+            shutil.rmtree(self.folder / name)
 
     def _merge(self, name: str, cause: str) -> bool:
         """Count a failure under the cause that its small graph shows, if that one is known. Tell whether it was."""
