@@ -14,7 +14,7 @@ from tvm.relax.frontend.onnx import from_onnx
 import tilegate
 from tilegate.errors import Rejected
 
-REFUSAL = re.compile(r"(?i)support|implemented|only|must be|requires? ")
+REFUSAL = re.compile(r"(?i)support|implemented|cannot |only|must be|requires? ")
 
 
 def record(model, inputs, folder):
