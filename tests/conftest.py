@@ -1,6 +1,7 @@
 """Fixtures for real servers, started once in each test process, and only when a test asks for them."""
 
 import os
+import signal
 from contextlib import closing
 
 import pytest
@@ -15,6 +16,9 @@ for variable in [name for name in os.environ if name.startswith("TILEGATE_")]:
 for variable in [name for name in os.environ if name.startswith("AWS_")]:
     del os.environ[variable]
 os.environ |= S3.ACCOUNT
+
+# A shell's background job ignores Ctrl-C, and so would the processes that tests send it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -12,6 +12,7 @@ from tests.support import processes
 from tests.support.levels import EXAMPLES
 from tests.support.plugins import blamed
 from tests.support.programs import errors, row
+from tilegate.adapters.onnx.snapshot import OnnxSnapshot
 
 MODEL = """
 <ir_version: 10, opset_import: ["": 21, "vendor": 1]>
@@ -141,3 +142,9 @@ def test_a_change_to_external_data_alone_is_a_change(tmp_path):
         onnx.save(model, folder / "m.onnx", save_as_external_data=True, location="w", size_threshold=0)
     (folder / "w").write_bytes(bytes((folder / "w").stat().st_size))
     assert tilegate.trace(tmp_path).report.passes[1].changed
+
+
+def test_a_weight_with_a_comment_of_its_own_is_still_written_by_its_values():
+    model = onnx.parser.parse_model(MODEL.replace("y) {", "y) <float[2] scale = {1.5, 2.5}> {"))
+    model.graph.initializer[0].doc_string = "From the checkpoint"
+    assert "float32[2](1.5, 2.5)" in OnnxSnapshot(model.SerializeToString()).text()

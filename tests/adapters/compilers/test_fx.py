@@ -249,3 +249,19 @@ tilegate.adapters.fx.Recorder({str(tmp_path)!r}, graph, (torch.ones(2),)).run("d
     assert subprocess.run([sys.executable, "-c", script]).returncode == 9
     report = tilegate.trace(tmp_path).report
     assert (report.blame.pass_, report.blame.rule) == ("die", "pass-finishes")
+
+
+def test_an_output_that_a_draw_reaches_is_said_not_to_be_compared_and_hides_no_fault_in_another(tmp_path, example):
+    def noisy(x):
+        return x * 2, nn.functional.dropout(x, 0.5, training=True)
+
+    def commute(graph):
+        node = the(graph, operator.mul)
+        node.args = node.args[::-1]
+
+    def scale(graph):
+        the(graph, operator.mul).target = operator.add
+
+    report = checked(tmp_path / "sound", torch.fx.symbolic_trace(noisy), example, commute)
+    assert report.verdict == "passed" and "cannot be compared, being random" in report.summary
+    assert checked(tmp_path / "faulty", torch.fx.symbolic_trace(noisy), example, scale).blame.pass_ == "scale"

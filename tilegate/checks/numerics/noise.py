@@ -15,13 +15,15 @@ import numpy as np
 from tilegate.cache import Entry
 from tilegate.checks.numerics.comparison import Bound, Comparison, compare, distance, holds_floats, is_numeric, parts_of
 from tilegate.checks.numerics.keeping import evict_spilled
-from tilegate.checks.numerics.perturbation import GAIN, SMALLEST_DRAW, Perturbation, decides
+from tilegate.checks.numerics.perturbation import GAIN, SMALLEST_DRAW, Perturbation, compares, decides
 from tilegate.checks.numerics.roundoff import format_of, magnitude
 from tilegate.checks.numerics.steps import Step, Term
 from tilegate.ir.dtypes import Array, dtype_name
 
 SAMPLES = 3  # in one round
-MAX_ROUNDS = 5
+ROUNDS = (1, 2, 5)  # a value that misses its bound earns the next of these
+# Two floats near a tie change places only if both move the right way, as in one sample of four.
+ROUNDS_PAST_A_COMPARISON = (*ROUNDS, 20)
 MARGIN = 8  # a float's bound, in standard deviations of the model
 LIFT = 8  # how far an element's estimate may be raised toward the tensor's median
 # Past both of these, more samples could not change the verdict.
@@ -79,9 +81,13 @@ class Noise:
             found = compare(got, self.centre(term), widened(self.bound(term)))
             is_large = found.wrong is not None and found.wrong.size > 64
             hopeless = is_large and found.excess > HOPELESS_EXCESS and found.share_wrong > HOPELESS_SHARE
-            if found.agrees or hopeless or self.rounds >= MAX_ROUNDS or not self.slice:
+            if found.agrees or hopeless or not self.slice or (rounds := self._next_rounds()) is None:
                 return found
-            self._require_rounds(MAX_ROUNDS if self.rounds > 1 else 2)
+            self._require_rounds(rounds)
+
+    def _next_rounds(self) -> int | None:
+        schedule = ROUNDS_PAST_A_COMPARISON if any(compares(term.made_by) for term in self.slice) else ROUNDS
+        return next((count for count in schedule if count > self.rounds), None)
 
     def _by_last_step(self, term: Term, got: Any, widened: Callable[[Bound], Bound], apart: Comparison) -> Comparison:
         """Compare by a part of the noise that needs no samples. It is often enough, and far cheaper."""

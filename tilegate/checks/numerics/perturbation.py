@@ -1,6 +1,6 @@
 """Runs a step with its result moved at random, by the amounts that `roundoff` gives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from tilegate.checks.numerics.comparison import holds_floats, is_numeric
-from tilegate.checks.numerics.dataflow import Dataflow
+from tilegate.checks.numerics.dataflow import Dataflow, backward_slice
 from tilegate.checks.numerics.roundoff import Format, Formats, format_of, magnitude, roundoff
 from tilegate.checks.numerics.runner import StepRunner
 from tilegate.checks.numerics.steps import Step, Term
@@ -24,7 +24,9 @@ SMALLEST_DRAW = 0.6
 # Of its 255 steps, a quantised activation takes at least this many. Its range was calibrated on other inputs.
 FEWEST_STEPS = 16
 _FEWEST_WEIGHT_STEPS = 100  # a weight that takes fewer gets less noise, in proportion
-_DECIDING = ("floor", "round", "rem", "lt", "le", "eq", "bitcast")
+_MOST_COORDINATES = 16  # in a constant such as the scales or the region of a resize
+_COMPARING = ("lt", "le", "eq")
+_DECIDING = ("floor", "round", "rem", "bitcast", *_COMPARING)
 _TABLE = 1_048_573
 
 
@@ -52,7 +54,7 @@ class Perturbation:
             centres = {term.index: term.own for term in terms}
         else:
             centres = dict(enumerate(self.runner.run(step, exact)))
-        if decides(step.op, step.function) and not any(operand.from_inputs for operand in step.operands):
+        if decides(step.op, step.function) and not self._decides_on_data(step):
             moved = [exact] * len(moved)  # index arithmetic that happens to be in floats lands on ties on purpose
         samples = [self._run(step, each, exact, centres) for each in moved]
         runs = []
@@ -77,6 +79,12 @@ class Perturbation:
             return None
         with np.errstate(all="ignore"):
             return self._amount(step, [operand.value for operand in step.operands], term.own)
+
+    def _decides_on_data(self, step: Step) -> bool:
+        """Tell whether a step's operands come from inputs, or from weights that a declared type rounds."""
+        if any(operand.from_inputs for operand in step.operands):
+            return True
+        return bool(self.declared) and any(map(_is_weight, backward_slice(step.operands, lambda _: False)))
 
     def _run(self, step: Step, operands: Sequence[Any], exact: Sequence[Any], centres: dict[int, Any]) -> Any:
         is_noisy_kernel = step.kernel is not None and (self.is_changed is None or self.is_changed(step))
@@ -166,6 +174,10 @@ class Perturbation:
         return moved if is_finite.all() else np.where(is_finite, moved, value)
 
 
+def _is_weight(term: Term) -> bool:
+    return term.made_by.op.kind == "const" and holds_floats(term.own) and term.own.size > _MOST_COORDINATES
+
+
 def _is_too_coarse(rounding: Step, result: Array) -> bool:
     """Tell whether a quantiser leaves nearly all its steps unused. It gets no noise, or it would widen its own bound.
 
@@ -196,9 +208,17 @@ def decides(op: Op, function: Function) -> bool:
 
 def quantises(step: Step) -> bool:
     """Tell whether a step rounds floats to a grid, or is a tiled kernel that does."""
-    function = step.kernel or step.function
-    ops = function.ops if step.kernel else (step.op,)
-    return any(op.kind in ("round", "floor", "cast") and decides(op, function) and _is_no_mask(op) for op in ops)
+    return any(op.kind in ("round", "floor", "cast") and _is_no_mask(op) for op in _deciding_ops(step))
+
+
+def compares(step: Step) -> bool:
+    """Tell whether a step compares floats, or is a tiled kernel that does."""
+    return any(op.kind in _COMPARING for op in _deciding_ops(step))
+
+
+def _deciding_ops(step: Step) -> Iterator[Op]:
+    ops = step.kernel.ops if step.kernel else (step.op,)
+    return (op for op in ops if decides(op, step.kernel or step.function))
 
 
 def is_quantised_term(term: Term) -> bool:
