@@ -1,5 +1,6 @@
 """Runs a function in a child process, which may hang or crash without taking its parent along."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -68,7 +69,7 @@ class Launcher:
     def start(self, main: Callable[[Connection], None]) -> Iterator[Child]:
         """Call `main` in a new child, with a pipe to send on. However the block ends, the child is gone."""
         pipe, childs_end = self.context.Pipe(duplex=False)
-        process = self.context.Process(target=main, args=(childs_end,))
+        process = self.context.Process(target=_in_child, args=(main, childs_end))
         with pipe:
             with childs_end, self._lock:
                 process.start()
@@ -85,6 +86,11 @@ class Launcher:
             process.kill()
             process.join()
             process.close()
+
+
+def _in_child(main: Callable[[Connection], None], pipe: Connection) -> None:
+    gc.freeze()  # or the first full collection would walk, and so copy, all that was imported before the fork
+    main(pipe)
 
 
 def die_with_parent(grace_seconds: float = 0) -> None:

@@ -1,6 +1,5 @@
 """The sandbox from the inside. The child has no database: all that it has to say goes down one pipe, as JSON."""
 
-import gc
 import math
 import resource
 import signal
@@ -50,7 +49,6 @@ class PipedProgress:
 
 
 def main(work: Work, caps: Caps, pipe: Connection) -> None:
-    gc.freeze()  # or the first full collection would walk, and so copy, all that the fork server imported
     _live_and_die_with_parent(caps)
     if CAPS_MEMORY:
         _limit_memory(caps.memory_bytes)
