@@ -204,8 +204,9 @@ class Sweep(Evaluation):
         if found.agrees and wrong_integers and self.tolerance.rtol is None and self.tolerance.precision is None:
             found = compare(term.value, counterpart.value, self.closeness.excused(counterpart.value))
         if found.agrees:
+            # It is no cut point for another output, since the run went on from its own value.
             self.flow.outputs[name] = term = self.unshared(term)
-            self._merge(term, pair.match, found)
+            term.equivalence, self.error = counterpart.equivalence, max(self.error, found.error)
         else:
             self.divergence = Divergence(name, pair, found)
 
