@@ -206,7 +206,8 @@ class Closeness:
         if precision == "int8":
             return _misses_a_calibrated_range(pair.new)
         limit = limits(precision)[1]
-        terms = {*pair.old, *(operand for term in pair.old for operand in term.made_by.operands), pair.counterpart}
+        read = (operand for term in (*pair.old, *pair.new) for operand in term.made_by.operands)
+        terms = {*pair.old, *read, pair.counterpart}
         constants = (_largest(term.value) for term in self.reference.terms if _may_be_a_mask(term))
         # What is as large as a mask is there on every input set, so the pass has to cope with it.
         mask = min((size / 2 for size in constants if size > limit), default=np.inf)

@@ -98,7 +98,8 @@ def mish(x: Tensor) -> Tensor:
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     require_one_of(approximate, "approximate", "none", "tanh")
     if approximate == "tanh":
-        return 0.5 * x * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))).apply("tanh"))
+        two_over_pi, cubic = float(np.float32(2 / math.pi)), float(np.float32(0.044715))  # as its definition has them
+        return 0.5 * x * (1 + (math.sqrt(two_over_pi) * (x + cubic * (x * x * x))).apply("tanh"))
     return 0.5 * x * (1 + (x * math.sqrt(0.5)).apply("erf"))
 
 
