@@ -45,6 +45,7 @@ def test_a_constant_that_is_too_large_is_refused_by_its_node():
     graph = model("(float[4] x) => (float[4] y)", '["gain"] y = Mul(x, k)', k=np.float32([1, 7e4, 2, 3]))
     report = checked(graph).report
     assert report.verdict == "rejected" and "70000" in report.summary and "65504" in report.summary
+    assert "gain" in report.summary
 
 
 @pytest.mark.parametrize("ending", ["y = Mul(square, small)", "y = Div(small, square)"])
