@@ -114,11 +114,12 @@ def test_running_twice_catches_a_nondeterministic_pass():
 
 
 def test_a_pass_limit_bisects():
-    def verdict(limit):
+    def report(limit):
         return tilegate.check(edited(GRAPH), [X], inject="wrong-constant@fold-constants", pass_limit=limit).report
 
-    assert (verdict(3).verdict, verdict(4).verdict) == ("passed", "failed")
-    assert "stopped short" in verdict(3).summary and row(verdict(3), "fold-constants").status == "not_run"
+    short, enough = report(3), report(4)
+    assert (short.verdict, enough.verdict) == ("passed", "failed")
+    assert "stopped short" in short.summary and row(short, "fold-constants").status == "not_run"
 
 
 def test_a_missing_prerequisite_is_named():
@@ -143,11 +144,10 @@ def test_a_hand_written_program_is_taken_up_where_it_stands(program):
         ("over-capacity", ("in DDR at(0)", "in DDR at(-512)")),
         ("too-many-trips", ("trips=(3,)", "trips=(10000000000,)")),
     ],
-)  # fmt: skip
+)
 def test_what_only_a_run_can_see_is_found_by_the_run(rule, edits):
-    report = tilegate.check(
-        edited(MACHINE, *edits), target="tiny", dims={"n": 9} if "dim n" in edits[-1] else {}
-    ).report
+    module = edited(MACHINE, *edits)
+    report = tilegate.check(module, target="tiny", dims={"n": 9} if module.dims else {}).report
     assert (report.blame.pass_, report.blame.rule) == ("input", rule)
 
 
@@ -158,11 +158,17 @@ def test_an_index_must_be_in_range(index, verdict):
     assert report.verdict == verdict and (verdict == "passed" or report.blame.rule == "index-out-of-range")
 
 
-@pytest.mark.parametrize(("rows", "rule"), [(5, None), (4, "result-has-its-type"), (3, "op-cannot-run")])
-def test_sizes_taken_to_be_equal_are_checked_as_the_program_runs(rows, rule):
-    body = "%y = reshape(%x) [shape=(5,)]" if rows != 4 else "%y: float32[5] = let(%x)"
+@pytest.mark.parametrize(
+    ("body", "check_types", "rows", "rule"),
+    [
+        ("%y = reshape(%x) [shape=(5,)]", True, 5, None),
+        ("%y = reshape(%x) [shape=(5,)]", True, 3, "op-cannot-run"),
+        ("%y: float32[5] = let(%x)", False, 4, "result-has-its-type"),
+    ],
+)
+def test_sizes_taken_to_be_equal_are_checked_as_the_program_runs(body, check_types, rows, rule):
     module = graph(body, "%x: float32[n]", "dim n")
-    report = tilegate.check(module, [{"x": np.ones(rows, np.float32)}], check_types=rows != 4).report
+    report = tilegate.check(module, [{"x": np.ones(rows, np.float32)}], check_types=check_types).report
     assert (report.blame and report.blame.rule) == rule
 
 
@@ -186,9 +192,8 @@ def test_a_value_that_a_pass_moves_is_named_with_both_values():
     assert (report.blame.pass_, report.blame.rule, report.blame.origin) == ("mine", "values-unchanged", ["bias"])
     assert (mismatch.tensor, mismatch.count, float(mismatch.want)) == ("one", 1, 1.0)
     assert float(mismatch.got) == pytest.approx(1.001)
-    assert (
-        tilegate.check(edited(GRAPH), [X], passes=after("cse", nudge), pass_tolerance=0.01).report.verdict == "passed"
-    )
+    tolerant = tilegate.check(edited(GRAPH), [X], passes=after("cse", nudge), pass_tolerance=0.01).report
+    assert tolerant.verdict == "passed"
 
 
 def test_reordered_arithmetic_passes_unless_the_pass_claims_to_be_exact():

@@ -99,10 +99,9 @@ def test_a_fault_is_caught_and_blamed_on_its_pass(name):
         # That site changed no more than roundings, as a softmax does that subtracts the least value of its row.
         for output, want in sound_outputs().items():
             np.testing.assert_allclose(result.outputs[0][output], want, rtol=2e-6 * (want.dtype == np.float32))
-    assert (result.report.verdict, result.report.blame and result.report.blame.pass_) == ("failed", after), (
-        result.report.summary
-    )
-    assert result.report.blame.function and result.modules
+    report = result.report
+    assert (report.verdict, report.blame and report.blame.pass_) == ("failed", after), report.summary
+    assert report.blame.function and result.modules
 
 
 @pytest.mark.parametrize("spec", ["wrong-reduction@fuse", "accumulator-overwritten@tile", "flag-dropped@insert-sync"])
@@ -141,10 +140,10 @@ def test_a_fault_that_cannot_be_injected_is_rejected(spec, words):
 
 
 def test_a_graph_with_no_site_is_rejected():
-    relu = onnx.parser.parse_model(
+    negation = onnx.parser.parse_model(
         '<ir_version: 9, opset_import: ["": 20]> g (float[3] x) => (float[3] y) {y = Neg(x)}'
     )
-    report = tilegate.check(relu, inject="wrong-pad-value@tile").report
+    report = tilegate.check(negation, inject="wrong-pad-value@tile").report
     assert report.verdict == "rejected" and "no site" in report.summary
 
 

@@ -1,19 +1,17 @@
 """Comparing values, with each other and with witnesses."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx.parser
 import pytest
 
 import tilegate
+from tests.support.arrays import INF, NAN
+from tests.support.levels import EXAMPLES
+from tests.support.plugins import blamed
 from tests.support.programs import GRAPH, edited, errors, graph, row
 from tilegate.checks.numerics.comparison import compare, relative_bound
 from tilegate.checks.numerics.localisation import Recording, pattern
 from tilegate.ops.boxes import Box
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
-NAN, INF = np.nan, np.inf
 
 
 def model(signature, body):
@@ -36,7 +34,7 @@ def warnings(report):
         ([1e300, 2e300], [1e300, 1e300], False),  # the RMS must not overflow into a pass
     ],
 )
-def test_floats_are_held_to_the_contracts_tolerance(got, want, agrees):
+def test_floats_are_held_to_a_share_of_their_own_size_and_of_the_rms(got, want, agrees):
     got, want = np.array(got, float), np.array(want, float)
     assert compare(got, want, relative_bound(want, 1e-4)).agrees == agrees
 
@@ -52,13 +50,8 @@ def test_a_mismatch_has_the_count_and_the_worst_element():
     got = np.zeros((3, 4))
     got[0, 1], got[2, 3] = 1, -5
     mismatch = compare(got, np.zeros((3, 4))).mismatch("t", 0)
-    assert (mismatch.count, mismatch.size, mismatch.index, mismatch.got, mismatch.want) == (
-        2,
-        12,
-        [2, 3],
-        "-5.0",
-        "0.0",
-    )
+    assert (mismatch.count, mismatch.size) == (2, 12)
+    assert (mismatch.index, mismatch.got, mismatch.want) == ([2, 3], "-5.0", "0.0")
 
 
 @pytest.mark.parametrize(
@@ -92,11 +85,7 @@ def test_wrong_expected_outputs_blame_the_input_and_a_tolerance_can_allow_them()
 def test_a_wrong_import_is_blamed_at_the_first_node_that_differs():
     chain = model("(float[9] x, float[9] w) => (float[9] y)", "a = Abs(x) b = Sub(a, w) c = Tanh(b) y = Exp(c)")
     report = tilegate.check(chain, inject="swapped-operands@import").report
-    assert (report.blame.pass_, report.blame.rule, report.blame.origin) == (
-        "import",
-        "outputs-match-witness",
-        ["Sub#1"],
-    )
+    assert (blamed(report), report.blame.origin) == (("import", "outputs-match-witness"), ["Sub#1"])
 
 
 def test_with_no_witness_the_import_is_not_run_and_the_summary_says_so():
@@ -122,11 +111,8 @@ def test_overflow_and_empty_agreement_are_warnings(values, warned):
 
 def test_end_to_end_numerics_skip_the_passes_and_still_find_the_culprit():
     sound = tilegate.check(EXAMPLES / "mlp.onnx", numerics="end-to-end").report
-    assert [row(sound, name).numerics.status for name in ("import", "tile", "insert-sync")] == [
-        "passed",
-        "not_run",
-        "passed",
-    ]
+    statuses = [row(sound, name).numerics.status for name in ("import", "tile", "insert-sync")]
+    assert statuses == ["passed", "not_run", "passed"]
     report = tilegate.check(EXAMPLES / "mlp.onnx", numerics="end-to-end", inject="lookalike-matched@tile").report
     assert (report.blame.pass_, report.blame.rule) == ("tile", "values-unchanged")
 

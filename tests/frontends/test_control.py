@@ -139,7 +139,7 @@ def test_the_reference_is_not_asked_about_loops_that_it_gets_wrong():
         agrees_with_witness(graph, [{"x": X}], "onnx.reference")
 
 
-@pytest.mark.parametrize("node", ["Optional<type=float[3]>()", "Optional(x)"])
-def test_an_optional_leaves_the_graph_as_what_it_holds(node):
+@pytest.mark.parametrize(("node", "held"), [("Optional<type=float[3]>()", None), ("Optional(x)", X.tolist())])
+def test_an_optional_leaves_the_graph_as_what_it_holds(node, held):
     got = results(model(f"(float[3] x) => (optional(float[3]) y) {{ y = {node} }}"), x=X)["y"]
-    assert got is None if node.endswith("()") else got.tolist() == X.tolist()
+    assert (None if got is None else got.tolist()) == held

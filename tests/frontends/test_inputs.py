@@ -61,11 +61,11 @@ def test_a_test_data_set_is_matched_by_position(tmp_path):
 
 
 def test_a_gzipped_file_of_a_folder_is_not_left_out(tmp_path):
-    signature = read(model("(float[n,3] x) => (float[] a, float[] b, float[] c) { a = Neg(x) b = Abs(x) c = Exp(x) }"))
+    source = read(model("(float[n,3] x) => (float[] a, float[] b, float[] c) { a = Neg(x) b = Abs(x) c = Exp(x) }"))
     (tmp_path / "a.npy").write_bytes(FILES["npy"])
     (tmp_path / "b.npy.gz").write_bytes(FILES["gzip"])
     (tmp_path / "output_2.pb.gz").write_bytes(gzip.compress(FILES["nameless pb"]))
-    assert list(read_expected(signature.signature, tmp_path)) == ["a", "b", "c"]
+    assert list(read_expected(source.signature, tmp_path)) == ["a", "b", "c"]
 
 
 def test_a_sequence_is_in_the_order_of_its_numbers():

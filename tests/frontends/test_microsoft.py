@@ -49,10 +49,9 @@ def test_each_input_and_attribute_of_a_schema_is_taken_or_listed_as_left():
         gaps, parameters = entry.gaps or Gaps(), entry.signature.parameters
         found = [each.kind for each in parameters.values()]
         if inspect.Parameter.VAR_POSITIONAL not in found:
-            left = list(enumerate(each.name for each in schema.inputs))[
-                found.count(inspect.Parameter.POSITIONAL_OR_KEYWORD) :
-            ]
-            assert gaps.inputs == dict(left), schema.name
+            taken = found.count(inspect.Parameter.POSITIONAL_OR_KEYWORD)
+            left = {position: each.name for position, each in enumerate(schema.inputs) if position >= taken}
+            assert gaps.inputs == left, schema.name
         if inspect.Parameter.VAR_KEYWORD not in found:
             assert schema.attributes.keys() <= {*parameters, *gaps.attributes}, schema.name
         assert gaps.attributes.keys() <= schema.attributes.keys(), schema.name

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.properties.test_cache import Case
+from tests.support.chips import model
 from tilegate import compile_graph
 from tilegate.ir import parse_text, to_text
 from tilegate.simulator.functional.semantic_hash import semantic_hash
@@ -13,9 +13,8 @@ from tilegate.simulator.functional.semantic_hash import semantic_hash
 
 @pytest.fixture(scope="module")
 def module():
-    case = Case("""<ir_version: 9, opset_import: ["": 20]> g (float[n, 300] x, float[300, 240] v) => (float[n, 240] y) {
-        y = MatMul(x, v) }""")
-    return compile_graph(case.model(), target="tiny")
+    product = model("(float[n, 300] x, float[300, 240] v) => (float[n, 240] y)", "y = MatMul(x, v)")
+    return compile_graph(product, target="tiny")
 
 
 def renamed(module, names):

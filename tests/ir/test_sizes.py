@@ -41,7 +41,7 @@ def test_an_expression_has_the_value_of_the_integers_within_its_bounds_and_reads
     assert evaluate(parse_size(str(size)), values) == want
 
 
-def test_equal_sizes_are_one_object_however_they_are_spelled():
+def test_equal_sizes_compare_equal_however_they_are_spelled():
     assert parse_size("(4*n + 8) // 4 - 2") == symbol("n")
     assert parse_size("n*(m + 1) - m*n - n") == 0
     assert parse_size("min(n, n + 3)") == symbol("n")

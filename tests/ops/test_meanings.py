@@ -87,6 +87,15 @@ BINARY = [
     case("xor", "bits", u8([0b1100]), u8([0b1010]), gives=u8([0b0110])),
     case("xor", "bools", bools([True, True]), bools([True, False]), gives=bools([False, True])),
     case("shl", "drops high bits", u8([1, 129, 1]), u8([3, 1, 8]), gives=u8([8, 2, 0])),
+    case("shr", "keeps the sign", i8([16, -7, -1]), i8([2, 1, 8]), gives=i8([4, -4, -1])),
+    case("shr", "unsigned brings in zeros", u8([128]), u8([7]), gives=u8([1])),
+    case("eq", "zeros agree and NaNs do not", f32([0, NAN, 1]), f32([-0.0, NAN, 2]), gives=bools([True, False, False])),
+    case("lt", "strict", f32([1, 2, 3, NAN]), f32(2), gives=bools([True, False, False, False])),
+    case("le", "admits a tie", f32([1, 2, 3, NAN]), f32(2), gives=bools([True, True, False, False])),
+    case("select", "first if true", bools([True, False]), f32([1, NAN]), f32(9), gives=f32([1, 9])),
+]
+
+FIXED_POINT = [
     *(
         case(
             "requantize",
@@ -116,7 +125,10 @@ BINARY = [
         "requantize",
         "adds its zero point before it saturates",
         *(i32([-100, 0, 7, 2**31 - 1]), i32(3), i32([[0], [1]])),
-        **{"dtype": "uint8", "rounding": "even", "zero": 10, "low": 4},
+        dtype="uint8",
+        rounding="even",
+        zero=10,
+        low=4,
         gives=u8([[4, 10, 31, 255], [4, 10, 20, 255]]),
     ),
     case(
@@ -128,20 +140,6 @@ BINARY = [
         table=(7, 8, 900),
         gives=i32([7, 7, 8, 900, 900]),
     ),
-    case(
-        "matmul",
-        "gathers int16 by int8 in int64",
-        *(np.full(600, -32768, np.int16), np.full(600, -128, np.int8)),
-        batch=0,
-        contract=1,
-        gives=i64(2_516_582_400),
-    ),
-    case("shr", "keeps the sign", i8([16, -7, -1]), i8([2, 1, 8]), gives=i8([4, -4, -1])),
-    case("shr", "unsigned brings in zeros", u8([128]), u8([7]), gives=u8([1])),
-    case("eq", "zeros agree and NaNs do not", f32([0, NAN, 1]), f32([-0.0, NAN, 2]), gives=bools([True, False, False])),
-    case("lt", "strict", f32([1, 2, 3, NAN]), f32(2), gives=bools([True, False, False, False])),
-    case("le", "admits a tie", f32([1, 2, 3, NAN]), f32(2), gives=bools([True, True, False, False])),
-    case("select", "first if true", bools([True, False]), f32([1, NAN]), f32(9), gives=f32([1, 9])),
 ]
 
 CASTS = [
@@ -185,6 +183,13 @@ MATMULS = [
     case("matmul", "float16 sums in float32", f16([2048, 1]), f16([1, 1]), **PLAIN, gives=f32(2049)),
     case("matmul", "uint8 by int8 sums in int32", u8([255, 255]), i8([-128, -128]), **PLAIN, gives=i32(-65280)),
     case("matmul", "long sums of bytes are exact", u8([255] * 259), u8([255] * 259), **PLAIN, gives=i32(16_841_475)),
+    case(
+        "matmul",
+        "gathers int16 by int8 in int64",
+        *(np.full(600, -32768, np.int16), np.full(600, -128, np.int8)),
+        **PLAIN,
+        gives=i64(2_516_582_400),
+    ),
     case("matmul", "no depth gives zeros", NO_COLUMNS, f32([]), **PLAIN, gives=f32([0])),
     case("matmul", "batches", ROWS, i32([[1, 1, 1], [1, 0, -1]]), batch=1, contract=1, gives=i32([6, -2])),
     case("matmul", "a batch of 1 stretches", ROWS, i32([[1, 0, 2]]), batch=1, contract=1, gives=i32([7, 16])),
@@ -249,7 +254,7 @@ SOURCES = [
     case("duplicate", "keeps values", f32([1, -0.0]), gives=f32([1, -0.0])),
 ]
 
-EXACT = [*UNARY, *BINARY, *CASTS, *REDUCTIONS, *MATMULS, *MOVEMENT, *INDEXING, *SOURCES]
+EXACT = [*UNARY, *BINARY, *FIXED_POINT, *CASTS, *REDUCTIONS, *MATMULS, *MOVEMENT, *INDEXING, *SOURCES]
 
 # From tables of these functions, to seven places.
 ROUNDED = [

@@ -42,11 +42,11 @@ def outcome(module, model, observer=None):
     return [np.asarray(each).tobytes() for each in outputs]
 
 
-def damaged(passes, until=None):
+def damaged(passes):
     for fault in FAULTS.values():
         for name in (name for name in fault.passes if name in passes):
             try:
-                yield name, compiled("convnet", inject=f"{fault.name}@{name}", until=until or name)
+                yield name, compiled("convnet", inject=f"{fault.name}@{name}", until=name)
             except Rejected:  # this graph has no site for it
                 continue
 

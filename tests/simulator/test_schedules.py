@@ -7,6 +7,7 @@ from tests.support.machine import Ran, kernel, program
 
 PIPES = ("MTE2", "V", "MTE3")
 SYNC_RULES = {"pipe-race", "deadlock", "flag-set-twice", "flag-never-consumed"}
+FATAL = {"deadlock", "flag-set-twice"}
 
 
 def random_steps(rng):
@@ -88,10 +89,9 @@ def test_the_analysis_agrees_with_every_schedule():
     for steps in (each for _ in range(200) for each in with_removals(random_steps(rng))):
         truth, said = search(steps), analyse(steps)
         # What follows a lost set or a hang is not defined, so there the two need only agree that it comes to one.
-        if fatal := truth & {"deadlock", "flag-set-twice"}:
-            assert said & {"deadlock", "flag-set-twice"} and (len(fatal) == 2 or "deadlock" in said or fatal <= said), (
-                steps
-            )
+        if fatal := truth & FATAL:
+            assert said & FATAL, steps
+            assert fatal == FATAL or "deadlock" in said or fatal <= said, steps
         else:
             assert said == truth, steps
         outcomes.update(truth or ["sound"])

@@ -24,9 +24,8 @@ def compose_services():
         if shutil.which(program[0]):
             version = subprocess.run([*program, "version", "--short"], capture_output=True, text=True)
             if version.returncode == 0 and not version.stdout.startswith("1."):
-                return json.loads(subprocess.check_output([*program, "config", "--format", "json"], cwd=ROOT))[
-                    "services"
-                ]
+                config = subprocess.check_output([*program, "config", "--format", "json"], cwd=ROOT)
+                return json.loads(config)["services"]
     pytest.skip("Install Docker Compose 2 or later. It needs no Docker engine for this.")
 
 

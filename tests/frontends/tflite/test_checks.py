@@ -27,15 +27,19 @@ def test_a_model_is_compiled_for_any_batch_and_gives_the_reference_integers():
 
 
 @pytest.mark.parametrize(
-    ("batch", "options", "note"),
-    [(1, {}, "Compiled for image[0]=1"), (2, {}, "stay out of SRAM"), (2, {"ranges": {"image[0]": (1, 4)}}, None)],
+    ("batch", "ranges", "on_chip", "notes"),
+    [
+        (1, {}, True, ["Compiled for image[0]=1"]),
+        (2, {}, False, ["stay out of SRAM"]),
+        (2, {"image[0]": (1, 4)}, True, []),
+    ],
 )
-def test_an_open_batch_keeps_tensors_off_the_chip_only_if_it_is_used_and_has_no_range(batch, options, note):
+def test_an_open_batch_keeps_tensors_off_the_chip_only_if_it_is_used_and_has_no_range(batch, ranges, on_chip, notes):
     net = classifier()
     net.values[0] = net.draw("int8", [batch, 6, 6, 3])
-    report = tilegate.check(net.content(), [net.inputs], target="edge-int8", probes=0, **options).report
-    assert report.verdict == "passed" and bool(report.runs[0].peak_bytes["SRAM"]) == (note != "stay out of SRAM")
-    assert [note in each for each in report.notes] == [True] * bool(note)
+    report = tilegate.check(net.content(), [net.inputs], target="edge-int8", probes=0, ranges=ranges).report
+    assert (report.verdict, bool(report.runs[0].peak_bytes["SRAM"])) == ("passed", on_chip)
+    assert all(words in note for words, note in zip(notes, report.notes, strict=True))
 
 
 def test_a_wrong_import_is_caught_at_the_tensor_where_it_begins():
