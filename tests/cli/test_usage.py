@@ -5,23 +5,9 @@ import sys
 
 import pytest
 
-from tests.support.processes import tilegate
+from tests.support.processes import tilegate, tilegate_here
 from tilegate import cli
 from tilegate.options import CheckOptions
-
-
-@pytest.fixture
-def refused(monkeypatch, capsys, tmp_path):
-    """Run a command in this process, require exit status 2, and return its message."""
-
-    def run(*arguments):
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(sys, "argv", ["tilegate", *arguments])
-        with pytest.raises(SystemExit, match=r"^2$"):
-            cli.main()
-        return capsys.readouterr().err
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -45,10 +31,11 @@ def refused(monkeypatch, capsys, tmp_path):
         ("migrate --database-url sqlite:///missing/jobs.db", "Cannot use the database"),
     ],
 )
-def test_a_usage_error_exits_2_and_names_its_cause(refused, tmp_path, line, words):
+def test_a_usage_error_exits_2_and_names_its_cause(tmp_path, line, words):
     (tmp_path / "file").touch()
-    message = refused(*line.split())
-    assert words in message and "secret" not in message
+    done = tilegate_here(*line.split(), cwd=tmp_path)
+    assert done.returncode == 2
+    assert words in done.stderr and "secret" not in done.stderr
 
 
 def test_serve_refuses_settings_that_cannot_work(tmp_path):

@@ -8,10 +8,9 @@ import pytest
 from fastapi.testclient import TestClient
 
 from tests.support import processes
+from tests.support.api import app_on
 from tests.support.stores import PASSED, report_of
 from tilegate.agent.child import in_a_child
-from tilegate.service.app import create_app
-from tilegate.service.context import Context
 from tilegate.store.jobs.state_machine import ORDER, NewJob
 from tilegate.util.children import NoAnswer
 
@@ -28,7 +27,7 @@ plugin.device("a/b")(Provider)
 @pytest.fixture
 def holder(sqlite_store):
     """Makes a client with a new token."""
-    app = create_app(Context(sqlite_store, max_body_bytes=2**21))
+    app = app_on(sqlite_store)
 
     def client(scope, *projects):
         _, secret = sqlite_store.tokens.create(scope, [scope], projects or None)
