@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from rich.console import Console
 
+from tests.support.stores import failed, passed
 from tilegate.frontends.inputs.writing import write_npz
-from tilegate.report import Report, terminal
+from tilegate.report import Report, markdown, terminal
 from tilegate.report.junit import junit
 
 HOSTILE = "[red]a[/b] :smile: <b>&\x1b[2J\0\u202e\ud800\uffff"
@@ -85,6 +86,13 @@ def test_junit_is_valid_xml_with_a_case_for_each_pass():
 def test_junit_is_not_green_when_no_pass_ran(verdict):
     root = ElementTree.fromstring(junit([("model", Report(verdict=verdict, summary="No."))]))
     assert root.find(".//error").attrib == {"type": verdict, "message": "No."}
+
+
+def test_a_markdown_summary_puts_the_worst_first_and_keeps_names_as_text():
+    lines = markdown.of_reports([("good", passed()), ("<b>|[x](y)\n@all", failed())]).splitlines()
+    assert lines[0] == "## tilegate: failed"
+    assert lines[-2].startswith(r"| \<b\>\|\[x\](y)\\n\@all | failed | tile, fits |")
+    assert lines[-1].startswith("| good | passed |  | 1,000 |")
 
 
 def test_outputs_of_any_name_and_kind_load_without_pickle(tmp_path):

@@ -11,12 +11,13 @@ from tests.support.api import client_of, serving
 from tests.support.repositories import Repository, without_ci
 from tests.support.stores import NO_ANSWER, failed, finish_next, passed, ran, request_for
 from tilegate import cli
-from tilegate.report import markdown
 from tilegate.store.filters import Filter
 
 
 @pytest.fixture
 def run(monkeypatch, capfd, tmp_path):
+    """Like `tilegate_here`, but with a real stdout, since an export writes bytes to it."""
+
     def run(line, status=0):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(sys, "argv", ["tilegate", *shlex.split(line)])
@@ -154,10 +155,3 @@ def test_an_operator_manages_tokens_webhooks_and_retention(run, store, jobs, mon
 
     ran(store, name="net", branch="main", commit="c3")
     assert run("prune --days 0 --dry-run").startswith("1 job") and run("prune --days 0").startswith("Removed 1 job")
-
-
-def test_a_markdown_summary_puts_the_worst_first_and_keeps_names_as_text():
-    lines = markdown.of_reports([("good", passed()), ("<b>|[x](y)\n@all", failed())]).splitlines()
-    assert lines[0] == "## tilegate: failed"
-    assert lines[-2].startswith(r"| \<b\>\|\[x\](y)\\n\@all | failed | tile, fits |")
-    assert lines[-1].startswith("| good | passed |  | 1,000 |")
