@@ -46,6 +46,7 @@ COMMITS = [
 
 
 def free_port():
+    """Return 8000 if it is free, and otherwise 0, which lets the system choose."""
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:

@@ -49,7 +49,7 @@ def test_a_pass_that_changes_a_value_is_blamed_and_can_be_reproduced(tmp_path, i
     assert errors(tilegate.check(tmp_path / "bug.zip").report) == errors(result.report)
 
 
-def test_a_snapshot_that_it_cannot_read_is_its_passs_fault(tmp_path, install):
+def test_a_snapshot_that_it_cannot_read_is_the_fault_of_its_pass(tmp_path, install):
     install("ChainFormat")
     report = trace(tmp_path, a="tanh", b="tnah").report
     assert blamed(report) == ("b", "pass-output-readable") and "tnah, which is no function" in report.summary

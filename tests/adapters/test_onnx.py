@@ -73,9 +73,8 @@ def test_a_snapshot_cut_short_is_blamed(tmp_path):
 
 def test_a_broken_first_snapshot_or_wrong_expected_outputs_blame_the_input(tmp_path):
     ones = np.ones((4, 6), np.float32)
-    assert (
-        tilegate.trace(write(tmp_path, a=(), b=()), {"x": ones, "w": ones}, {"y": ones}).report.blame.pass_ == "input"
-    )
+    report = tilegate.trace(write(tmp_path, a=(), b=()), {"x": ones, "w": ones}, {"y": ones}).report
+    assert report.blame.pass_ == "input"
     assert tilegate.trace(write(tmp_path, a=("Tanh(d)", "Tanh(ghost)"))).report.blame.pass_ == "input"
 
 

@@ -31,7 +31,7 @@ def recorded(folder, script):
 
 
 def rows(folder):
-    return [step.name + "!" * bool(step.crash) for step in read_journal(folder)[1]]
+    return [f"{step.name}!" if step.crash else step.name for step in read_journal(folder)[1]]
 
 
 @pytest.mark.parametrize(

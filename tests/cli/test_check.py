@@ -32,9 +32,8 @@ def test_a_passing_check_writes_all_that_it_was_asked_for(tmp_path):
 def test_the_timeline_spans_the_run(tmp_path):
     _, report = check(tmp_path, MLP, "--timeline", "timeline.json")
     events = json.loads((tmp_path / "timeline.json").read_text())["traceEvents"]
-    assert (
-        sum(event["args"]["cycles"] for event in events if event.get("cat") == "kernel") == report["runs"][0]["cycles"]
-    )
+    kernels = [event for event in events if event.get("cat") == "kernel"]
+    assert sum(event["args"]["cycles"] for event in kernels) == report["runs"][0]["cycles"]
 
 
 def test_wrong_outputs_exit_1(tmp_path):
@@ -56,9 +55,8 @@ def test_flags_reach_the_compiler(tmp_path):
 
 
 def test_check_goes_on_from_what_opt_wrote(tmp_path):
-    assert (
-        tilegate("opt", EXAMPLES / "convnet.onnx", "--until", "tile", "-o", "tiled.json", cwd=tmp_path).returncode == 0
-    )
+    tiled = tilegate("opt", EXAMPLES / "convnet.onnx", "--until", "tile", "-o", "tiled.json", cwd=tmp_path)
+    assert tiled.returncode == 0
     done, report = check(tmp_path, "tiled.json")
     assert (done.returncode, report["passes"][-1]["name"]) == (0, "insert-sync"), done.stdout
 

@@ -41,7 +41,7 @@ def pages_of(result):
     return JobPages(ServiceLinks("/job"), result.report.passes, result.report, details_of(result))
 
 
-def test_each_passs_text_is_kept_whole_and_equal_functions_once():
+def test_the_text_of_each_pass_is_kept_whole_and_equal_functions_once():
     details = details_of(checked())
     for kept, stage in zip(details.index.stages, checked().record.stages, strict=True):
         assert "\n".join(map(details.text, kept.functions.values())) == stage.snapshot.text()

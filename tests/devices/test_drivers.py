@@ -39,9 +39,8 @@ def test_a_built_in_device_agrees_with_the_model_and_is_healthy(name):
 
 
 def test_a_provider_that_is_missing_or_takes_nothing_is_not_taken_for_a_pass():
-    missing, idle = (
-        run_order(checked_layers().order(), find_device(f"onnxruntime:{name}")) for name in ("Acme", "Azure")
-    )
+    missing = run_order(checked_layers().order(), find_device("onnxruntime:Acme"))
+    idle = run_order(checked_layers().order(), find_device("onnxruntime:Azure"))
     assert missing.status == "not_run" and "no AcmeExecutionProvider" in missing.message
     assert idle.status == "not_run" and "fell back to the CPU" in idle.message
 
@@ -123,7 +122,8 @@ def test_an_order_is_whole_in_one_file(tmp_path):
     inputs = {"x": np.ones((2, 900), np.float32), "s": [np.ones(3, np.float32)]}
     result = tilegate.check(tmp_path / "m.onnx", inputs)
     result.save_order(tmp_path / "order")
-    (tmp_path / "m.onnx").unlink(), (tmp_path / "w.bin").unlink()
+    (tmp_path / "m.onnx").unlink()
+    (tmp_path / "w.bin").unlink()
     with open_order(tmp_path / "order") as order:
         assert order.parts[0].module.digest == result.order().parts[0].module.digest
         assert (order.target, order.tolerances) == (result.order().target, result.report.tolerances)

@@ -29,7 +29,7 @@ def calling(depth, body):
 
 
 def loop(operands, body=GO_ON, results="y", then=""):
-    row = ", float[4] row" * ("," in results)
+    row = ", float[4] row" if "," in results else ""
     return model(f"""(float[4] x) => (float[] y) {{ {TRUE}
         {results} = Loop<body = b (int64 i, bool go, float[4] old) => (bool again, float[4] new{row}) {{
             {body}

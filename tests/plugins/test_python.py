@@ -95,7 +95,10 @@ def test_an_onnx_pass_runs_before_import(new, blame):
     report = tilegate.check(MLP.read_bytes(), plugins=[plugin]).report
     assert blamed(report) == blame, report.summary
     assert [each.name for each in report.passes][:2] == ["input", "theirs"]
-    assert report.blame.origin == ["/relu"] if blame else row(report, "insert-sync").status == "passed"
+    if blame:
+        assert report.blame.origin == ["/relu"]
+    else:
+        assert row(report, "insert-sync").status == "passed"
 
 
 def test_opt_runs_plugins_too():

@@ -77,10 +77,8 @@ class Farm:
         return text_of(self.api.get(path, params={"project": self.project, **query})).lower()
 
     def check_gate(self, commit):
-        gate, baseline = (
-            self.store.history.gate(self.project, f"c{commit}", "main", Thresholds()),
-            self.model.baseline(commit),
-        )
+        gate = self.store.history.gate(self.project, f"c{commit}", "main", Thresholds())
+        baseline = self.model.baseline(commit)
         assert gate.baseline == (None if baseline is None else f"c{baseline}")
         assert gate.verdict == self.model.verdict(commit, None), gate
 

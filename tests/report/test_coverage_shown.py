@@ -48,7 +48,9 @@ def in_a_terminal(report):
 def job_pages(sqlite_store):
     def pages(report):
         api, job = client_of(sqlite_store), ran(sqlite_store, report)
-        replies = [api.get(f"/jobs/{job}{page}") for page in ["", *["/passes/0"] * bool(report.passes)]]
+        replies = [api.get(f"/jobs/{job}")]
+        if report.passes:
+            replies.append(api.get(f"/jobs/{job}/passes/0"))
         assert {reply.status_code for reply in replies} == {200}
         return "".join(reply.text for reply in replies)
 

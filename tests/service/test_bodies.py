@@ -33,7 +33,7 @@ def test_a_multipart_body_that_is_cut_anywhere_makes_no_job(api):
 
 
 def test_the_limit_on_options_holds_in_json_and_in_a_batch(api):
-    post(api)
+    post(api)  # so that the service holds the blob that `JOB` names
     job = JOB | {"options": {"unchecked": ["x" * 2**20]}}
 
     assert problem(api.post("/v1/jobs", json=job), 422) == "options: is larger than 1,048,576 bytes."

@@ -42,6 +42,7 @@ def test_sweeping_deletes_delivered_messages_only(tmp_path):
 
 def test_variables_meant_for_another_celery_change_nothing(redis, tmp_path, monkeypatch):
     def set_variables():
+        """Called before each client is made, since making one removes them."""
         for name in ("BROKER_URL", "BROKER_READ_URL", "BROKER_WRITE_URL", "RESULT_BACKEND"):
             monkeypatch.setenv(f"CELERY_{name}", f"redis://127.0.0.1:{redis.port}/1")
         monkeypatch.setenv("CELERY_LOADER", "no.such:Loader")

@@ -205,7 +205,8 @@ def test_an_equal_job_reuses_the_report_unless_it_is_fresh_or_the_compiler_is_an
 
     first, _ = reused_from()
     assert reused_from(name="renamed", priority=3)[1] == first
-    for change in ({"fresh": True}, {"identity": "2"}, {"seed": 1}, {"target": "tiny"}, *[{"devices": ["host"]}] * 2):
+    on_a_device = {"devices": ["host"]}  # run twice, since not even an equal job reuses its report
+    for change in ({"fresh": True}, {"identity": "2"}, {"seed": 1}, {"target": "tiny"}, on_a_device, on_a_device):
         assert reused_from(**change)[1] is None, change
 
 
