@@ -13,11 +13,12 @@ from tilegate.checks.numerics.comparison import (
     Comparison,
     all_finite,
     compare,
+    distance,
     holds_floats,
     is_numeric,
     relative_bound,
 )
-from tilegate.checks.numerics.dataflow import Dataflow
+from tilegate.checks.numerics.dataflow import Dataflow, backward_slice
 from tilegate.checks.numerics.lineage import is_large, lineage
 from tilegate.checks.numerics.noise import MARGIN, Noise, is_all_noise
 from tilegate.checks.numerics.perturbation import FEWEST_STEPS, Perturbation, is_quantised_term, quantises, steps_taken
@@ -107,14 +108,12 @@ class Closeness:
         found = judge(pair, self.excused(pair.want))
         if found.agrees or found.types_differ:
             return found
-        if not self.is_probe:
-            spared = self._where_spared_an_overflow(pair)
-            return judge(pair, spared) if np.any(spared) else found
-        if self._is_past_range(pair):
+        if self.is_probe and self._is_past_range(pair):
             self.past_range = True
             return Comparison()
-        unsound = self._where_unsound(pair)
-        return judge(pair, self.excused(pair.want) + unsound) if np.any(unsound) else found
+        overflows = self._where_unsound(pair) if self.is_probe else self._where_spared_an_overflow(pair)
+        excused = overflows + self._where_rounded_as_declared(pair)
+        return judge(pair, self.excused(pair.want) + excused) if np.any(excused) else found
 
     def excused(self, want: Any) -> Bound:
         """Return an infinite bound where a probe has no finite answer to keep."""
@@ -206,13 +205,32 @@ class Closeness:
         if precision == "int8":
             return _misses_a_calibrated_range(pair.new)
         limit = limits(precision)[1]
-        read = (operand for term in (*pair.old, *pair.new) for operand in term.made_by.operands)
-        terms = {*pair.old, *read, pair.counterpart}
+        # Not only back to the cut points: what follows an overflow can equal some other value by chance.
+        sources = [*backward_slice([pair.counterpart], lambda _: False), *pair.new]
+        terms = {pair.counterpart, *(operand for term in sources for operand in term.made_by.operands)}
         constants = (_largest(term.value) for term in self.reference.terms if _may_be_a_mask(term))
         # What is as large as a mask is there on every input set, so the pass has to cope with it.
         mask = min((size / 2 for size in constants if size > limit), default=np.inf)
-        sizes = (np.abs(term.value) for term in terms if term.from_inputs and holds_floats(term.value))
+        sizes = (
+            np.abs(term.value, dtype=np.float64) for term in terms if term.from_inputs and holds_floats(term.value)
+        )
         return any(((each > limit) & (each < mask)).any() for each in sizes)
+
+    def _where_rounded_as_declared(self, pair: Pair) -> Bound:
+        """Return an infinite bound where a pass gives what the reference would, if it ran in the declared type.
+
+        Random samples seldom make the ties that a coarser type makes, or the same flips several times in a row.
+        """
+        perturbation = Perturbation(self.reference, self.tolerance.precision)
+        if perturbation.declared is None or self.tolerance.rtol is not None or not is_numeric(pair.want):
+            return 0.0
+        rounded, form = perturbation.rounded_throughout(pair.counterpart), format_of(perturbation.declared)
+        if not np.shape(rounded) == np.shape(pair.got) == pair.want.shape:
+            return 0.0
+        if not holds_floats(rounded):
+            return np.where(pair.got == rounded, np.inf, 0)
+        is_same = distance(pair.got, rounded) <= MARGIN * form.unit * magnitude(rounded, form)
+        return np.where(is_same & np.isfinite(rounded) & np.isfinite(pair.got), np.inf, 0)
 
     def _where_spared_an_overflow(self, pair: Pair) -> Bound:
         """Return an infinite bound where the reference overflowed in 16 bits, and the pass has the true value."""

@@ -1,6 +1,7 @@
 """Runs a step with its result moved at random, by the amounts that `roundoff` gives."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -71,6 +72,18 @@ class Perturbation:
             return value
         rounded = value.astype(numpy_dtype(self.declared)).astype(value.dtype)
         return np.where(np.isfinite(rounded), rounded, value)
+
+    def rounded_throughout(self, last: Term) -> Any:
+        """Return a term's value if the inputs, and every result on the way from them, have the declared type."""
+        values: dict[Term, Any] = {}
+        for term in backward_slice([last], lambda _: False):
+            step = term.made_by
+            if decides(step.op, step.function) and not self._decides_on_data(step):
+                continue
+            operands = [self.as_declared(values.get(each, each.value)) for each in step.operands]
+            with suppress(ExecutionError), np.errstate(all="ignore"):
+                values[term] = self.runner.run(step, operands)[term.index]
+        return self.as_declared(values.get(last, last.value))
 
     def of_last_step(self, term: Term) -> Array | None:
         """Return the error that a term has from its own step alone, if that is known without a run."""

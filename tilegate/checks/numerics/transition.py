@@ -1,6 +1,6 @@
 """Holds one snapshot to an earlier one, on one input set, by the sharpest means that the two allow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
@@ -49,6 +49,22 @@ class Anchor:
 def _may_move(rows: Sequence[Row]) -> list[Pass]:
     """List the rows' passes. One that changed nothing lends the others none of the precision that it declares."""
     return [row.step for row in rows if row.report.changed or row is rows[-1] or row.step.precision is None]
+
+
+def _swept(sweep_by: Callable[[Strategy], Sweep], strategy: Strategy) -> Sweep:
+    """Run a sweep. If it merged values that differ, a divergence or a trap counts only if a cautious one fails too."""
+    first = sweep_by(strategy)
+    try:
+        first.run()
+    except ExecutionError:
+        if not first.has_merged_floats:
+            raise
+        (cautious := sweep_by(Strategy.CAUTIOUS)).run()  # a merged maximum is no longer among its row's elements
+        return cautious
+    if first.divergence is None or not first.has_merged_floats:
+        return first
+    (cautious := sweep_by(Strategy.CAUTIOUS)).run()
+    return first if cautious.divergence else cautious
 
 
 class Transitions:
@@ -123,10 +139,8 @@ class Transitions:
         by_name = Strategy.FIRST_CALLS if first_calls else Strategy.BY_NAME
         sweep_by = partial(Sweep, self.runner(module), inputs, anchor.flow, tolerance, is_probe=is_probe)
         try:
-            flow = (sweep := sweep_by(by_name if same_names else Strategy.BY_CONTENT)).run()
-            if sweep.divergence is not None and sweep.has_merged_floats:
-                (second := sweep_by(Strategy.CAUTIOUS)).run()
-                sweep, flow = (sweep, flow) if second.divergence else (second, second.flow)
+            sweep = _swept(sweep_by, by_name if same_names else Strategy.BY_CONTENT)
+            flow = sweep.flow
             if sweep.divergence is None and not same_names and (sweep.error or sweep.closeness.past_range):
                 # A rounded value may have been merged with its own operand. Later passes are held to what this one
                 # really computes.
