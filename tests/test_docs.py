@@ -3,7 +3,7 @@ import re
 import pytest
 
 from docs.generate import PAGES
-from tests.support.levels import ROOT
+from tests.support.processes import ROOT
 
 
 @pytest.mark.parametrize("name", PAGES)

@@ -5,8 +5,9 @@ import shutil
 import pytest
 
 import tilegate
-from tests.support.levels import EXAMPLES, LEVELS, lowered
+from tests.support.levels import LEVELS, lowered
 from tests.support.plugins import blamed
+from tests.support.processes import EXAMPLES
 from tests.support.programs import ASSIGNED, FUSED, MACHINE, edited
 from tilegate import ir
 

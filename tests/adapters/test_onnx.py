@@ -9,8 +9,8 @@ import pytest
 
 import tilegate
 from tests.support import processes
-from tests.support.levels import EXAMPLES
 from tests.support.plugins import blamed
+from tests.support.processes import EXAMPLES
 from tests.support.programs import errors, row
 from tilegate.adapters.onnx.snapshot import OnnxSnapshot
 

@@ -7,7 +7,7 @@ import pytest
 
 import tilegate
 from tests.support.api import client_of
-from tests.support.levels import ROOT
+from tests.support.processes import ROOT
 from tests.support.stores import report_of
 from tilegate.adapters.recordings.journal import JOURNAL, OBJECTS, Journal
 from tilegate.adapters.recordings.reading import read_journal

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import tilegate
-from tests.support.levels import EXAMPLES
+from tests.support.processes import EXAMPLES
 from tests.support.programs import ASSIGNED, GRAPH, MACHINE, edited, errors, graph, row
 from tilegate.ir import parse_text
 from tilegate.ir.rewrite import map_functions, map_ops, with_attrs, with_body

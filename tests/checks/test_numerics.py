@@ -6,8 +6,8 @@ import pytest
 
 import tilegate
 from tests.support.arrays import INF, NAN
-from tests.support.levels import EXAMPLES
 from tests.support.plugins import blamed
+from tests.support.processes import EXAMPLES
 from tests.support.programs import GRAPH, edited, errors, graph, row
 from tilegate.checks.numerics.comparison import compare, relative_bound
 from tilegate.checks.numerics.localisation import Recording, pattern

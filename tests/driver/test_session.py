@@ -8,8 +8,8 @@ import onnx
 import pytest
 
 import tilegate
-from tests.support.levels import EXAMPLES
 from tests.support.plugins import blamed
+from tests.support.processes import EXAMPLES
 from tests.support.programs import graph, row
 from tests.support.pypto_dumps import write_dumps
 from tilegate import ir

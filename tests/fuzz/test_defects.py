@@ -5,7 +5,7 @@ import re
 import onnx
 import pytest
 
-from tests.support.levels import EXAMPLES
+from tests.support.processes import EXAMPLES
 
 FOLDER = EXAMPLES / "fuzzing"
 GRAPHS = sorted(FOLDER.glob("defects/*/*"))

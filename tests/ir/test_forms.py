@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import tilegate
-from tests.support.levels import LEVELS, ROOT, lowered
+from tests.support.levels import LEVELS, lowered
+from tests.support.processes import ROOT
 from tests.support.programs import ASSIGNED, FUSED, GRAPH, MACHINE, edited
 from tilegate import ir
 

@@ -7,9 +7,8 @@ import sys
 import pytest
 
 import tilegate
-from tests.support.levels import EXAMPLES, ROOT
 from tests.support.plugins import blamed
-from tests.support.processes import eventually, is_alive
+from tests.support.processes import EXAMPLES, ROOT, eventually, is_alive
 from tests.support.programs import errors
 from tilegate.passes import STANDARD
 from tilegate.plugins.pipelines import read_pipeline

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 import tilegate
-from tests.support.levels import EXAMPLES, ROOT
 from tests.support.plugins import blamed, miscompiling
+from tests.support.processes import EXAMPLES, ROOT
 from tests.support.programs import errors, row
 from tilegate.driver import listings
 from tilegate.ir.rewrite import map_graph_ops, map_kernels, map_ops, with_body

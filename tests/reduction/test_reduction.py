@@ -5,8 +5,8 @@ import pytest
 
 import tilegate
 from tests.support import processes
-from tests.support.levels import EXAMPLES
 from tests.support.plugins import blamed, forbidding, miscompiling
+from tests.support.processes import EXAMPLES
 from tilegate import ir
 from tilegate.errors import Rejected
 

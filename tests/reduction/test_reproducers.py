@@ -8,8 +8,8 @@ import onnx
 import pytest
 
 import tilegate
-from tests.support.levels import EXAMPLES
 from tests.support.plugins import blamed, forbidding, miscompiling
+from tests.support.processes import EXAMPLES
 from tests.support.programs import GRAPH, edited
 from tilegate.errors import Rejected
 from tilegate.plugins import Plugin

@@ -5,7 +5,7 @@ import pytest
 
 import tilegate
 from tests.support.inputs import generated_inputs
-from tests.support.levels import EXAMPLES
+from tests.support.processes import EXAMPLES
 from tilegate.checks.verifier import Verifier
 from tilegate.errors import Rejected
 from tilegate.faults import FAULTS

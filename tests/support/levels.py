@@ -1,12 +1,10 @@
 """The example models, lowered to each level of the IR."""
 
 from functools import cache
-from pathlib import Path
 
+from tests.support.processes import EXAMPLES
 from tilegate.api import compile_graph
 
-ROOT = Path(__file__).parents[2]
-EXAMPLES = ROOT / "examples"
 LEVELS = {"graph": "fuse", "tile": "assign-memory", "machine": "insert-sync"}
 
 

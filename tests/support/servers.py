@@ -32,6 +32,10 @@ class Server:
     def __exit__(self, *_):
         self.stop()
 
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
     def _spawn(self, line, **details):
         self.process = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **details)
         eventually(lambda: self.process.poll() is not None or self._answers())
@@ -138,10 +142,6 @@ class PgBouncer(Server):
         )
         self._spawn([self.program, settings], **self.postgres.account)
 
-    def stop(self):
-        self.process.kill()
-        self.process.wait()
-
     def pooled(self, url):
         return url.replace(f":{self.postgres.port}/", f":{self.port}/")
 
@@ -178,10 +178,6 @@ class Redis(Server):
             ports += ["--tls-cert-file", self.certificate.path, "--tls-key-file", self.certificate.key]
         self._spawn(["redis-server", "--bind", "127.0.0.1", *ports, "--save", ""])
 
-    def stop(self):
-        self.process.kill()
-        self.process.wait()
-
 
 class S3(Server):
     """SeaweedFS, whose one process is a master, a volume server, a filer and the S3 gateway."""
@@ -214,10 +210,6 @@ class S3(Server):
         flags |= {f"{part}.localSocket": self.folder / f"{part}.sock" for part in ("filer", "s3")}
         line = ["weed", "server", "-s3", *(f"-{flag}={value}" for flag, value in flags.items())]
         self._spawn(line, cwd=self.folder, env=os.environ | self.ACCOUNT)
-
-    def stop(self):
-        self.process.kill()
-        self.process.wait()
 
     def new_bucket(self):
         import boto3

@@ -5,7 +5,7 @@ import pytest
 
 import tilegate
 from tests.support.chips import quantised_block
-from tests.support.levels import EXAMPLES
+from tests.support.processes import EXAMPLES
 from tilegate import targets
 from tilegate.errors import Rejected
 

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 import tilegate
-from tests.support.levels import ROOT
+from tests.support.processes import ROOT
 
 
 @pytest.mark.skipif("ARM_PYTHON" not in os.environ, reason="set ARM_PYTHON to an environment as in docs/fx.md")

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support.levels import ROOT
+from tests.support.processes import ROOT
 
 
 @pytest.mark.parametrize(

@@ -6,14 +6,22 @@ from tests.support.pairs import PASS, traced
 from tests.support.rewrite_pairs import Rewrite, all_nodes
 from tests.support.rewrites import SOUND, UNSOUND
 
+# These change a shape or a loop's trips, and no op's values. The first node that computes with that is named.
+FIRST_READERS = {
+    "squeeze-loses-its-axes": "/top",
+    "height-for-width": "/count",
+    "loop-always-runs-once": "/next",
+    "loop-trips-frozen": "/next",
+}
+
 
 @pytest.mark.parametrize("rewrite", UNSOUND, ids=lambda rewrite: rewrite.name)
 def test_an_unsound_rewrite_is_blamed(rewrite, tmp_path):
     report = traced(tmp_path, rewrite)
     assert (report.verdict, report.blame.pass_, report.blame.rule) == ("failed", PASS, "values-unchanged")
-    assert report.blame.origin[0] in {
-        node.name for m in (rewrite.before(), rewrite.after()) for node in all_nodes(m.graph)
-    }
+    kept = list(all_nodes(rewrite.after().graph))
+    touched = {node.name for node in all_nodes(rewrite.before().graph) if node not in kept}
+    assert report.blame.origin[0] in {FIRST_READERS.get(rewrite.name, rewrite.node), *touched}
 
 
 @pytest.mark.parametrize("rewrite", SOUND, ids=lambda rewrite: rewrite.name)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import tilegate
-from tests.support.levels import EXAMPLES
 from tests.support.plugins import blamed
+from tests.support.processes import EXAMPLES
 from tests.support.programs import errors, row
 from tests.support.sized_faults import CHAIN, TOTAL, rewriting_loops, with_its_total_overwritten, with_trips_capped
 from tilegate.driver.capture.details import capture
