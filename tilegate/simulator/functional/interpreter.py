@@ -87,7 +87,10 @@ class Interpreter(ControlFlow):
             return self._on_host(function, op, operands)
         if op not in self._semantics:
             self._semantics[op] = semantics(op, function.types, self.mode.float64)
-        return [self._semantics[op](sizes, *operands)]
+        result = self._semantics[op](sizes, *operands)
+        # numpy gives a view for a slice or a transpose, and the arena may reuse the operand's bytes.
+        is_own = self._placed(op.result.type) or not any(self._placed(function.types[name]) for name in op.operands)
+        return [result if is_own else self._detached(result)]
 
     def launch(self, function: Function, op: Op, kernel: Function, arguments: list[Any], sizes: Bindings) -> list[Any]:
         if kernel.name not in self._kernels:
