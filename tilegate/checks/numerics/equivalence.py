@@ -19,7 +19,7 @@ import numpy as np
 
 from tilegate.cache import Kind, NoDigest
 from tilegate.checks.numerics.closeness import Closeness, Pair
-from tilegate.checks.numerics.comparison import Comparison, compare, identical
+from tilegate.checks.numerics.comparison import Comparison, compare, holds_floats, identical
 from tilegate.checks.numerics.dataflow import Dataflow, Evaluation, backward_slice
 from tilegate.checks.numerics.lineage import digest_of_step, is_large
 from tilegate.checks.numerics.perturbation import is_quantised_term
@@ -75,7 +75,7 @@ class Sweep(Evaluation):
         self.reference, self.tolerance, self.strategy = reference, tolerance, strategy
         self.divergence: Divergence | None = None  # the first that convicts
         self.near_misses: dict[Term, Divergence] = {}
-        self.has_merged_floats = False  # that were not equal
+        self.has_merged_floats = self.has_merged_integers = False  # that were not equal
         self.error = 0.0
         self.steps_run = 0
         self.closeness = Closeness(reference, self.flow, tolerance, is_probe)
@@ -218,6 +218,7 @@ class Sweep(Evaluation):
 
     def _merge(self, term: Term, match: Match, found: Comparison) -> None:
         self.error = max(self.error, found.error)
+        self.has_merged_integers |= bool(found.error) and not holds_floats(term.like)
         equivalence = match.term.equivalence
         self._met.add(equivalence)
         if match.axes is not None:

@@ -67,6 +67,16 @@ def _swept(sweep_by: Callable[[Strategy], Sweep], strategy: Strategy) -> Sweep:
     return first if cautious.divergence else cautious
 
 
+def _misleads_later_passes(sweep: Sweep) -> bool:
+    """Tell whether later passes must be held to what a module really computes, and not to its sweep's merged values."""
+    if sweep.divergence is not None:
+        return False
+    if sweep.strategy.goes_by_name:
+        # A kernel that is yet to be formed may span a merged integer, and its own integer ops have no noise.
+        return sweep.has_merged_integers and not sweep.flow.runner.module.has("tiled")
+    return bool(sweep.error) or sweep.closeness.past_range  # a rounded value may have been merged with its own operand
+
+
 class Transitions:
     def __init__(self, policy: Policy, context: Context) -> None:
         self.policy, self.context = policy, context
@@ -140,11 +150,7 @@ class Transitions:
         sweep_by = partial(Sweep, self.runner(module), inputs, anchor.flow, tolerance, is_probe=is_probe)
         try:
             sweep = _swept(sweep_by, by_name if same_names else Strategy.BY_CONTENT)
-            flow = sweep.flow
-            if sweep.divergence is None and not same_names and (sweep.error or sweep.closeness.past_range):
-                # A rounded value may have been merged with its own operand. Later passes are held to what this one
-                # really computes.
-                flow = self.evaluate(module, inputs)
+            flow = self.evaluate(module, inputs) if _misleads_later_passes(sweep) else sweep.flow
         except ExecutionError as error:
             return Outcome("a run of the graph", float("inf"), [trapped(snapshot, error)]), None
         found = self.sanitized(flow, looks_for_gaps=not same_names and (not is_probe or bool(sweep.divergence)))
