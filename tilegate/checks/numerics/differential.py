@@ -12,6 +12,7 @@ from tilegate.checks.numerics import localisation
 from tilegate.checks.numerics.comparison import Comparison, all_finite, compare, describe, holds_floats, relative_bound
 from tilegate.checks.numerics.dataflow import Dataflow, backward_slice
 from tilegate.checks.numerics.input_sets import InputSet
+from tilegate.checks.numerics.jitter import Jitter
 from tilegate.checks.numerics.layers import Apart, Difference, Following, for_a_witness
 from tilegate.checks.numerics.lineage import lineage
 from tilegate.checks.numerics.noise import Noise
@@ -173,7 +174,22 @@ class DifferentialCheck:
         first, second = (each.differences[0].theirs for each in heard[:2])
         if not compare(first, second, ceiling(second)).agrees or not _is_defined(heard[0].differences[0]):
             return Judgement()
+        if self._is_unsteady(heard[0]):
+            return Judgement()
         return Judgement(findings=[self._finding(each, heard[0].witness) for each in heard[0].differences])
+
+    def _is_unsteady(self, testimony: Testimony) -> bool:
+        """Tell whether a rounding of the inputs moves a witness's outputs as far as they are from ours.
+
+        Two witnesses can share an unstable formula, such as the spec's variance by the mean of squares.
+        """
+        runtime, ours = self.oracle.named(testimony.witness), self.outputs.flow.outputs
+        assert runtime is not None
+        jitter = Jitter(runtime, self.input_set.taken_by(self.oracle.snapshot))
+        return all(
+            compare(ours[name].own, theirs, ceiling(theirs) + jitter.doubt(name, theirs)).agrees
+            for name, theirs in testimony.outputs.items()
+        )
 
     def _is_near_the_first_witness(self) -> bool:
         """Tell whether the outputs are within their ceilings of it, which spares measuring the whole graph's noise."""

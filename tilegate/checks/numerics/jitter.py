@@ -15,7 +15,7 @@ from tilegate.checks.numerics.noise import MARGIN
 from tilegate.checks.numerics.policy import ceiling
 from tilegate.checks.numerics.roundoff import format_of
 from tilegate.frontends.source import Arrays
-from tilegate.ir.dtypes import dtype_name
+from tilegate.ir.dtypes import Array, dtype_name
 from tilegate.runtimes import NoAnswer, Runtime
 
 SAMPLES = 8
@@ -28,15 +28,25 @@ class Jitter:
 
     def bound(self, name: str, want: Any) -> Bound:
         """Return an output's bound. It is never past the ceiling, which is all there is if the inputs move nothing."""
-        samples = [each[name] for each in self._samples if name in each and each[name].shape == np.shape(want)]
-        if not holds_floats(want) or len(samples) < SAMPLES:
+        if (spread := self._spread(name, want)) is None:
             return ceiling(want)
-        spread = np.sqrt(np.mean([np.square(distance(each, want), dtype=np.float64) for each in samples], axis=0))
         if 2 * np.count_nonzero(spread) <= np.count_nonzero(want):
             return ceiling(want)
         unseen = relative_bound(want, UNSEEN_ROUNDINGS * format_of(dtype_name(want.dtype)).unit)
         typical = np.median(spread[spread > 0])
         return np.fmin(ceiling(want), WITNESS_MARGIN * MARGIN * (np.maximum(spread, typical) + unseen))
+
+    def doubt(self, name: str, want: Any) -> Bound:
+        """Return how far from the true value the runtime's own output may be, however far that is."""
+        spread = self._spread(name, want)
+        return 0.0 if spread is None else WITNESS_MARGIN * MARGIN * np.nan_to_num(spread, nan=np.inf)
+
+    def _spread(self, name: str, want: Any) -> Array | None:
+        samples = [each[name] for each in self._samples if name in each and each[name].shape == np.shape(want)]
+        if not holds_floats(want) or len(samples) < SAMPLES:
+            return None
+        squares = [np.square(distance(each, want), dtype=np.float64) for each in samples]
+        return np.asarray(np.sqrt(np.mean(squares, axis=0)))
 
     @cached_property
     def _samples(self) -> Sequence[Arrays]:

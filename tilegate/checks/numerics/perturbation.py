@@ -70,7 +70,8 @@ class Perturbation:
         """Round floats to the declared type, if there is one, as far as its range goes."""
         if self.declared is None or not holds_floats(value) or value.itemsize * 8 <= DTYPES[self.declared].bits:
             return value
-        rounded = value.astype(numpy_dtype(self.declared)).astype(value.dtype)
+        with np.errstate(over="ignore"):
+            rounded = value.astype(numpy_dtype(self.declared)).astype(value.dtype)
         return np.where(np.isfinite(rounded), rounded, value)
 
     def rounded_throughout(self, last: Term) -> Any:
