@@ -119,8 +119,8 @@ def test_a_function_that_calls_itself_is_rejected():
 
 
 def test_ops_from_the_specs_own_body_belong_to_the_calling_node():
-    graph = model("(float[n] x) => (float[] y) { y = Shrink<lambd=1.5, bias=1.0>(x) }")
-    assert {op.origin for op in agrees_with_witness(graph, [{"x": X}]).main.ops} == {("Shrink#0",)}
+    graph = model("(float[n] x) => (float[] y) <int64[1] size = {2}> { y = CenterCropPad(x, size) }")
+    assert {op.origin for op in agrees_with_witness(graph, [{"x": X}]).main.ops} == {("CenterCropPad#0",)}
 
 
 def test_a_sequence_crosses_the_edge_of_the_graph_on_the_host():

@@ -8,6 +8,7 @@ from tilegate.frontends.builder import Tensor
 from tilegate.frontends.onnx.node import Node
 from tilegate.frontends.onnx.ops.maths import arg_extreme, clamp, expm1, in_float32, log1p, positions, require_one_of
 from tilegate.frontends.onnx.registry import op
+from tilegate.ir.dtypes import is_float
 
 
 @op("Relu")
@@ -30,6 +31,14 @@ def prelu(x: Tensor, slope: Tensor) -> Tensor:
 @in_float32
 def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return (x > alpha).select(x, 0)
+
+
+@op("Shrink")
+@in_float32
+def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
+    """Shift integers as floats, and then truncate, as runtimes do. The spec's own function truncates the bias first."""
+    wide = x if is_float(x.dtype) else x.cast("float64")
+    return (wide < -lambd).select(wide + bias, (wide > lambd).select(wide - bias, 0)).cast(x.dtype)
 
 
 @op("Elu")
