@@ -1,5 +1,7 @@
 """Random graphs are valid, seeded, varied and within their limits."""
 
+import random
+
 import numpy as np
 import onnx
 import pytest
@@ -11,9 +13,10 @@ from tests.support.random_graphs import plain_graph
 from tilegate.errors import Rejected
 from tilegate.frontends.onnx.support import all_nodes
 from tilegate.fuzz.graphs import Limits, draw_graph
-from tilegate.fuzz.graphs.builder import LABELS
+from tilegate.fuzz.graphs.builder import LABELS, Builder
 from tilegate.fuzz.graphs.mutation import Donor, mutate
 from tilegate.fuzz.graphs.steps import STEPS
+from tilegate.fuzz.graphs.values import Unfit
 
 
 def kinds(graph):
@@ -37,6 +40,14 @@ def test_graphs_are_valid_finite_and_varied():
 @pytest.mark.parametrize("step", STEPS)
 def test_every_step_can_be_taken(step):
     assert any(step in draw_graph(seed, like=[step] * 2).recipe for seed in range(200))
+
+
+def test_the_squares_inside_a_norm_fit_float16():
+    graph = Builder(random.Random(0), Limits(), {"": 18}, is_dynamic=False)
+    large = graph.constant(np.float32([[300, 400]]))
+    graph.op("ReduceMax", large)
+    with pytest.raises(Unfit):
+        graph.op("LpNormalization", large)
 
 
 def test_a_seed_gives_one_graph():

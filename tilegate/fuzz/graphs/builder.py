@@ -6,6 +6,7 @@ A dynamic graph is run at two sets of sizes, which is how a step knows the axes 
 import itertools
 import math
 import random
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -25,6 +26,7 @@ T = TypeVar("T")
 LABELS = {Dynamic(2, 3): "batch", Dynamic(7, 12): "seq", Dynamic(19, 6): "width"}
 MAX_ELEMENTS = 20_000
 MAX_MAGNITUDE = 30_000  # about half of the largest float16
+SQUARING = re.compile(r"(?!Batch).*Normalization|.*LpPool|LRN|ReduceL2")  # these square their operand
 
 
 class Builder:
@@ -132,6 +134,8 @@ class Builder:
         require(self.limits.allows_op(node.op_type))
         results = [self.known(name, arrays) for name, arrays in self._run(node).items()]
         require(all(self._is_usable(each) for each in results))
+        if SQUARING.fullmatch(node.op_type):
+            require(all(_largest(each) ** 2 < MAX_MAGNITUDE for each in (self.values[node.input[0]], results[0])))
         self.nodes.append(node)
         self.pool += results
         return results
@@ -210,8 +214,12 @@ class Builder:
         fits = all(0 < array.size <= self.max_elements and array.ndim == value.rank <= 6 for array in value.arrays)
         if not fits or not self.limits.allows_dtype(value.dtype):
             return False
-        largest = MAX_MAGNITUDE if is_float(value.dtype) else 2**24
-        return all(np.abs(array.astype(np.float64)).max() < largest for array in value.arrays)
+        return _largest(value) < (MAX_MAGNITUDE if is_float(value.dtype) else 2**24)
+
+
+def _largest(value: Value) -> float:
+    """Return the largest magnitude in a value, or NaN if it holds one."""
+    return float(np.max([np.abs(array.astype(np.float64)).max(initial=0) for array in value.arrays]))
 
 
 def reads_of(node: onnx.NodeProto) -> list[str]:
