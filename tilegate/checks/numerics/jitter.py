@@ -39,7 +39,7 @@ class Jitter:
     def doubt(self, name: str, want: Any) -> Bound:
         """Return how far from the true value the runtime's own output may be, however far that is."""
         spread = self._spread(name, want)
-        return 0.0 if spread is None else WITNESS_MARGIN * MARGIN * np.nan_to_num(spread, nan=np.inf)
+        return 0.0 if spread is None else WITNESS_MARGIN * MARGIN * np.where(np.isnan(spread), np.inf, spread)
 
     def _spread(self, name: str, want: Any) -> Array | None:
         samples = [each[name] for each in self._samples if name in each and each[name].shape == np.shape(want)]
