@@ -26,6 +26,14 @@ def test_without_probes_the_case_is_reported_as_unreached(tmp_path):
     assert "no input reached" in report.summary
 
 
+def test_a_probe_convicts_the_import_where_the_witnesses_are_steady():
+    graph = Rewrite("", "", "(float[9] x, float[9] w) => (float[9] y) { y = Sub(x, w) }")
+    same = np.linspace(1, 2, 9, dtype=np.float32)
+    report = tilegate.check(graph.before(), [{"x": same, "w": same}], inject="swapped-operands@import").report
+    assert (report.verdict, report.blame.pass_) == ("failed", "import")
+    assert errors(report)[0].probe in report.coverage.probes
+
+
 def test_the_budget_is_kept():
     coverage = tilegate.check(CLIP_DROPPED.before(), probes=3).report.coverage
     assert (coverage.budget, len(coverage.probes)) == (3, 3)
