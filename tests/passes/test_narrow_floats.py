@@ -55,3 +55,19 @@ def test_the_first_activation_that_overflows_is_named(ending):
     report = checked(graph, x=np.float32([1, 2, 300, 4])).report
     assert (report.verdict, report.blame.pass_) == ("failed", "narrow-floats"), report.summary
     assert report.blame.origin == ["squaring"] and row(report, "narrow-floats").status == "failed"
+
+
+@pytest.mark.parametrize("length", [3, 5000])
+def test_a_quantised_bias_is_worked_out_before_it_is_narrowed(length):
+    body = "bias = DequantizeLinear(whole, scale)\ny = Add(x, bias)"
+    constants = {"whole": np.full(length, -243_340, np.int32), "scale": np.float32(5.5e-6)}
+    result = checked(model(f"(float[{length}] x) => (float[{length}] y)", body, **constants), x=np.zeros(length, "f4"))
+    assert result.report.verdict == "passed", result.report.summary
+    assert np.all(result.outputs[0]["y"] == np.float16(-243_340 * 5.5e-6))
+
+
+@pytest.mark.parametrize("rows", [1, 70, 4500])
+def test_a_mean_holds_where_float16_could_not_count_its_terms(rows):
+    graph = model("(float[n, 16] x) => (float[1, 1] y)", "y = ReduceMean(x)")
+    result = tilegate.check(graph, [{"x": np.full((rows, 16), 3, "f4")}], target="edge-fp16", probes=0)
+    assert result.report.verdict == "passed" and result.outputs[0]["y"] == pytest.approx(3, rel=2e-3)

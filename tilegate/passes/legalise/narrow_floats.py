@@ -6,25 +6,27 @@ from typing import Any
 import numpy as np
 
 from tilegate.errors import Rejected
-from tilegate.ir import Constant, Function, Module, Op
+from tilegate.ir import Constant, Expr, Function, Module, Op
 from tilegate.ir.dtypes import Array, limits
 from tilegate.ir.rewrite import map_graphs
 from tilegate.ops import Trait, has
-from tilegate.ops.attributes import Const, Reduce
+from tilegate.ops.attributes import Const, Fill, Reduce
+from tilegate.passes.graph.fold_constants import fold_constants
 from tilegate.passes.writer import GraphWriter
 from tilegate.pipeline import Context, Pass
 from tilegate.targets import Target
 
 WIDE, NARROW = "float32", "float16"
 LARGEST, SMALLEST = limits(NARROW)[1], 2.0**-24
+LONGEST_MEAN = 1024  # terms that are summed as they are, if their count is not known
 MASK = 1e8  # a constant this large only stands for infinity
 
 
 class NarrowFloats(Pass):
     """Computes float32 ops in float16, on a target that has only that. Sums and matmuls still gather in float32.
 
-    Inputs and outputs keep their types. Mask constants such as -3.4e38 saturate, and any other that float16 cannot
-    hold is refused by name.
+    Inputs and outputs keep their types. Constants are folded first, and so rounded once. Masks such as -3.4e38
+    saturate, and any other constant that float16 cannot hold is refused by name.
     """
 
     name = "narrow-floats"
@@ -35,7 +37,18 @@ class NarrowFloats(Pass):
         return target.vector_for("mul", WIDE) is None and target.vector_for("mul", NARROW) is not None
 
     def run(self, module: Module, context: Context) -> Module:
-        return map_graphs(module, lambda function: _Narrowing(function).run())
+        return map_graphs(module, _narrowed)
+
+
+def _narrowed(function: Function) -> Function:
+    if all(type_.dtype != WIDE for type_ in function.types.values()):
+        return function
+    # A quantised bias, of any length, is an int32 times a scale. float16 may hold neither of them, only their product.
+    return _Narrowing(fold_constants(function, _makes_a_vector)).run()
+
+
+def _makes_a_vector(op: Op) -> bool:
+    return sum(size != 1 for size in op.result.type.shape) <= 1
 
 
 class _Narrowing:
@@ -89,13 +102,31 @@ class _Narrowing:
     def _mean(self, op: Op) -> str | None:
         """Do part of a mean's division before its sum, which float16 might not hold. All of it could underflow."""
         graph, (total, count) = self.graph, op.operands
-        source, known = self.sums.get(total), graph.constant(self._twin(count))
-        if source is None or known is None or known.size != 1 or not 1 < known.item() < math.inf:
+        if (source := self.sums.get(total)) is None:
             return None
-        share = 2.0 ** math.floor(math.log2(float(known.item())) / 2)
-        terms = graph.add("mul", self._twin(source.operands[0]), graph.literal(1 / share, NARROW))
-        partial = graph.cast(graph.again(source, graph.cast(terms, WIDE)), NARROW)
-        return graph.again(op, partial, graph.add("mul", self._twin(count), graph.literal(1 / share, NARROW)))
+        known = graph.constant(self._twin(count))
+        if (size := _size_given_by(graph.definitions.get(self._twin(count)))) is not None:
+            terms, rest = self._shared_by_a_size(self._twin(source.operands[0]), size)
+        elif known is not None and known.size == 1 and 1 < known.item() < math.inf:
+            share = 2.0 ** math.floor(math.log2(float(known.item())) / 2)
+            terms = graph.add("mul", self._twin(source.operands[0]), graph.literal(1 / share, NARROW))
+            rest = graph.add("mul", self._twin(count), graph.literal(1 / share, NARROW))
+        else:
+            return None
+        return graph.again(op, graph.cast(graph.again(source, graph.cast(terms, WIDE)), NARROW), rest)
+
+    def _shared_by_a_size(self, terms: str, count: Expr) -> tuple[str, str]:
+        """Divide terms by a share of their count, and return them with what is left of that, which float16 holds."""
+        graph, share = self.graph, count // LONGEST_MEAN + 1
+        sizes = share, count // share, count % share
+        by, whole, over = (graph.add("fill", dtype=NARROW, shape=(), value=size) for size in sizes)
+        return graph.add("div", terms, by), graph.add("add", whole, graph.add("div", over, by))
+
+
+def _size_given_by(op: Op | None) -> Expr | None:
+    if op is None or op.kind != "fill" or op.result.type.rank:
+        return None
+    return value if isinstance(value := Fill(op).value, Expr) else None
 
 
 def _held(values: Array, op: Op) -> Array:
