@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
 from itertools import product
 from operator import attrgetter
 
@@ -15,7 +15,7 @@ from tilegate.ops.units import unit_or_default, vector_cycles
 from tilegate.passes.indexing import Index, patch_of
 from tilegate.passes.tile.epilogues import Epilogue, epilogues, in_chunks
 from tilegate.passes.tile.nests import Nest, Schedule, groups_of
-from tilegate.passes.tile.tile_sizes import Sizes, budgets_up_to, clipped, count, tile_within
+from tilegate.passes.tile.tile_sizes import Sizes, budgets_up_to, clipped, count, tile_within, tiles_within
 from tilegate.passes.tile.vector_search import Candidate, VectorSearch
 from tilegate.targets import Cube, Target
 
@@ -32,14 +32,15 @@ class Face:
     rows: Sizes
     columns: Sizes
     epilogue: Epilogue
-    bytes: Counter[str]  # by tier
+    free: dict[str, int]  # the bytes that it leaves for the operands, by tier
+    moving: tuple[set[int], ...]  # for each operand, the axes along which its tile changes
 
-    @property
+    @cached_property
     def tiles(self) -> Sizes:
         return self.batch + self.rows + self.columns
 
-    def operands(self, depth: Sizes) -> tuple[Sizes, Sizes]:
-        return self.batch + self.rows + depth, self.batch + depth + self.columns
+    def operand(self, side: int, depth: Sizes) -> Sizes:
+        return self.batch + depth + self.columns if side else self.batch + self.rows + depth
 
 
 class MatmulSearch(VectorSearch):
@@ -60,7 +61,8 @@ class MatmulSearch(VectorSearch):
         first_row, first_column = len(self.batch), len(self.batch + self.rows)
         self.row_axes = tuple(range(first_row, first_column))
         self.column_axes = tuple(range(first_column, len(self.space)))
-        self.patch = cache(self._patch)
+        self.capacities = {name: tier.capacity for name, tier in target.tiers.items()}
+        self.patch, self.needs = cache(self._patch), cache(self._needs)
         self.windowed = self._windowed() if overlap else None
 
     def smallest(self) -> Schedule:
@@ -91,7 +93,7 @@ class MatmulSearch(VectorSearch):
         tiles = clipped(schedule.tiles, self.space)
         face = self._face(tiles, clipped(schedule.chunk or tiles, tiles))
         step, panel = clipped(schedule.depth, self.depth), clipped(schedule.panel, self.depth)
-        return self._candidate(face, replace(schedule, tiles=tiles, depth=step, panel=panel))
+        return self._candidate(face, schedule._replace(tiles=tiles, depth=step, panel=panel))
 
     def _candidate(self, face: Face, schedule: Schedule) -> Candidate:
         steps = count(self.space, face.tiles) * (count(self.depth, schedule.depth) + face.epilogue.chunks - 1)
@@ -119,37 +121,36 @@ class MatmulSearch(VectorSearch):
             epilogue = Epilogue((), 1, 0, 0, False, (self.store(tiles, self.total, cores),))
         else:
             epilogue = in_chunks(self, tiles, chunk, self.total, cores)
-        used = Counter({vector: epilogue.bytes})
+        free = dict(self.capacities)
+        free[vector] -= epilogue.bytes
         if self.total != vector or epilogue.chunk:
-            used[self.total] += total
+            free[self.total] -= total
+        cut = {axis for axis, size in enumerate(self.nest.space) if size != tiles[axis]}
+        moving = cut.difference(self.column_axes), cut.difference(self.row_axes)
         rows, columns = len(self.batch), len(self.batch + self.rows)
-        return Face(tiles[:rows], tiles[rows:columns], tiles[columns:], epilogue, used)
+        return Face(tiles[:rows], tiles[rows:columns], tiles[columns:], epilogue, free, moving)
 
     def _fits(self, face: Face, schedule: Schedule) -> bool:
-        used = face.bytes.copy()
-        for side, (dtype, route) in enumerate(zip(self.dtypes, self.routes, strict=True)):
-            tile, held = face.operands(schedule.depth)[side], self._held(face, schedule, side)
-            stays = self._stays(face, schedule, side) and len(route) > 1
-            for tier in route:
-                if tier == route[-1] and len(route) > 1:
-                    used[tier] += self.copies * self.room(dtype, tile, tier)
-                else:
-                    used[tier] += (1 if stays else self.copies) * self.room(dtype, held, tier)
-        return all(size <= self.target.tiers[tier].capacity for tier, size in used.items())
+        free = face.free.copy()
+        for side in (0, 1):
+            step, panel = face.operand(side, schedule.depth), face.operand(side, schedule.panel)
+            for tier, size in self.needs(
+                side, step, panel, side in schedule.patches, self._stays(face, schedule, side)
+            ):
+                free[tier] -= size
+        return min(free.values()) >= 0
 
-    def _held(self, face: Face, schedule: Schedule, side: int) -> Sizes:
-        """Find the shape in which a panel of an operand comes on chip."""
-        panel = face.operands(schedule.panel)[side]
-        return self.patch(side, panel)[0] if side in schedule.patches else panel
+    def _needs(self, side: int, step: Sizes, panel: Sizes, is_patch: bool, stays: bool) -> list[tuple[str, int]]:
+        """List the bytes that an operand takes in each tier of its route: a step in the last, and panels before it."""
+        dtype, (*before, last) = self.dtypes[side], self.routes[side]
+        held = self.patch(side, panel)[0] if is_patch else panel
+        panels = [(tier, (1 if stays else self.copies) * self.room(dtype, held, tier)) for tier in before]
+        return [*panels, (last, self.copies * self.room(dtype, step if before else held, last))]
 
     def _stays(self, face: Face, schedule: Schedule, side: int) -> bool:
         """Tell whether an operand's panel serves several tiles of the result."""
-        moving = self._moving(face, side)
+        moving = face.moving[side]
         return schedule.panel == self.depth and moving.isdisjoint(schedule.inner) and bool(schedule.inner or not moving)
-
-    def _moving(self, face: Face, side: int) -> set[int]:
-        unused = (self.column_axes, self.row_axes)[side]
-        return {axis for axis, size in enumerate(self.nest.space) if size != face.tiles[axis] and axis not in unused}
 
     def _with_depth(self, face: Face) -> Iterator[Candidate]:
         ones = (1,) * len(self.depth)
@@ -159,21 +160,21 @@ class MatmulSearch(VectorSearch):
         for schedule in (*self._in_panels(face, plain), *self._in_patches(face, plain)):
             # A panel of the whole depth can stay while the other operand's tiles go by.
             reusing = [self.row_axes, self.column_axes] if schedule.panel == self.depth and self.copies > 1 else []
-            for each in (replace(schedule, inner=inner) for inner in ((), *reusing)):
+            for each in (schedule, *(schedule._replace(inner=inner) for inner in reusing)):
                 if self._fits(face, each):
                     yield self._candidate(face, each)
 
-    def _steps_within(self, face: Face, depth: Sizes) -> Iterator[Sizes]:
+    def _steps_within(self, face: Face, depth: Sizes) -> Sequence[Sizes]:
         most = min(math.prod(depth), self.target.tiers[self.ends[0]].capacity // math.prod(face.batch + face.rows))
-        return (tile_within(depth, budget, self.block) for budget in reversed(budgets_up_to(max(1, most))))
+        return tiles_within(depth, max(1, most), self.block)
 
     def _in_panels(self, face: Face, plain: Schedule) -> list[Schedule]:
         steps = self._steps_within(face, self.depth)
-        step = next(each for each in steps if self._fits(face, replace(plain, depth=each, panel=each)))
+        step = next(each for each in steps if self._fits(face, plain._replace(depth=each, panel=each)))
         panels = [step]
         if self.copies > 1 and all(len(route) > 1 for route in self.routes):
             panels += [*(self._panel(step, times) for times in STEPS_A_PANEL), self.depth]
-        return [replace(plain, depth=step, panel=panel) for panel in dict.fromkeys(panels)]
+        return [plain._replace(depth=step, panel=panel) for panel in dict.fromkeys(panels)]
 
     def _panel(self, step: Sizes, times: int) -> Sizes:
         """Take several steps along the innermost contracted axis that one step does not cover."""
@@ -206,7 +207,7 @@ class MatmulSearch(VectorSearch):
             sizes = iter(cut)
             panel = tuple(size if k in within else next(sizes) for k, size in enumerate(self.depth))
             steps = self._steps_within(face, panel) if len(self.routes[side]) > 1 else [panel]
-            schedules = (replace(plain, depth=step, panel=panel, patches=(side,)) for step in steps)
+            schedules = (plain._replace(depth=step, panel=panel, patches=(side,)) for step in steps)
             if fitting := next((each for each in schedules if self._fits(face, each)), None):
                 yield fitting
 
@@ -232,7 +233,7 @@ class MatmulSearch(VectorSearch):
         return steps * (layer * depth + target.latency.other) + (layer * block / 8 if steps > 1 else 0)
 
     def _load_of(self, face: Face, schedule: Schedule, side: int, cores: int) -> float:
-        panel, tier = face.operands(schedule.panel)[side], self.routes[side][0]
+        panel, tier = face.operand(side, schedule.panel), self.routes[side][0]
         if side not in schedule.patches:
             return self.load(self.op.operands[side], panel, tier, cores)
         shape, runs = self.patch(side, panel)
@@ -251,12 +252,10 @@ class MatmulSearch(VectorSearch):
         steps, panels = count(self.depth, schedule.depth), count(self.depth, schedule.panel)
         first = load = feed = 0.0
         for side, route in enumerate(self.routes):
-            reused = 1 if not self._stays(face, schedule, side) else inside if self._moving(face, side) else trips
+            reused = 1 if not self._stays(face, schedule, side) else inside if face.moving[side] else trips
             first += (one := self._load_of(face, schedule, side, cores))
             load += one * panels / reused
-            feed += steps * self.move(
-                self.dtypes[side], face.operands(schedule.depth)[side], route[0], route[-1], cores
-            )
+            feed += steps * self.move(self.dtypes[side], face.operand(side, schedule.depth), route[0], route[-1], cores)
         multiply = self._multiply(face, schedule.depth)
         room_for_two = 2 * self.room(self.op.result.type.dtype, tiles, self.total) <= target.tiers[self.total].capacity
         stalled = 0 if room_for_two else epilogue.tail if epilogue.chunk else epilogue.stages[0]

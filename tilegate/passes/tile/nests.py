@@ -1,7 +1,7 @@
 """A kernel seen as loop nests, and the schedule that says how each is cut."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilegate.ir import Function, Op, Shape, Size
 from tilegate.ir.dtypes import is_float
@@ -40,8 +40,7 @@ class Nest:
         return next((Reduce(op).axes for op in self.ops if op.kind == "reduce"), ())
 
 
-@dataclass(frozen=True)
-class Schedule:
+class Schedule(NamedTuple):
     """How one nest is cut into tiles."""
 
     tiles: tuple[int, ...]  # for each axis of the nest's space

@@ -24,6 +24,12 @@ def budgets_up_to(most: int) -> Sizes:
     return tuple(sorted({min(base << shift, most) for shift in range(most.bit_length()) for base in (1, 3)} | {most}))
 
 
+@lru_cache(maxsize=1 << 12)
+def tiles_within(sizes: Sizes, most: int, granule: int) -> tuple[Sizes, ...]:
+    """List the tile for each budget up to `most`, the largest first."""
+    return tuple(dict.fromkeys(tile_within(sizes, budget, granule) for budget in reversed(budgets_up_to(most))))
+
+
 def count(sizes: Sequence[int], tiles: Sequence[int]) -> int:
     """Count how many tiles it takes to cover `sizes`."""
     return math.prod([-(-size // tile) for size, tile in zip(sizes, tiles, strict=True)])

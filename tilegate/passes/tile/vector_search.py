@@ -52,7 +52,7 @@ class VectorSearch:
         # Thousands of candidates are made of a few dozen tiles.
         self.room, self.move = cache(self._room), cache(self._move)
         self.load, self.store, self.work = cache(self._load), cache(self._store), cache(self._work)
-        self.tile_of = cache(self._tile_of)
+        self.tile_of, self.compute, self.route = cache(self._tile_of), cache(self._compute), cache(target.route)
 
     def smallest(self) -> Schedule:
         return Schedule((1,) * len(self.space))
@@ -98,7 +98,7 @@ class VectorSearch:
     def _move(self, dtype: str, tile: Sizes, source: str, destination: str, cores: int, runs: int = 1) -> float:
         """Estimate a move's cycles, while this many cores share DDR."""
         target, size, cycles = self.target, dense_bytes(dtype, tile), 0.0
-        for tier in target.route(source, destination) or ():
+        for tier in self.route(source, destination) or ():
             path = target.path(source, tier)
             assert path is not None
             cycles += runs * path.cycles_per_run
@@ -147,6 +147,10 @@ class VectorSearch:
         shape = self.kernel.types[name].shape
         return tuple(1 if size == 1 else n for size, n in zip(shape, tiles[len(tiles) - len(shape) :], strict=True))
 
+    def _compute(self, op: Op, elements: int) -> int:
+        dtypes = [self.kernel.types[name].dtype for name in (*op.operands, op.result.name)]
+        return vector_cycles(op, dtypes, elements, self.target) + self.target.latency.other
+
     def _work(self, tiles: Sizes, cores: int, sweeps: int = 1) -> VectorWork:
         nest, types, tier = self.nest, self.kernel.types, self.target.vector.tier
 
@@ -169,9 +173,7 @@ class VectorSearch:
             peak = max(peak, sum(live.values()))
             for name in (name for name in op.operands if self.last_read[name] is op and types[name].rank):
                 live.pop(name, None)
-            elements = math.prod(tile(op.operands[0] if op.kind == "reduce" else op.result.name))
-            dtypes = [types[name].dtype for name in (*op.operands, op.result.name)]
-            compute += vector_cycles(op, dtypes, elements, self.target) + self.target.latency.other
+            compute += self.compute(op, math.prod(tile(op.operands[0] if op.kind == "reduce" else op.result.name)))
         buffered = sum(map(room, passed)) + (sweeps - 1) * sum(map(room, loads))  # each sweep loads into its own
         size = peak + self.copies * buffered + (2 * room(nest.root) if nest.finish else 0)
         return VectorWork(size, sweeps * sum(map(moved, loads)), compute, self.store(tile(nest.root), tier, cores))
