@@ -5,14 +5,12 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tilegate.adapters.folders import list_snapshots, require_applicable
 from tilegate.driver.answering import answer
 from tilegate.driver.caching import CacheLike
 from tilegate.driver.checking import compile_unchecked
 from tilegate.driver.config import Config, TargetLike
 from tilegate.driver.registry import PipelineLike, PluginLike
 from tilegate.driver.reproducers.archive import is_reproducer
-from tilegate.driver.reproducers.reopening import reopened
 from tilegate.driver.request import Request
 from tilegate.driver.result import Result
 from tilegate.frontends.reading import settled
@@ -55,7 +53,11 @@ def check(
     def request() -> Request:
         config = Config.of(target or "default", options, listed(plugins), pipeline, passes)
         asked = Request(config, settled(graph), (), listed(inputs), listed(expected), devices=listed(devices))
-        return reopened(asked, Path(graph), not target, not (pipeline or passes)) if is_reproducer(graph) else asked
+        if not is_reproducer(graph):
+            return asked
+        from tilegate.driver.reproducers.reopening import reopened  # which imports every format
+
+        return reopened(asked, Path(graph), not target, not (pipeline or passes))
 
     return answer(request, instruments, progress, cache, cores)
 
@@ -75,6 +77,7 @@ def trace(
     **options: Any,
 ) -> Result:
     """Check the snapshots that another compiler wrote after each of its passes. The arguments are `check`'s."""
+    from tilegate.adapters.folders import list_snapshots, require_applicable  # which imports every format
 
     def request() -> Request:
         listing, asked = list_snapshots(Path(folder)), listed(devices)

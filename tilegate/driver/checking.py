@@ -10,8 +10,6 @@ from tilegate.adapters.external import OnnxPass
 from tilegate.adapters.formats import Recorded
 from tilegate.adapters.native import NATIVE
 from tilegate.adapters.onnx import OnnxSnapshot
-from tilegate.adapters.pypto import PYPTO
-from tilegate.adapters.tflite import TFLITE
 from tilegate.checks.numerics.input_sets import InputSets
 from tilegate.checks.pass_faults import PASS_GARBAGE, PassFault
 from tilegate.checks.recorder import INPUT
@@ -120,6 +118,9 @@ def _rewrite(session: Session, request: Request, file: ModelFile) -> Path:
 
 
 def _trace(session: Session, request: Request) -> None:
+    from tilegate.adapters.pypto import PYPTO  # as most checks never need these
+    from tilegate.adapters.tflite import TFLITE
+
     files, config = request.snapshots, request.config
     if config.options.inject:
         raise Rejected("A fault cannot be injected into a trace, whose passes have already run.")

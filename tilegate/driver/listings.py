@@ -4,7 +4,8 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-import tilegate.driver.answering  # noqa: F401  (importing the checkers declares their rules)
+import tilegate.adapters.folders  # importing the formats and the checkers declares their rules
+import tilegate.driver.answering  # noqa: F401
 from tilegate.adapters.external import OnnxPass
 from tilegate.checks.registry import RULES, Rule
 from tilegate.driver.compilation import Import

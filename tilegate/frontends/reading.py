@@ -14,7 +14,7 @@ from tilegate.frontends.onnx.files import ModelFile
 from tilegate.frontends.onnx.source import OnnxSource
 from tilegate.frontends.onnx.wire import split_weights
 from tilegate.frontends.source import Source
-from tilegate.frontends.tflite.reading import is_tflite
+from tilegate.frontends.tflite.model import is_tflite
 from tilegate.frontends.tflite.source import TfliteSource
 from tilegate.ir import Module
 from tilegate.simulator import Host

@@ -6,9 +6,14 @@ from typing import Any
 
 from tilegate.ir.dtypes import Array
 
+IDENTIFIER = b"TFL3"
 ABSENT = -1  # stands for an optional operand that is left out
 OPEN = -1  # stands for a size that the caller chooses
 CUSTOM = "CUSTOM"
+
+
+def is_tflite(head: bytes) -> bool:
+    return head[4:8] == IDENTIFIER
 
 
 @dataclass(frozen=True, eq=False)

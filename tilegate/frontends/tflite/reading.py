@@ -11,7 +11,7 @@ import tflite
 
 from tilegate.errors import Rejected
 from tilegate.frontends.tflite import schema
-from tilegate.frontends.tflite.model import ABSENT, Graph, Model, Operator, Quantisation, TensorInfo
+from tilegate.frontends.tflite.model import ABSENT, Graph, Model, Operator, Quantisation, TensorInfo, is_tflite
 from tilegate.frontends.tflite.sparsity import densified
 from tilegate.ir.dtypes import DTYPES, Array, numpy_dtype
 
@@ -21,10 +21,6 @@ _OUT_OF_BOUNDS = (struct.error, ValueError, TypeError, LookupError, AttributeErr
 
 class _Damaged(Exception):
     """The file can be read, but contradicts itself."""
-
-
-def is_tflite(head: bytes) -> bool:
-    return head[4:8] == schema.IDENTIFIER
 
 
 def parse(content: bytes, name: str) -> Model:

@@ -7,7 +7,6 @@ from typing import Any
 
 import tflite
 
-IDENTIFIER = b"TFL3"
 VERSION = 3
 
 

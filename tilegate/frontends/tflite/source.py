@@ -1,14 +1,11 @@
-"""A TFLite model as a `Source`."""
+"""A TFLite model as a `Source`. The schema's bindings are slow to import, so they wait until there is such a model."""
 
 from collections.abc import Mapping, Sequence
 
 from tilegate.errors import Rejected
 from tilegate.frontends.builder import Builder, Example, NotStatic, Tensor
 from tilegate.frontends.source import Arrays, Imported
-from tilegate.frontends.tflite.importer import BadNode, Importer
-from tilegate.frontends.tflite.reading import parse
 from tilegate.frontends.tflite.signature import signature_of
-from tilegate.frontends.tflite.support import require_built_in_ops, require_known_ops, require_unshared_state
 from tilegate.ir import Dim, Module
 from tilegate.ops import IllTyped
 from tilegate.simulator import Host
@@ -18,6 +15,9 @@ class TfliteSource:
     """A model that has been read, and all of whose ops we have."""
 
     def __init__(self, content: bytes, name: str, host: Host) -> None:
+        from tilegate.frontends.tflite.reading import parse
+        from tilegate.frontends.tflite.support import require_built_in_ops, require_known_ops, require_unshared_state
+
         self.content, self.host = content, host
         self.model = parse(content, name)
         require_built_in_ops(self.model, name)
@@ -31,6 +31,8 @@ class TfliteSource:
         self.signature, self.closed = signature_of(self.model.main, {dim.name for dim in dims}), dims
 
     def to_module(self, input_sets: Sequence[Arrays]) -> Imported:
+        from tilegate.frontends.tflite.importer import BadNode, Importer
+
         examples = [Example(each, self.signature.sizes(each)) for each in input_sets]
         builder, main = Builder(*self.signature.entry(input_sets[0]), examples, self.host), self.model.main
         try:

@@ -7,7 +7,7 @@ import flatbuffers
 import numpy as np
 
 from tilegate.frontends.tflite import schema
-from tilegate.frontends.tflite.model import Graph, Model, Operator, TensorInfo
+from tilegate.frontends.tflite.model import IDENTIFIER, Graph, Model, Operator, TensorInfo
 from tilegate.ir.dtypes import Array
 
 _ALIGNMENT = 16  # of a weight, as the schema asks
@@ -46,7 +46,7 @@ class _Writer:
             subgraphs=self._list(graphs),
             buffers=self._list(self.buffers),
         )
-        self.builder.Finish(root, schema.IDENTIFIER)
+        self.builder.Finish(root, IDENTIFIER)
         return bytes(self.builder.Output())
 
     def _graph(self, graph: Graph) -> int:
