@@ -1,11 +1,12 @@
 """Keeps a run's values without holding them all in memory."""
 
 import mmap
+import os
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakSet, finalize
 
 import numpy as np
 
@@ -13,11 +14,13 @@ from tilegate.checks.numerics.steps import Deferred, Step
 from tilegate.ir.dtypes import Array
 from tilegate.ops import Trait, has
 
-IN_MEMORY_BYTES = 64 << 20  # of one run's values
-SPILLED_BYTES = 1 << 20  # past that, a value of this size goes to a mapped file
+IN_MEMORY_BYTES = 32 << 20  # of one run's values
+SPILLED_BYTES = 1 << 15  # past that, a value of this size goes to a mapped file
 FORGOTTEN_BYTES = 1 << 15  # and one of this size is made again when it is read, if it comes cheaply from weights
 MAX_STEPS_AGAIN = 12  # in a row, to make it
 RECENT = 4  # of those values are remembered, since the next step is likely to read them
+SEGMENT_BYTES = 32 << 20  # of such a file, unless one value is larger
+ALIGNMENT = 64
 
 _MAPPINGS: WeakSet[mmap.mmap] = WeakSet()
 
@@ -28,6 +31,7 @@ class Keeper:
     def __init__(self, run: Callable[[Step], list[Any]]) -> None:
         self.run = run
         self._held_bytes = 0
+        self._segment: _Segment | None = None
         self._recent = lru_cache(RECENT)(run)
 
     def results(self, step: Step) -> list[Any]:
@@ -47,7 +51,34 @@ class Keeper:
         if has(step.op, Trait.MOVEMENT) and _is_a_view(value, step.held):
             return value
         self._held_bytes += value.nbytes
-        return value if self._held_bytes <= IN_MEMORY_BYTES or value.nbytes < SPILLED_BYTES else _spilled(value)
+        if self._held_bytes <= IN_MEMORY_BYTES or value.nbytes < SPILLED_BYTES:
+            return value
+        if self._segment is None or not self._segment.takes(value):
+            self._segment = _Segment(max(SEGMENT_BYTES, value.nbytes))
+        return self._segment.spilled(value)
+
+
+class _Segment:
+    """A temporary file that is mapped once, and filled with values. It lasts as long as any of them."""
+
+    def __init__(self, size: int) -> None:
+        self.file, self.owner, self.used = tempfile.TemporaryFile(), os.getpid(), 0  # noqa: SIM115
+        finalize(self, self.file.close)
+        self.file.truncate(size)
+        self.mapping = mmap.mmap(self.file.fileno(), size, access=mmap.ACCESS_READ)
+        _MAPPINGS.add(self.mapping)
+
+    def takes(self, value: Array) -> bool:
+        """A forked copy of the process shares the file, and must leave the rest of it to its owner."""
+        return self.owner == os.getpid() and self.used + value.nbytes <= len(self.mapping)
+
+    def spilled(self, value: Array) -> Array:
+        """Return a read-only copy."""
+        start = self.file.seek(self.used)
+        self.file.write(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+        self.file.flush()
+        self.used += value.nbytes + -value.nbytes % ALIGNMENT
+        return np.frombuffer(self.mapping, np.uint8, value.nbytes, start).view(value.dtype).reshape(value.shape)
 
 
 def evict_spilled(step_number: int) -> None:
@@ -65,12 +96,3 @@ def _comes_cheaply_from_weights(step: Step) -> bool:
 
 def _is_a_view(value: Array, operands: Sequence[Any]) -> bool:
     return any(isinstance(each, np.ndarray) and np.may_share_memory(value, each) for each in operands)
-
-
-def _spilled(value: Array) -> Array:
-    """Return a read-only copy that is mapped from a file."""
-    with tempfile.TemporaryFile() as file:
-        file.write(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
-        file.flush()
-        _MAPPINGS.add(mapping := mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    return np.frombuffer(mapping, np.uint8).view(value.dtype).reshape(value.shape)
