@@ -1,12 +1,15 @@
 """Keys, entries, and the folder that keeps them."""
 
+import signal
 import sqlite3
+import tempfile
 from contextlib import closing
 
 import ml_dtypes
 import numpy as np
 import pytest
 
+from tests.support.processes import eventually
 from tilegate.cache import Cache, Kind, NoDigest, digest_of
 from tilegate.cache.encoding import decode, encode
 from tilegate.cache.storage import FILE, ROW_BYTES, Folder, folder_at
@@ -100,7 +103,20 @@ def test_work_ahead_hands_back_its_entries_and_nothing_else():
 
     with cache.ahead(work):
         seen.append("the original")
+        eventually(lambda: cache.entry(Kind.PLANS, lambda: "key").value)
     assert (seen, cache.entry(Kind.PLANS, lambda: "key").value) == (["the original"], 7)
+
+
+def test_work_ahead_is_not_waited_for_and_leaves_no_file(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+    def work():
+        tempfile.mkdtemp(prefix="unfinished")
+        signal.pause()
+
+    with Cache(has_two_cores=True).ahead(work):
+        eventually(lambda: list(tmp_path.rglob("unfinished*")))
+    assert not list(tmp_path.iterdir())
 
 
 def test_work_ahead_may_fail_in_silence(capfd):

@@ -5,13 +5,14 @@ Only what was found sound is ever kept. So a finding never comes from here, and 
 
 import multiprocessing
 import os
-import time
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from tilegate.cache.encoding import decode, encode
@@ -20,7 +21,6 @@ from tilegate.cache.storage import Storage
 from tilegate.util.children import Launcher, die_with_parent
 
 MAX_ENTRY_BYTES = 32 << 20
-PATIENCE = 20  # a second process is given up on once it has taken this many times as long as the first
 
 
 class Kind(StrEnum):
@@ -52,6 +52,7 @@ class Cache:
         self.is_on = storage is not None or has_two_cores
         self._reused: dict[str, Kind] = {}
         self._new: dict[str, tuple[Kind, bytes | None]] = {}
+        self._exchange: Path | None = None  # a folder, while there is a second process
 
     def entry(self, kind: Kind, depends_on: Callable[[], object]) -> Entry:
         """Look a result up. `depends_on` gives all that could change it, and may raise `NoDigest`."""
@@ -61,29 +62,29 @@ class Cache:
             key = digest_of(self.scope, kind.name, depends_on())
         except NoDigest:
             return Entry()
-        content = self._read(key)
-        value = decode(key, content) if content else None
-        if value is not None and key not in self._new:
+        if key in self._new:
+            value = _decoded(key, self._new[key][1])
+        elif (value := _decoded(key, self.storage.read(key) if self.storage else None)) is not None:
             self._reused[key] = kind
+        elif (value := _decoded(key, content := self._handed_over(key))) is not None:
+            self._new[key] = kind, content
         return Entry(value, partial(self._keep, key, kind))
 
     @contextmanager
     def ahead(self, work: Callable[[], object], is_worth_it: bool = True) -> Iterator[None]:
-        """Do some of the work that comes after this block on a second core, while the block runs.
+        """Work through this block from its other end on a second core, while the block runs.
 
-        A forked copy of this process does it, and hands back nothing but its new entries. So the caller still does
-        that work itself, in order, and finds most of it known. Whatever befalls the copy changes no result.
+        A forked copy of this process does that, and the two share nothing but their new entries. The caller still does
+        all the work itself, in order, and never waits. So whatever befalls the copy changes no result.
         """
         with ExitStack() as stack:
-            child, began = None, time.monotonic()
             if self.has_two_cores and is_worth_it:
-                launcher = Launcher(multiprocessing.get_context("fork"))
+                stack.callback(setattr, self, "_exchange", self._exchange)
                 with suppress(OSError):
-                    child = stack.enter_context(launcher.start(partial(self._work_ahead, work)))
+                    self._exchange = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tilegate-")))
+                    launcher = Launcher(multiprocessing.get_context("fork"))
+                    stack.enter_context(launcher.start(partial(self._work_ahead, work)))
             yield
-            with suppress(EOFError, OSError):
-                if child and child.pipe.poll(PATIENCE * (time.monotonic() - began + 1)):
-                    self._new |= child.pipe.recv()
 
     def save(self) -> None:
         """Write what is new. Raises `OSError`."""
@@ -96,23 +97,31 @@ class Cache:
         reused, made = list(self._reused.values()), [kind for kind, _ in self._new.values()]
         return {kind: (reused.count(kind), made.count(kind)) for kind in Kind if kind in reused or kind in made}
 
-    def _read(self, key: str) -> bytes | None:
-        if key in self._new:
-            return self._new[key][1]
-        return self.storage.read(key) if self.storage else None
+    def _handed_over(self, key: str) -> bytes | None:
+        """Read what the other process has made. An entry that it is still writing fails its checksum."""
+        with suppress(OSError):
+            return (self._exchange / key).read_bytes() if self._exchange else None
+        return None
 
     def _keep(self, key: str, kind: Kind, value: Any) -> None:
-        self._new[key] = kind, encode(key, value)
+        self._new[key] = kind, (content := encode(key, value))
+        if self._exchange and content:
+            with suppress(OSError):
+                (self._exchange / key).write_bytes(content)
 
-    def _work_ahead(self, work: Callable[[], object], pipe: Connection) -> None:
+    def _work_ahead(self, work: Callable[[], object], _: Connection) -> None:
         # It ends as a copy must: with no traceback, and without flushing or cleaning up what the original owns.
         try:
             die_with_parent()
-            self.has_two_cores, known = False, set(self._new)
+            self.has_two_cores = False
+            tempfile.tempdir = str(self._exchange)  # which goes with it, wherever it is stopped
             work()
-            pipe.send({key: each for key, each in self._new.items() if key not in known})
         finally:
             os._exit(0)
+
+
+def _decoded(key: str, content: bytes | None) -> Any:
+    return decode(key, content) if content else None
 
 
 NO_CACHE = Cache()

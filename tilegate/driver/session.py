@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from tilegate.adapters.formats import Recorded
 from tilegate.cache import NO_CACHE, Cache
@@ -270,17 +271,29 @@ class Session:
     def _conclude(self) -> None:
         if (validator := self._validator) is not None and validator.tracks:
             with self._excusing_ill_types(validator.rows[-1]):
-                with self.context.cache.ahead(validator.catch_up_on_probes, self._may_work_ahead(validator)):
+                is_shared = self._may_work_ahead(validator)
+                with self.context.cache.ahead(partial(self._conclude_backwards, validator), is_shared):
+                    if is_shared:
+                        validator.choose_probes()  # on one core too, so that the report is the same
+                    if is_shared and self.context.cache.has_two_cores:
+                        validator.rehearse_probes()
                     validator.catch_up(with_probes=False)
                     if self._every_size is not None:
                         self._every_size.conclude()
-                    rehearse_final_runs(validator)
-                validator.catch_up()
-                self.assessments.append(assess(validator))
+                    validator.catch_up()
+                    self.assessments.append(assess(validator))
             self._validator = None
 
+    def _conclude_backwards(self, validator: Validator) -> None:
+        """Do on a second core what the first comes to last. It leaves that core the probes, which need new runs."""
+        rehearse_final_runs(validator)
+        if self._every_size is not None:
+            self._every_size.conclude()
+        validator.catch_up(with_probes=False)
+        validator.rehearse_probes(backwards=True)
+
     def _may_work_ahead(self, validator: Validator) -> bool:
-        """Tell whether the probes are worth a second process. Another compiler's runtimes cannot be shared with one."""
+        """Tell whether the end is worth a second process. Another compiler's runtimes cannot be shared with one."""
         return not self.recorder.has_failed and validator.rows[0].left.module is not None and validator.is_costly
 
     @contextmanager

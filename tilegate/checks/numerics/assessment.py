@@ -65,9 +65,9 @@ def assess(validator: Validator) -> Assessment:
 
 
 def rehearse_final_runs(validator: Validator) -> None:
-    """Make the whole runs for the cache, while a second core is at the probes, which are judged before them."""
-    module, cache = validator.rows[-1].left.module, validator.transitions.context.cache
-    if cache.has_two_cores and module is not None and can_be_kept(module) and not validator.recorder.has_failed:
+    """Make the whole runs for the cache alone."""
+    module = validator.rows[-1].left.module
+    if module is not None and can_be_kept(module):
         for run in validator.baseline.runs:
             with suppress(ExecutionError):
                 FinalRun(validator, run, Tolerance()).run(module)

@@ -56,6 +56,7 @@ class Validator:
         self.notes: list[str] = []
         self.random: list[str] = []  # outputs that could not be compared
         self._budget: int | None = None  # None until probes are needed
+        self._chosen: list[FirstRun] = []  # probes that have no track yet
         self._owes_probes = False
         self._wordings: dict[InputSet | None, Callable[[Finding], Finding]] = {}
 
@@ -117,9 +118,29 @@ class Validator:
             self.catch_up_on_probes(position)
 
     def catch_up_on_probes(self, position: int | None = None) -> None:
-        if self._budget is None and not self.recorder.has_failed:
-            self._add_probes()
+        self.choose_probes()
+        chosen, self._chosen = self._chosen, []
+        self._add_tracks(chosen)
         self._bring([track for track in self.tracks if track.input_set.probe], position)
+
+    def choose_probes(self) -> None:
+        """Run the graph and its witness on the probes, once. What that shows is recorded as they are caught up on."""
+        if self._budget is not None or self.recorder.has_failed:
+            return
+        options, has_external_passes = self.policy.options, not all(row.is_built_in for row in self.rows[1:])
+        usual = default_budget(self.baseline.runs[0].anchor.flow, has_external_passes)
+        self._budget = usual if options.probes is None else options.probes
+        if self._budget or self.input_sets.has_given_probes:
+            self._chosen = self.baseline.add_probes(self.input_sets, self._budget, options.seed, has_external_passes)
+
+    def rehearse_probes(self, backwards: bool = False) -> None:
+        """Bring the probes to the last row for the cache alone, and record nothing."""
+        probes = [(track.verified, track.input_set) for track in self.tracks if track.input_set.probe]
+        probes += [(run.anchor, run.input_set) for run in self._chosen]
+        last = len(self.rows) - 1
+        for anchor, input_set in probes[::-1] if backwards else probes:
+            if anchor.position < last and not self.recorder.has_failed:
+                self._hold(anchor, last, input_set, first_calls=False)
 
     def input_set_at(self, sizes: Bindings) -> InputSet | None:
         """Add an input set at these sizes, if it is not too large to hold, and run nothing on it."""
@@ -176,13 +197,6 @@ class Validator:
             self.tracks.append(Track(run.input_set, run.anchor, run.anchor))
             if not self.recorder.has_failed:
                 self.record(self.rows[0], run.outcome, run.input_set, run.blames_input)
-
-    def _add_probes(self) -> None:
-        options, has_external_passes = self.policy.options, not all(row.is_built_in for row in self.rows[1:])
-        usual = default_budget(self.baseline.runs[0].anchor.flow, has_external_passes)
-        self._budget = usual if options.probes is None else options.probes
-        if self._budget or self.input_sets.has_given_probes:
-            self._add_tracks(self.baseline.add_probes(self.input_sets, self._budget, options.seed, has_external_passes))
 
     def _advance(self, track: Track, position: int, first_calls: bool) -> None:
         anchor = track.latest if first_calls else track.verified

@@ -31,10 +31,8 @@ class PlanTiles(Pass):
             return replace(kernel, attrs={**kernel.attrs, "plan": schedules})
 
         searched = [kernel for kernel in module.kernels if any(op.kind == "matmul" for op in kernel.ops)]
-        ours, others = searched[::2], searched[1::2]
-        with context.cache.ahead(lambda: list(map(planned, others)), len(searched) >= MANY_SEARCHES):
-            done = {kernel: planned(kernel) for kernel in ours}
-        return replace(map_kernels(module, lambda each: done.get(each) or planned(each)), target=context.target.name)
+        with context.cache.ahead(lambda: list(map(planned, searched[::-1])), len(searched) >= MANY_SEARCHES):
+            return replace(map_kernels(module, planned), target=context.target.name)
 
 
 def _all_that_decides(kernel: Function, module: Module) -> object:
