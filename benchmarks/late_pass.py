@@ -1,4 +1,4 @@
-"""The late pass of `speed.py`'s recheck. With ALTER set, it swaps the operands of one kernel's sums and products."""
+"""The late pass of `speed.py`'s recheck. It swaps the operands of sums and products in the last ALTER such kernels."""
 
 import os
 from dataclasses import replace
@@ -15,6 +15,6 @@ def swapped(op):
 
 @plugin.ir_pass("swap-operands", after="double-buffer")
 def swap_operands(module):
-    last = next(kernel for kernel in reversed(module.kernels) if any(op.kind == "add" for op in kernel.ops))
-    altered = with_body(last, map_ops(last.body, swapped)) if os.environ.get("ALTER") else last
-    return map_kernels(module, lambda kernel: altered if kernel is last else kernel)
+    adding = [kernel for kernel in reversed(module.kernels) if any(op.kind == "add" for op in kernel.ops)]
+    altered = adding[: int(os.environ["ALTER"])]
+    return map_kernels(module, lambda each: with_body(each, map_ops(each.body, swapped)) if each in altered else each)

@@ -79,14 +79,22 @@ def cold(models):
     row("Geometric mean", "", "", *map(geometric_mean, zip(*ratios, strict=True)), "")
 
 
+def with_late_pass(path, dims, altered, cache):
+    """The seconds of a check with a plug-in that alters so many kernels."""
+    return checked(path, dims, "--cache", cache, "--plugin", HERE / "late_pass.py", ALTER=str(altered)).seconds
+
+
 def recheck(models):
     table("Model", "Since the last check", "Empty cache, s", "Warm, s", "Ratio")
     for name in RECHECKED:
         path, dims = models[name]
         with tempfile.TemporaryDirectory() as folder:
-            flags = "--cache", Path(folder, "late"), "--plugin", HERE / "late_pass.py"
-            first, again = checked(path, dims, *flags).seconds, checked(path, dims, *flags, ALTER="1").seconds
-            row(name, "A late plug-in alters one kernel", first, again, again / first)
+            late, idle = Path(folder, "late"), Path(folder, "idle")
+            first, again = with_late_pass(path, dims, 2, late), with_late_pass(path, dims, 1, late)
+            row(name, "A late plug-in alters one kernel differently", first, again, again / first)
+            with_late_pass(path, dims, 0, idle)
+            again = with_late_pass(path, dims, 1, idle)
+            row(name, "A late plug-in that did nothing alters one", first, again, again / first)
             worked("reweigh", path, {"into": str(other := Path(folder, "other.onnx"))})
             first, same, reweighed = (checked(each, dims, "--cache", folder).seconds for each in (path, path, other))
             row(name, "Nothing changed", first, same, same / first)

@@ -14,7 +14,7 @@ from tilegate.cache import Kind
 from tilegate.checks.numerics import keeping, lineage, probes
 from tilegate.driver import caching
 from tilegate.faults import FAULTS
-from tilegate.ir.rewrite import map_kernels, map_ops, with_attrs, with_body
+from tilegate.ir.rewrite import map_graphs, map_kernels, map_ops, rename, with_attrs, with_body
 from tilegate.passes.tile import plan_tiles
 from tilegate.plugins import Plugin
 from tilegate.targets import builtin
@@ -204,3 +204,25 @@ def test_a_cache_that_cannot_be_written_costs_only_a_note(tmp_path):
     (tmp_path / "results-1.sqlite").mkdir()
     report = Case().check(cache=tmp_path)
     assert report.verdict == "passed" and "The cache could not be written" in report.notes[-1]
+
+
+def with_late_pass(change):
+    plugin = Plugin()
+    plugin.ir_pass("late", after="double-buffer")(change)
+    return Case().asking(plugins=[plugin])
+
+
+def test_a_pass_that_does_nothing_costs_no_call(cache):
+    report = with_late_pass(lambda module: module).check(cache=cache)
+    assert report.verdict == "passed" and Kind.CALLS not in kinds(report, "made")
+    assert report.size_runs == Case().check(cache=cache).size_runs
+
+
+def test_a_pass_that_only_swaps_names_is_not_held_to_them():
+    def swap(module):
+        *_, one, other = module.main.types
+        body = rename(module.main.body, lambda name: {one: other, other: one}.get(name, name))
+        return map_graphs(module, lambda main: with_body(main, body))
+
+    report = with_late_pass(swap).check()
+    assert report.verdict == "passed", report.summary

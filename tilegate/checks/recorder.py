@@ -22,7 +22,7 @@ class Row:
     step: Pass
     report: PassReport
     given: Snapshot | None
-    is_built_in: bool  # it is one of ours, so each value keeps its name and its meaning
+    is_built_in: bool
     snapshot: Snapshot | None = None
     is_as_submitted: bool = False  # what is wrong with its snapshot is the input's fault
     is_verified: bool = False
@@ -36,6 +36,16 @@ class Row:
     def left(self) -> Snapshot:
         assert self.snapshot is not None
         return self.snapshot
+
+    @property
+    def keeps_names(self) -> bool:
+        """Whether each value keeps its name and its meaning: the pass is ours, or it did nothing."""
+        if self.is_built_in:
+            return True
+        given, left = self.given and self.given.module, self.left.module
+        if self.report.changed or not given or not left:
+            return False
+        return list(given.main.types) == list(left.main.types)  # a digest leaves names out
 
 
 @dataclass

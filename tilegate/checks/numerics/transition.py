@@ -144,7 +144,7 @@ class Transitions:
         first_calls: bool,
     ) -> tuple[Outcome, Dataflow | None]:
         assert anchor.flow is not None and anchor.imported is not None
-        snapshot, module, same_names = rows[-1].left, imported.module, all(row.is_built_in for row in rows)
+        snapshot, module, same_names = rows[-1].left, imported.module, all(row.keeps_names for row in rows)
         inputs, is_probe = input_set.taken_by(snapshot), input_set.probe is not None
         by_name = Strategy.FIRST_CALLS if first_calls else Strategy.BY_NAME
         sweep_by = partial(Sweep, self.runner(module), inputs, anchor.flow, tolerance, is_probe=is_probe)

@@ -51,7 +51,7 @@ class EverySize:
         self._prove(position)
         if self._reference is None:
             self._run_kernels(position)
-        elif not row.is_built_in and self.options.numerics != "end-to-end":
+        elif not row.keeps_names and self.options.numerics != "end-to-end":
             self._run_kernels(position - 1)
             self._run_kernels(position)
 
@@ -85,7 +85,7 @@ class EverySize:
             return
         self._reference = position
         rows = self.rows[0 if start is None else start + 1 : position + 1]
-        budget = WORK if all(row.is_built_in for row in rows) else WORK_FOR_AN_EXTERNAL_PASS
+        budget = WORK if all(row.keeps_names for row in rows) else WORK_FOR_AN_EXTERNAL_PASS
         for change, sample in kernel_runs(prover, None if start is None else self.rows[start].left.module, rows):
             if self.recorder.has_failed or (sample.sizes and not prover.fits_in_ddr(sample.sizes)):
                 continue

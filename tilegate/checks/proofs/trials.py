@@ -76,7 +76,7 @@ class Trials:
     def _all_that_decides(self, old: Module, new: Module, rows: Sequence[Row]) -> object:
         policy = self.transitions.policy
         sides = [(module.digest, [module.has(stage) for stage in STAGES]) for module in (old, new)]
-        passes = [(policy.for_passes([row.step]), row.report.changed, row.is_built_in) for row in rows]
+        passes = [(policy.for_passes([row.step]), row.report.changed, row.keeps_names) for row in rows]
         return sides, policy.for_passes(row.step for row in rows), passes, self.seed
 
     def _differences(self, old: Module, new: Module, rows: Sequence[Row], sizes: Bindings) -> list[Finding] | None:
