@@ -113,3 +113,18 @@ def test_our_passes_are_held_to_the_rounded_values():
     plugin.ir_pass("mine", after="simplify", precision="float16")(lambda m: map_graph_ops(m, round_the_operand))
     report = tilegate.check(through("float16").before(), plugins=[plugin], target="tiny", probes=2).report
     assert report.verdict == "passed", report.summary
+
+
+def test_an_epsilon_that_float16_loses_is_no_probe_out_of_range(tmp_path):
+    diff = """(float[n, 8] x) => (float[n, 8] y) {
+        size = Abs(x)
+        largest = ReduceMax(size, [1])
+    -   guarded = Add(largest, epsilon)
+    -   y = Div(x, guarded)
+    +   above = Cast<to = 10>(x)
+    +   below = Cast<to = 10>(largest)
+    +   narrow = Div(above, below)
+    +   y = Cast<to = 1>(narrow)
+    }"""
+    rewrite = Rewrite("", "", diff, constants={"epsilon": np.float32(1e-12)})
+    assert blamed(traced(tmp_path, rewrite, precision={PASS: "float16"})) == CAUGHT

@@ -16,13 +16,15 @@ from tilegate.checks.numerics.comparison import (
     distance,
     holds_floats,
     is_numeric,
+    largest_finite,
     relative_bound,
 )
 from tilegate.checks.numerics.dataflow import Dataflow, backward_slice
 from tilegate.checks.numerics.lineage import is_large, lineage
 from tilegate.checks.numerics.noise import MARGIN, Noise, is_all_noise
-from tilegate.checks.numerics.perturbation import FEWEST_STEPS, Perturbation, is_quantised_term, quantises, steps_taken
+from tilegate.checks.numerics.perturbation import Perturbation, is_quantised_term, quantises
 from tilegate.checks.numerics.policy import Tolerance
+from tilegate.checks.numerics.ranges import is_past_range
 from tilegate.checks.numerics.roundoff import format_of, magnitude
 from tilegate.checks.numerics.similarity import Match
 from tilegate.checks.numerics.steps import Step, Term
@@ -80,6 +82,9 @@ class Closeness:
     def of_inner(self, pair: Pair) -> Comparison:
         """Judge a value inside the graph. The user's tolerance is for outputs, so it can only tighten this."""
         found = self._by_noise(pair, 0.0)
+        may_have_flipped = not found.agrees and is_quantised_term(pair.counterpart)
+        if may_have_flipped and np.any(excused := self._where_rounded_as_declared(pair, pair.old)):
+            found = self._by_noise(pair, excused)
         return found if not found.agrees or self.tolerance.rtol is None else self._by_rtol(pair, 0.0)
 
     def of_output(self, pair: Pair) -> Comparison:
@@ -108,16 +113,18 @@ class Closeness:
         found = judge(pair, self.excused(pair.want))
         if found.agrees or found.types_differ:
             return found
-        if self.is_probe and self._is_past_range(pair):
+        precision = self.tolerance.precision
+        if self.is_probe and precision and is_past_range(precision, self.reference, pair.counterpart, pair.new):
             self.past_range = True
             return Comparison()
         overflows = self._where_unsound(pair) if self.is_probe else self._where_spared_an_overflow(pair)
-        excused = overflows + self._where_rounded_as_declared(pair)
+        from_the_inputs = backward_slice([pair.counterpart], lambda _: False) if precision else []
+        excused = overflows + self._where_rounded_as_declared(pair, from_the_inputs)
         return judge(pair, self.excused(pair.want) + excused) if np.any(excused) else found
 
     def excused(self, want: Any) -> Bound:
         """Return an infinite bound where a probe has no finite answer to keep."""
-        return np.where(np.isfinite(want), 0, np.inf) if self.is_probe and holds_floats(want) else 0.0
+        return np.where(np.isfinite(want), 0, np.inf) if self.is_probe and not all_finite(want) else 0.0
 
     def _by_rtol(self, pair: Pair, excused: Bound) -> Comparison:
         rtol = self.tolerance.rtol or 0.0
@@ -160,7 +167,7 @@ class Closeness:
             if self.tolerance.precision and any(_unit_of(term) > form.unit for term in pair.new):
                 return None  # it uses a coarser type than it declares
             perturbation = Perturbation(self.flow, finest=form)
-            cap = 2 * MARGIN * form.unit * max(1.0, _largest(pair.want))
+            cap = 2 * MARGIN * form.unit * max(1.0, largest_finite(pair.want))
         if not compare(pair.got, pair.want, bound + cap).agrees:
             return None
         noise = Noise(pair.new, [pair.term], perturbation)
@@ -195,36 +202,19 @@ class Closeness:
         if not holds_floats(want) or not want.size or np.shape(got) != want.shape:
             return 0.0
         if not pair.counterpart.from_inputs:
-            return _largest(want) / limits("int8")[1]
+            return largest_finite(want) / limits("int8")[1]
         saturated = ((got == got.max()) & (want > got)) | ((got == got.min()) & (want < got))
         return np.where(saturated, np.inf, 0) if saturated.mean() <= SATURATED_SHARE else 0.0
 
-    def _is_past_range(self, pair: Pair) -> bool:
-        if (precision := self.tolerance.precision) is None:
-            return False
-        if precision == "int8":
-            return _misses_a_calibrated_range(pair.new)
-        limit = limits(precision)[1]
-        # Not only back to the cut points: what follows an overflow can equal some other value by chance.
-        sources = [*backward_slice([pair.counterpart], lambda _: False), *pair.new]
-        terms = {pair.counterpart, *(operand for term in sources for operand in term.made_by.operands)}
-        constants = (_largest(term.value) for term in self.reference.terms if _may_be_a_mask(term))
-        # What is as large as a mask is there on every input set, so the pass has to cope with it.
-        mask = min((size / 2 for size in constants if size > limit), default=np.inf)
-        sizes = (
-            np.abs(term.value, dtype=np.float64) for term in terms if term.from_inputs and holds_floats(term.value)
-        )
-        return any(((each > limit) & (each < mask)).any() for each in sizes)
-
-    def _where_rounded_as_declared(self, pair: Pair) -> Bound:
-        """Return an infinite bound where a pass gives what the reference would, if it ran in the declared type.
+    def _where_rounded_as_declared(self, pair: Pair, between: list[Term]) -> Bound:
+        """Return an infinite bound where a pass gives what these terms would, if they had the declared type.
 
         Random samples seldom make the ties that a coarser type makes, or the same flips several times in a row.
         """
         perturbation = Perturbation(self.reference, self.tolerance.precision)
         if perturbation.declared is None or self.tolerance.rtol is not None or not is_numeric(pair.want):
             return 0.0
-        rounded, form = perturbation.rounded_throughout(pair.counterpart), format_of(perturbation.declared)
+        rounded, form = perturbation.rounded_throughout(between, pair.counterpart), format_of(perturbation.declared)
         if not np.shape(rounded) == np.shape(pair.got) == pair.want.shape:
             return 0.0
         if not holds_floats(rounded):
@@ -274,31 +264,10 @@ def values_in_float64(flow: Dataflow, terms: list[Term]) -> dict[Term, Any]:
     return values
 
 
-def _misses_a_calibrated_range(terms: list[Term]) -> bool:
-    """Tell whether an activation among these terms saturates its quantiser, or is too small for it to resolve."""
-    rounded: set[Term] = set()
-    for term in (term for term in terms if term.from_inputs):
-        step = term.made_by
-        read = [operand for operand in step.operands if operand in rounded]
-        if step.kernel is not None and quantises(step):
-            return True  # there is no looking inside it
-        if step.op.kind == "round" and steps_taken(term.own) < FEWEST_STEPS:
-            return True
-        if read and step.op.kind in ("min", "max") and np.any(term.own != read[0].value):
-            return True
-        if step.op.kind == "round" or (read and step.op.kind in ("add", "min", "max")):
-            rounded.add(term)
-    return False
-
-
 def _overflows_anew(pair: Pair) -> bool:
     """Tell whether only the new steps leave the range of their types, which a run in float64 would hide."""
     old, new = (all(all_finite(term.own) for term in terms) for terms in (pair.old, pair.new))
     return old and not new
-
-
-def _may_be_a_mask(term: Term) -> bool:
-    return not term.from_inputs and holds_floats(term.value) and term.value.min(initial=0) < 0
 
 
 def _plus(bound: Bound, more: Bound) -> Bound:
@@ -307,11 +276,6 @@ def _plus(bound: Bound, more: Bound) -> Bound:
 
 def _unit_of(term: Term) -> float:
     return format_of(dtype_name(term.own.dtype)).unit if holds_floats(term.own) else 0.0
-
-
-def _largest(value: Any) -> float:
-    sizes = np.abs(np.asarray(value, np.float64))
-    return float(sizes[np.isfinite(sizes)].max(initial=0))
 
 
 def _typical(value: Any) -> float:

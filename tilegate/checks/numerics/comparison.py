@@ -92,7 +92,7 @@ def identical(got: Any, want: Any) -> bool:
     if got.shape != want.shape or dtype_name(got.dtype) != dtype_name(want.dtype):
         return False
     unequal = got != want
-    return not unequal.any() or bool((got[unequal] != got[unequal]).all() and (want[unequal] != want[unequal]).all())
+    return not unequal.any() or not (unequal & ((got == got) | (want == want))).any()
 
 
 def relative_bound(want: Any, rtol: float) -> Bound:
@@ -116,8 +116,17 @@ def rms(array: Array) -> float:
     return norm * math.sqrt(array.size / count) if count else 0.0
 
 
+def largest_finite(value: Any) -> float:
+    sizes = np.abs(np.asarray(value, np.float64))
+    return float(sizes[np.isfinite(sizes)].max(initial=0))
+
+
 def is_numeric(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind not in "OUS"
+
+
+def are_numbers_of_one_type(got: Any, want: Any) -> bool:
+    return is_numeric(got) and is_numeric(want) and (got.shape, got.dtype) == (want.shape, want.dtype)
 
 
 def holds_floats(value: Any) -> bool:
@@ -155,6 +164,13 @@ def distance(got: Array, want: Array) -> Array:
     return apart
 
 
+def hypot(a: Array, b: Array) -> Array:
+    """Return `np.hypot`, several times faster for float32, whose squares always fit a float64."""
+    if a.dtype != np.float32 or b.dtype != np.float32:
+        return np.asarray(np.hypot(a, b))
+    return np.asarray(np.sqrt(np.square(a, dtype=np.float64) + np.square(b, dtype=np.float64)), np.float32)
+
+
 def _compare_numbers(got: Array, want: Array, bounds: Array) -> Comparison:
     wrong, error, excess, worst = np.zeros(want.size, bool), 0.0, 0.0, (0.0, 0.0, 0)
     chunks = zip(range(0, want.size, CHUNK), _chunks(got), _chunks(want), _chunks(bounds), strict=True)
@@ -162,10 +178,13 @@ def _compare_numbers(got: Array, want: Array, bounds: Array) -> Comparison:
         apart = distance(a, b)
         wrong[start : start + CHUNK] = past = apart > bound
         with np.errstate(all="ignore"):
-            multiples = np.fmax(apart / bound, 0)  # 0 ÷ 0 counts as 0
-        error, excess = max(error, float(apart[np.isfinite(bound)].max(initial=0))), max(excess, float(multiples.max()))
+            multiples = apart / bound
+        most = float(np.fmax.reduce(multiples, initial=0))  # 0 ÷ 0 counts as 0
+        counted = apart if (is_bounded := np.isfinite(bound)).all() else apart[is_bounded]
+        error, excess = max(error, float(counted.max(initial=0))), max(excess, most)
         if past.any():
-            at = int(np.argmax(np.where(multiples == multiples.max(), apart, -1)))
+            furthest = np.flatnonzero(past & (multiples == most))
+            at = int(furthest[np.argmax(apart[furthest])]) if furthest.size else int(np.argmax(past))
             worst = max(worst, (float(multiples[at]), float(apart[at]), start + at))
     if not wrong.any():
         return Comparison(error, excess)

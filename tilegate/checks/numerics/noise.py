@@ -13,9 +13,21 @@ from typing import Any
 import numpy as np
 
 from tilegate.cache import Entry
-from tilegate.checks.numerics.comparison import Bound, Comparison, compare, distance, holds_floats, is_numeric, parts_of
+from tilegate.checks.numerics.comparison import (
+    Bound,
+    Comparison,
+    are_numbers_of_one_type,
+    compare,
+    distance,
+    holds_floats,
+    hypot,
+    identical,
+    is_numeric,
+    parts_of,
+)
+from tilegate.checks.numerics.first_order import deviations
 from tilegate.checks.numerics.keeping import evict_spilled
-from tilegate.checks.numerics.perturbation import GAIN, SMALLEST_DRAW, Perturbation, compares, decides
+from tilegate.checks.numerics.perturbation import GAIN, Perturbation, compares, decides
 from tilegate.checks.numerics.roundoff import format_of, magnitude
 from tilegate.checks.numerics.steps import Step, Term
 from tilegate.ir.dtypes import Array, dtype_name
@@ -72,11 +84,17 @@ class Noise:
 
     def judge(self, term: Term, got: Any, widened: Callable[[Bound], Bound] = lambda bound: bound) -> Comparison:
         """Compare a value with a term. Few samples make some estimates too low, so a near miss earns more."""
-        found = compare(got, self.centre(term))
-        if found.agrees or found.types_differ:
-            return found
-        if not self.rounds and (found := self._by_last_step(term, got, widened, found)).agrees:
-            return found
+        if identical(got, self.centre(term)):
+            return Comparison()
+        if not are_numbers_of_one_type(got, self.centre(term)):
+            found = compare(got, self.centre(term))
+            if found.agrees or found.types_differ:
+                return found
+        elif not self.rounds and self.perturbation.runner.is_native:
+            # A part of the noise that needs no samples is often enough, and far cheaper.
+            for deviation in deviations(self.slice, term, self.perturbation):
+                if (found := compare(got, term.own, widened(MARGIN * deviation))).agrees:
+                    return found
         while True:
             found = compare(got, self.centre(term), widened(self.bound(term)))
             is_large = found.wrong is not None and found.wrong.size > 64
@@ -88,13 +106,6 @@ class Noise:
     def _next_rounds(self) -> int | None:
         schedule = ROUNDS_PAST_A_COMPARISON if any(compares(term.made_by) for term in self.slice) else ROUNDS
         return next((count for count in schedule if count > self.rounds), None)
-
-    def _by_last_step(self, term: Term, got: Any, widened: Callable[[Bound], Bound], apart: Comparison) -> Comparison:
-        """Compare by a part of the noise that needs no samples. It is often enough, and far cheaper."""
-        amount = self.perturbation.of_last_step(term) if term in self.slice else None
-        if amount is None or not np.isfinite(amount).all():
-            return apart
-        return compare(got, term.own, widened(MARGIN * SMALLEST_DRAW * amount))
 
     def _require_rounds(self, count: int) -> None:
         if self.rounds < count:
@@ -155,7 +166,7 @@ class _Spread:
             self.count += 1
             if sample is not centre and np.shape(sample) == centre.shape:
                 moved = distance(sample, centre)
-                self.norm = moved if self.norm is None else np.hypot(self.norm, moved)
+                self.norm = moved if self.norm is None else hypot(self.norm, moved)
                 self.furthest = moved if self.furthest is None else np.maximum(self.furthest, moved)
 
     def bound(self, centre: Any, declared: str | None) -> Bound:

@@ -61,7 +61,7 @@ class Perturbation:
         runs = []
         for term in terms:
             centre, values = centres[term.index], [each[term.index] for each in samples]
-            if step.kernel is None and (amount := self._amount(step, exact, centre)) is not None:
+            if step.kernel is None and (amount := self.amount(step, exact, centre)) is not None:
                 values = [self._moved(value, amount) for value in values]
             runs.append([centre, *values])
         return runs
@@ -74,10 +74,10 @@ class Perturbation:
             rounded = value.astype(numpy_dtype(self.declared)).astype(value.dtype)
         return np.where(np.isfinite(rounded), rounded, value)
 
-    def rounded_throughout(self, last: Term) -> Any:
-        """Return a term's value if the inputs, and every result on the way from them, have the declared type."""
+    def rounded_throughout(self, between: Sequence[Term], last: Term) -> Any:
+        """Return a term's value if all that a slice reads, and every result in it, has the declared type."""
         values: dict[Term, Any] = {}
-        for term in backward_slice([last], lambda _: False):
+        for term in between:
             step = term.made_by
             if decides(step.op, step.function) and not self._decides_on_data(step):
                 continue
@@ -85,14 +85,6 @@ class Perturbation:
             with suppress(ExecutionError), np.errstate(all="ignore"):
                 values[term] = self.runner.run(step, operands)[term.index]
         return self.as_declared(values.get(last, last.value))
-
-    def of_last_step(self, term: Term) -> Array | None:
-        """Return the error that a term has from its own step alone, if that is known without a run."""
-        step = term.made_by
-        if not self.runner.is_native or step.kernel is not None or not holds_floats(term.own):
-            return None
-        with np.errstate(all="ignore"):
-            return self._amount(step, [operand.value for operand in step.operands], term.own)
 
     def _decides_on_data(self, step: Step) -> bool:
         """Tell whether a step's operands come from inputs, or from weights that a declared type rounds."""
@@ -121,7 +113,8 @@ class Perturbation:
 
         return self.runner.watched(Observer(perturb=perturb))
 
-    def _amount(self, step: Step, operands: Sequence[Any], result: Any) -> Array | None:
+    def amount(self, step: Step, operands: Sequence[Any], result: Any) -> Array | None:
+        """Return the error that a result has from its own step alone, which is no kernel. None if that is exact."""
         op = step.op
         if not isinstance(result, np.ndarray):
             return None
@@ -178,14 +171,18 @@ class Perturbation:
         draws = _draws()[start : start + min(value.size, _TABLE)]
         if value.size > _TABLE:
             draws = np.tile(draws, value.size // _TABLE + 1)[: value.size]
-        shift = np.asarray(draws.reshape(value.shape) * amount)
-        if not holds_floats(value):
-            limits = np.iinfo(value.dtype)
-            steps = np.rint(np.nan_to_num(shift, posinf=0, neginf=0))
-            return np.asarray(np.clip(value + steps, limits.min, limits.max), value.dtype)
-        moved = np.asarray(np.asarray(value, shift.dtype if value.itemsize < 4 else None) + shift, value.dtype)
-        is_finite = np.isfinite(moved)
-        return moved if is_finite.all() else np.where(is_finite, moved, value)
+        return shifted(value, np.asarray(draws.reshape(value.shape) * amount))
+
+
+def shifted(value: Array, shift: Array) -> Array:
+    """Move each element, as far as its type's range allows."""
+    if not holds_floats(value):
+        limits = np.iinfo(value.dtype)
+        steps = np.rint(np.nan_to_num(shift, posinf=0, neginf=0))
+        return np.asarray(np.clip(value + steps, limits.min, limits.max), value.dtype)
+    moved = np.asarray(np.asarray(value, shift.dtype if value.itemsize < 4 else None) + shift, value.dtype)
+    is_finite = np.isfinite(moved)
+    return moved if is_finite.all() else np.where(is_finite, moved, value)
 
 
 def _is_weight(term: Term) -> bool:

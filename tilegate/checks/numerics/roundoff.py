@@ -146,6 +146,10 @@ def _of_sum(size: Array, terms: Array, count: int, formats: Formats) -> Array:
 
 def _squares(x: Array, form: Format) -> tuple[Array, float]:
     """Return the squares of `x / scale`, and a scale for which they neither overflow nor all vanish."""
+    if x.dtype == np.float32 and form == format_of("float32"):  # whose `tiny` is lost in a square
+        squares = np.asarray(np.square(x, order="C"))
+        if 1e-12 < squares.max(initial=0) < 1e12:
+            return squares, 1.0
     sizes = magnitude(x, form)
     largest = float(sizes.max(initial=0))
     if not math.isfinite(largest):
