@@ -31,6 +31,10 @@ _INTERNALS = re.compile(
 
 class OnnxRuntime(OnnxModelRuntime):
     name = "onnxruntime"
+    may_crash = True  # as its Conv does on some narrow inputs
+
+    def warm_up(self) -> None:
+        import onnxruntime  # noqa: F401
 
     def start(self, inner: Sequence[str]) -> Evaluate:
         evaluate: Evaluate = self.session(inner).run

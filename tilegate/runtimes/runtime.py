@@ -25,6 +25,7 @@ class Runtime(ABC):
     name: str
     precision: Precision | None = None  # the float type that it computes in, if not the graph's own
     is_under_test: bool = False  # it goes through the compiler that is being checked, so it cannot overrule our IR
+    may_crash: bool = False  # it runs native code in this process
 
     @abstractmethod
     def load(self, inner: Sequence[str] = ()) -> AbstractContextManager[Run]:
@@ -32,6 +33,9 @@ class Runtime(ABC):
 
         Each answer also holds those of the `inner` values that the runtime can show.
         """
+
+    def warm_up(self) -> None:  # noqa: B027  (most need nothing)
+        """Import what `load` needs, so that each forked copy of this process does not."""
 
     def steps(self, inputs: Arrays) -> Sequence[tuple[str, Array]]:
         """Run the graph, and return each value that it makes, in order, with the name of what made it."""

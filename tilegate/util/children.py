@@ -42,12 +42,13 @@ class Child:
         deadline = time.monotonic() + seconds
         while True:
             if self.pipe.poll(min(every, seconds)):
-                yield self._receive()
+                yield self.receive()
             tick()
             if time.monotonic() > deadline and not self.pipe.poll():
                 raise OutOfTime(f"ran past its time limit of {seconds:g} s")
 
-    def _receive(self) -> bytes:
+    def receive(self) -> bytes:
+        """Wait for the child's next message. Raises `NoAnswer` if it dies."""
         try:
             return self.pipe.recv_bytes()
         except (EOFError, OSError):

@@ -7,6 +7,7 @@ from tilegate.checks.numerics.input_sets import InputSet
 from tilegate.checks.snapshot import Snapshot
 from tilegate.frontends.source import Arrays
 from tilegate.runtimes import NoAnswer, Runtime
+from tilegate.runtimes.answers import answers_of
 
 
 class Oracle:
@@ -20,18 +21,11 @@ class Oracle:
         known = {each: dict(entry.value) for each, entry in entries.items() if entry.value is not None}
         self._answers.update(((runtime.name, each), answer) for each, answer in known.items())
         waiting = [each for each in entries if each not in known]
-        if not waiting:
-            return
-        try:
-            with runtime.load() as run:
-                for each in waiting:
-                    try:
-                        self._answers[runtime.name, each] = answer = run(each.taken_by(self.snapshot))
-                        entries[each].keep(tuple(answer.items()))
-                    except NoAnswer as refusal:
-                        self._answers[runtime.name, each] = refusal.with_traceback(None)
-        except NoAnswer as refusal:
-            self._answers.update(((runtime.name, each), refusal.with_traceback(None)) for each in waiting)
+        answers = answers_of(runtime, [each.taken_by(self.snapshot) for each in waiting]) if waiting else []
+        for each, answer in zip(waiting, answers, strict=True):
+            self._answers[runtime.name, each] = answer
+            if not isinstance(answer, NoAnswer):
+                entries[each].keep(tuple(answer.items()))
 
     def _entry(self, runtime: Runtime, input_set: InputSet) -> Entry:
         inputs = input_set.taken_by(self.snapshot)

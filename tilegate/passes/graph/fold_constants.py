@@ -1,6 +1,5 @@
 """The `fold-constants` pass."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -27,21 +26,18 @@ class FoldConstants(Pass):
     exact = True
 
     def run(self, module: Module, context: Context) -> Module:
-        def is_rearranged(op: Op) -> bool:
-            return context.target.pays_for_strides and (op.kind == "const" or has(op, Trait.PERMUTES))
-
-        return map_graphs(module, lambda function: fold_constants(function, is_rearranged))
+        with np.errstate(all="ignore"):
+            return map_graphs(module, lambda function: _fold(function, context.target.pays_for_strides))
 
 
-def fold_constants(function: Function, may_be_large: Callable[[Op], bool]) -> Function:
-    """Replace each op that depends on constants alone by its value, if that is small or may be large."""
+def _fold(function: Function, rearranges: bool) -> Function:
     values: dict[str, Array] = {}
 
     def fold(op: Op) -> list[Op]:
         compute = PRIMITIVES[op.kind].evaluate
         if compute is None or not _is_static(op) or not all(name in values for name in op.operands):
             return [op]
-        if not _is_small(op) and not may_be_large(op):
+        if not _is_small(op) and not (rearranges and (op.kind == "const" or has(op, Trait.PERMUTES))):
             return [op]
         try:
             values[op.result.name] = value = np.asarray(compute(op.attrs, *(values[name] for name in op.operands)))
@@ -49,8 +45,7 @@ def fold_constants(function: Function, may_be_large: Callable[[Op], bool]) -> Fu
             return [op]  # it may stand in a branch that is never taken
         return [op if op.kind == "const" or has(op, Trait.GENERATOR) else _literal(op, value)]
 
-    with np.errstate(all="ignore"):
-        folded = map_ops(function.body, fold)
+    folded = map_ops(function.body, fold)
     return function if folded is function.body else with_body(function, prune(folded))
 
 
