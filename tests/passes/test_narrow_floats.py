@@ -66,8 +66,14 @@ def test_a_quantised_bias_is_worked_out_before_it_is_narrowed(length):
     assert np.all(result.outputs[0]["y"] == np.float16(-243_340 * 5.5e-6))
 
 
-@pytest.mark.parametrize("rows", [1, 70, 4500])
+@pytest.mark.parametrize("rows", [1, 60, 4500])
 def test_a_mean_holds_where_float16_could_not_count_its_terms(rows):
     graph = model("(float[n, 16] x) => (float[1, 1] y)", "y = ReduceMean(x)")
-    result = tilegate.check(graph, [{"x": np.full((rows, 16), 3, "f4")}], target="edge-fp16", probes=0)
-    assert result.report.verdict == "passed" and result.outputs[0]["y"] == pytest.approx(3, rel=2e-3)
+    result = tilegate.check(graph, [{"x": np.full((rows, 16), 90, "f4")}], target="edge-fp16", probes=0)
+    assert result.report.verdict == "passed" and result.outputs[0]["y"] == pytest.approx(90, rel=2e-3)
+
+
+def test_an_epsilon_that_is_broadcast_does_not_vanish():
+    body = "wide = Expand(epsilon, shape)\nsize = Abs(x)\nguarded = Add(size, wide)\ny = Div(x, guarded)"
+    graph = model("(float[8] x) => (float[8] y)", body, epsilon=np.float32(1e-12), shape=np.int64([8]))
+    assert not checked(graph, x=np.zeros(8, "f4")).outputs[0]["y"].any()

@@ -9,24 +9,23 @@ from tilegate.errors import Rejected
 from tilegate.ir import Constant, Expr, Function, Module, Op
 from tilegate.ir.dtypes import Array, limits
 from tilegate.ir.rewrite import map_graphs
+from tilegate.ir.sizes import minimum
 from tilegate.ops import Trait, has
 from tilegate.ops.attributes import Const, Fill, Reduce
-from tilegate.passes.graph.fold_constants import fold_constants
 from tilegate.passes.writer import GraphWriter
 from tilegate.pipeline import Context, Pass
 from tilegate.targets import Target
 
 WIDE, NARROW = "float32", "float16"
-LARGEST, SMALLEST = limits(NARROW)[1], 2.0**-24
-LONGEST_MEAN = 1024  # terms that are summed as they are, if their count is not known
+LARGEST, NORMAL, SMALLEST = limits(NARROW)[1], 2.0**-14, 2.0**-24
 MASK = 1e8  # a constant this large only stands for infinity
 
 
 class NarrowFloats(Pass):
     """Computes float32 ops in float16, on a target that has only that. Sums and matmuls still gather in float32.
 
-    Inputs and outputs keep their types. Constants are folded first, and so rounded once. Masks such as -3.4e38
-    saturate, and any other constant that float16 cannot hold is refused by name.
+    Inputs and outputs keep their types. Mask constants such as -3.4e38 saturate, and any other that float16 cannot
+    hold is refused by name.
     """
 
     name = "narrow-floats"
@@ -37,25 +36,16 @@ class NarrowFloats(Pass):
         return target.vector_for("mul", WIDE) is None and target.vector_for("mul", NARROW) is not None
 
     def run(self, module: Module, context: Context) -> Module:
-        return map_graphs(module, _narrowed)
-
-
-def _narrowed(function: Function) -> Function:
-    if all(type_.dtype != WIDE for type_ in function.types.values()):
-        return function
-    # A quantised bias, of any length, is an int32 times a scale. float16 may hold neither of them, only their product.
-    return _Narrowing(fold_constants(function, _makes_a_vector)).run()
-
-
-def _makes_a_vector(op: Op) -> bool:
-    return sum(size != 1 for size in op.result.type.shape) <= 1
+        return map_graphs(module, lambda function: _Narrowing(function).run())
 
 
 class _Narrowing:
     """Gives each float32 value a float16 twin, and defines it anew as a cast of that, for what still needs it wide."""
 
     def __init__(self, function: Function) -> None:
-        self.graph = GraphWriter(function)
+        self.graph, self.given = GraphWriter(function), GraphWriter(function)
+        for op in function.ops:
+            self.given.keep(op)
         self.twins: dict[str, str] = {}
         self.sums: dict[str, Op] = {}
 
@@ -92,12 +82,20 @@ class _Narrowing:
         if op.kind == "matmul":
             addend = [graph.cast(name, WIDE) for name in operands[2:]]
             return graph.cast(graph.again(op, *operands[:2], *addend), NARROW)
+        if op.kind == "mul" and (bias := self._scaled_constant(op)) is not None:
+            return graph.add("const", value=Constant(_held(bias, op)))
         if op.kind == "div" and (mean := self._mean(op)):
             return mean
         changes: dict[str, Any] = {"dtype": NARROW} if op.attrs.get("dtype") == WIDE else {}
         if isinstance(value := op.attrs.get("value"), int | float):
             changes["value"] = float(_held(np.array(value, np.float32), op))
         return graph.again(op, *operands, **changes)
+
+    def _scaled_constant(self, op: Op) -> Array | None:
+        """Work out a constant vector that float16 holds. It may hold neither a quantised bias nor its scale."""
+        is_vector = sum(size != 1 for size in op.result.type.shape) <= 1
+        values = self.given.constant(op.result.name) if is_vector else None
+        return values if values is not None and NORMAL <= np.abs(values).max(initial=0) <= LARGEST else None
 
     def _mean(self, op: Op) -> str | None:
         """Do part of a mean's division before its sum, which float16 might not hold. All of it could underflow."""
@@ -117,7 +115,7 @@ class _Narrowing:
 
     def _shared_by_a_size(self, terms: str, count: Expr) -> tuple[str, str]:
         """Divide terms by a share of their count, and return them with what is left of that, which float16 holds."""
-        graph, share = self.graph, count // LONGEST_MEAN + 1
+        graph, share = self.graph, minimum(count // 32, count // 1024 + 32) + 1  # a size's nearest thing to a root
         sizes = share, count // share, count % share
         by, whole, over = (graph.add("fill", dtype=NARROW, shape=(), value=size) for size in sizes)
         return graph.add("div", terms, by), graph.add("add", whole, graph.add("div", over, by))
