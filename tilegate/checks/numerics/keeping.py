@@ -14,8 +14,8 @@ from tilegate.checks.numerics.steps import Deferred, Step
 from tilegate.ir.dtypes import Array
 from tilegate.ops import Trait, has
 
-IN_MEMORY_BYTES = 32 << 20  # of one run's values
-SPILLED_BYTES = 1 << 15  # past that, a value of this size goes to a mapped file
+IN_MEMORY_BYTES = 16 << 20  # of one run's values
+SPILLED_BYTES = 1 << 13  # past that, a value of this size goes to a mapped file
 FORGOTTEN_BYTES = 1 << 15  # and one of this size is made again when it is read, if it comes cheaply from weights
 MAX_STEPS_AGAIN = 12  # in a row, to make it
 RECENT = 4  # of those values are remembered, since the next step is likely to read them
