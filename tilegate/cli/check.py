@@ -13,7 +13,7 @@ from tilegate.cli.starting import importing, usable_cores
 @click.argument("graph", type=flags.PATH)
 @flags.together(flags.inputs, flags.expected, flags.target, flags.device, flags.extending)
 @flags.together(flags.compiling, flags.checking, flags.reports, flags.html, flags.reproducer, flags.cache)
-@click.option("--fresh", is_flag=True, help="Leave the cache alone.")
+@click.option("--fresh", is_flag=True, help="Neither read nor write the cache.")
 @click.option("--outputs", type=OutputFolder(), metavar="DIR", help="Write the NPU's outputs, as outputs-K.npz.")
 @click.option("--timeline", type=OutputFile(), metavar="F.json", help="Write the first run as a Chrome trace.")
 @click.option("--snapshots", type=OutputFolder(), metavar="DIR", help="Write the IR; by default, after every pass.")

@@ -34,7 +34,7 @@ def _names(_: click.Context, __: click.Parameter, values: Names) -> Names:
 
 
 @click.command()
-@click.option("-o", "--output", type=flags.PATH, metavar="DIR", help="A folder for each failure.")
+@click.option("-o", "--output", type=flags.PATH, metavar="DIR", help="For the failures. Needed without --url.")
 @click.option("--seconds", type=SECONDS, help=f"The time budget. Default: {DEFAULT_SECONDS}, or none with --graphs.")
 @click.option("--graphs", type=click.IntRange(1), metavar="N", help="Stop after this many.")
 @click.option("--seed", type=click.IntRange(0, 2**63 - 1), default=0, help="One seed always gives the same graphs.")

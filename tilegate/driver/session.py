@@ -285,7 +285,7 @@ class Session:
             self._validator = None
 
     def _conclude_backwards(self, validator: Validator) -> None:
-        """Do on a second core what the first comes to last. It leaves that core the probes, which need new runs."""
+        """Do on a second core what the first comes to last. Probes that are yet to be chosen are the first's alone."""
         rehearse_final_runs(validator)
         if self._every_size is not None:
             self._every_size.conclude()

@@ -128,3 +128,14 @@ def test_an_epsilon_that_float16_loses_is_no_probe_out_of_range(tmp_path):
     }"""
     rewrite = Rewrite("", "", diff, constants={"epsilon": np.float32(1e-12)})
     assert blamed(traced(tmp_path, rewrite, precision={PASS: "float16"})) == CAUGHT
+
+
+def test_a_divisor_that_underflows_excuses_no_other_fault(tmp_path):
+    diff = """(float[n, 8] x) => (float[n, 8] y) {
+        gate = Sigmoid(x)
+        one = Div(gate, gate)
+    -   scaled = Mul(x, one)
+    -   y = Clip(scaled, -20.0, 20.0)
+    +   y = Mul(x, one)
+    }"""
+    assert blamed(traced(tmp_path, Rewrite("", "", diff), precision={PASS: "float16"}, probes=8)) == CAUGHT

@@ -220,7 +220,12 @@ class Closeness:
         if not holds_floats(rounded):
             return np.where(pair.got == rounded, np.inf, 0)
         is_same = distance(pair.got, rounded) <= MARGIN * form.unit * magnitude(rounded, form)
-        return np.where(is_same & np.isfinite(rounded) & np.isfinite(pair.got), np.inf, 0)
+        is_same &= np.isfinite(rounded) & np.isfinite(pair.got)
+        if self.is_probe and not all_finite(pair.got):
+            # A probe can make a divisor underflow. But where the graph has an epsilon for that, the pass must keep it.
+            guarded = perturbation.rounded_throughout(between, pair.counterpart, keeps_epsilons=True)
+            is_same |= ~np.isfinite(pair.got) & (distance(pair.got, guarded) == 0)
+        return np.where(is_same, np.inf, 0)
 
     def _where_spared_an_overflow(self, pair: Pair) -> Bound:
         """Return an infinite bound where the reference overflowed in 16 bits, and the pass has the true value."""

@@ -1,7 +1,7 @@
 """Works out a part of a value's noise with no random samples, from the elementwise steps that end its slice.
 
 Each element there depends on one element of each earlier result. So one run, with one step's result moved by its
-roundoff, gives that step's whole share. Leaving the other steps out only makes a bound tighter.
+roundoff, gives that step's whole share. The shares of the other steps are left out.
 """
 
 from collections.abc import Iterator

@@ -6,6 +6,7 @@ from functools import cache, cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import ml_dtypes
 import numpy as np
 
 from tilegate.checks.numerics.comparison import holds_floats, is_numeric
@@ -74,17 +75,26 @@ class Perturbation:
             rounded = value.astype(numpy_dtype(self.declared)).astype(value.dtype)
         return np.where(np.isfinite(rounded), rounded, value)
 
-    def rounded_throughout(self, between: Sequence[Term], last: Term) -> Any:
-        """Return a term's value if all that a slice reads, and every result in it, has the declared type."""
+    def rounded_throughout(self, between: Sequence[Term], last: Term, keeps_epsilons: bool = False) -> Any:
+        """Return a term's value if all that a slice reads, and every result in it, has the declared type.
+
+        With `keeps_epsilons`, a constant that is too small for that type becomes its least number, and not 0.
+        """
         values: dict[Term, Any] = {}
+
+        def rounded(term: Term) -> Any:
+            value = values.get(term, term.value)
+            if keeps_epsilons and self.declared and not term.from_inputs and holds_floats(value):
+                value = _kept_from_zero(value, self.declared)
+            return self.as_declared(value)
+
         for term in between:
             step = term.made_by
             if decides(step.op, step.function) and not self._decides_on_data(step):
                 continue
-            operands = [self.as_declared(values.get(each, each.value)) for each in step.operands]
             with suppress(ExecutionError), np.errstate(all="ignore"):
-                values[term] = self.runner.run(step, operands)[term.index]
-        return self.as_declared(values.get(last, last.value))
+                values[term] = self.runner.run(step, list(map(rounded, step.operands)))[term.index]
+        return rounded(last)
 
     def _decides_on_data(self, step: Step) -> bool:
         """Tell whether a step's operands come from inputs, or from weights that a declared type rounds."""
@@ -183,6 +193,11 @@ def shifted(value: Array, shift: Array) -> Array:
     moved = np.asarray(np.asarray(value, shift.dtype if value.itemsize < 4 else None) + shift, value.dtype)
     is_finite = np.isfinite(moved)
     return moved if is_finite.all() else np.where(is_finite, moved, value)
+
+
+def _kept_from_zero(value: Array, dtype: str) -> Array:
+    least = float(ml_dtypes.finfo(numpy_dtype(dtype)).smallest_subnormal)
+    return np.where(np.abs(value) < least, np.sign(value) * least, value).astype(value.dtype)
 
 
 def _is_weight(term: Term) -> bool:

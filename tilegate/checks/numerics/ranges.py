@@ -2,15 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
-import ml_dtypes
 import numpy as np
 
 from tilegate.checks.numerics.comparison import holds_floats, largest_finite
 from tilegate.checks.numerics.dataflow import Dataflow, backward_slice
 from tilegate.checks.numerics.perturbation import FEWEST_STEPS, quantises, steps_taken
 from tilegate.checks.numerics.steps import Term
-from tilegate.ir.dtypes import limits, numpy_dtype
-from tilegate.ops import Trait, has
+from tilegate.ir.dtypes import limits
 from tilegate.options import Precision
 
 
@@ -21,28 +19,16 @@ def is_past_range(precision: Precision, reference: Dataflow, old: Term, new: Seq
     # Not only back to the cut points: what follows an overflow can equal some other value by chance.
     sources = backward_slice([old], lambda _: False)
     terms = {old, *(operand for term in (*sources, *new) for operand in term.made_by.operands)}
-    return _overflows(terms, reference, limits(precision)[1]) or _divides_by_too_little(sources, precision)
-
-
-def _overflows(terms: Iterable[Term], reference: Dataflow, limit: float) -> bool:
+    floats = [term for term in terms if holds_floats(term.value)]
+    made_floats = [
+        term.made_by.operands[0] for term in new if term.made_by.op.kind == "cast" and holds_floats(term.own)
+    ]
+    limit = limits(precision)[1]
     constants = (largest_finite(term.value) for term in reference.terms if _may_be_a_mask(term))
     # What is as large as a mask is there on every input set, so the pass has to cope with it.
     mask = min((size / 2 for size in constants if size > limit), default=np.inf)
-    return any(term.from_inputs and _has_sizes_between(term, limit, mask) for term in terms)
-
-
-def _divides_by_too_little(sources: Iterable[Term], precision: Precision) -> bool:
-    least = float(ml_dtypes.finfo(numpy_dtype(precision)).smallest_normal)
-    divisors = (term.made_by.operands[1] for term in sources if term.made_by.op.kind == "div")
-    small = (term for term in divisors if term.from_inputs and _has_sizes_between(term, 0, least))
-    return any(not _has_an_epsilon(term, least) for term in small)
-
-
-def _has_an_epsilon(divisor: Term, least: float) -> bool:
-    """Tell whether the graph keeps a divisor from 0 by a constant. Then the pass has to keep it from 0 too."""
-    near = backward_slice([divisor], lambda term: not has(term.made_by.op, Trait.ELEMENTWISE | Trait.MOVEMENT))
-    guards = (term.made_by for term in near if term.made_by.op.kind in ("add", "max"))
-    return any(not each.from_inputs and _has_sizes_between(each, 0, least) for step in guards for each in step.operands)
+    sizes = (np.abs(np.asarray(term.value, np.float64)) for term in {*floats, *made_floats} if term.from_inputs)
+    return any(((each > limit) & (each < mask)).any() for each in sizes)
 
 
 def _misses_a_calibrated_range(terms: Iterable[Term]) -> bool:
@@ -64,10 +50,3 @@ def _misses_a_calibrated_range(terms: Iterable[Term]) -> bool:
 
 def _may_be_a_mask(term: Term) -> bool:
     return not term.from_inputs and holds_floats(term.value) and term.value.min(initial=0) < 0
-
-
-def _has_sizes_between(term: Term, low: float, high: float) -> bool:
-    if not holds_floats(term.value):
-        return False
-    sizes = np.abs(term.value, dtype=np.float64)
-    return bool(((sizes > low) & (sizes < high)).any())
