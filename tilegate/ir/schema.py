@@ -22,7 +22,7 @@ SizeJson = TypeAliasType(
 
 
 class StrictModel(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
+    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)  # most checks read no IR
 
 
 class SizeAttr(StrictModel):

@@ -20,9 +20,8 @@ def is_past_range(precision: Precision, reference: Dataflow, old: Term, new: Seq
     sources = backward_slice([old], lambda _: False)
     terms = {old, *(operand for term in (*sources, *new) for operand in term.made_by.operands)}
     floats = [term for term in terms if holds_floats(term.value)]
-    made_floats = [
-        term.made_by.operands[0] for term in new if term.made_by.op.kind == "cast" and holds_floats(term.own)
-    ]
+    casts = (term.made_by for term in new if term.made_by.op.kind == "cast" and holds_floats(term.own))
+    made_floats = [cast.operands[0] for cast in casts]
     limit = limits(precision)[1]
     constants = (largest_finite(term.value) for term in reference.terms if _may_be_a_mask(term))
     # What is as large as a mask is there on every input set, so the pass has to cope with it.
