@@ -5,6 +5,7 @@ import pytest
 
 import tilegate
 from tests.support.chips import float_block, model, normal
+from tests.support.onnx_runtime import run_unoptimised
 from tests.support.programs import row
 
 
@@ -77,3 +78,14 @@ def test_an_epsilon_that_is_broadcast_does_not_vanish():
     body = "wide = Expand(epsilon, shape)\nsize = Abs(x)\nguarded = Add(size, wide)\ny = Div(x, guarded)"
     graph = model("(float[8] x) => (float[8] y)", body, epsilon=np.float32(1e-12), shape=np.int64([8]))
     assert not checked(graph, x=np.zeros(8, "f4")).outputs[0]["y"].any()
+
+
+@pytest.mark.parametrize("width", [3001, "n"])
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_a_resize_finds_its_places_in_a_wide_input(width, mode):
+    body = f'y = Resize<mode = "{mode}", coordinate_transformation_mode = "align_corners">(x, "", scales)'
+    graph = model(f"(float[1, {width}] x) => (float[1, m] y)", body, scales=np.float32([1, 1.5]))
+    result = tilegate.check(graph, [{"x": (x := normal(1, 3001))}], target="edge-fp16", probes=0)
+    assert result.report.verdict == "passed", result.report.summary
+    assert np.abs(result.outputs[0]["y"] - run_unoptimised(graph, {"x": x})["y"]).max() < 0.01
+    assert bool(result.report.placement.host) == (width == "n")

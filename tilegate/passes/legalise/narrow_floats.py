@@ -1,6 +1,7 @@
 """The `narrow-floats` pass."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from tilegate.ir.rewrite import map_graphs
 from tilegate.ir.sizes import minimum
 from tilegate.ops import Trait, has
 from tilegate.ops.attributes import Const, Fill, Reduce
+from tilegate.passes.legalise.coordinates import coordinates_in
 from tilegate.passes.writer import GraphWriter
 from tilegate.pipeline import Context, Pass
 from tilegate.targets import Target
@@ -25,7 +27,7 @@ class NarrowFloats(Pass):
     """Computes float32 ops in float16, on a target that has only that. Sums and matmuls still gather in float32.
 
     Inputs and outputs keep their types. Mask constants such as -3.4e38 saturate, and any other that float16 cannot
-    hold is refused by name.
+    hold is refused by name. A resize's coordinates stay in float32: as constants, or on the host if sizes are open.
     """
 
     name = "narrow-floats"
@@ -46,6 +48,7 @@ class _Narrowing:
         self.graph, self.given = GraphWriter(function), GraphWriter(function)
         for op in function.ops:
             self.given.keep(op)
+        self.coordinates = coordinates_in(function)
         self.twins: dict[str, str] = {}
         self.sums: dict[str, Op] = {}
 
@@ -59,6 +62,10 @@ class _Narrowing:
         if WIDE not in dtypes or not is_primitive or op.kind == "bitcast" or "float64" in dtypes:
             graph.keep(op)
             return
+        if op.result.name in self.coordinates:  # float16 has no fractions past 1,024
+            known = self.given.constant(op.result.name) if op.operands else None
+            graph.keep(op if known is None else _as_a_constant(op, known))
+            return
         result = self._narrowed(op)
         if op.result.type.dtype == WIDE:
             self.twins[op.result.name] = result
@@ -69,6 +76,8 @@ class _Narrowing:
     def _twin(self, name: str) -> str:
         if self.graph.types[name].dtype != WIDE:
             return name
+        if name in self.coordinates and (known := self.given.constant(name)) is not None:
+            return self.graph.add("const", value=Constant(_held(known, self.graph.definitions[name])))
         return self.twins.get(name) or self.graph.cast(name, NARROW)
 
     def _narrowed(self, op: Op) -> str:
@@ -119,6 +128,10 @@ class _Narrowing:
         sizes = share, count // share, count % share
         by, whole, over = (graph.add("fill", dtype=NARROW, shape=(), value=size) for size in sizes)
         return graph.add("div", terms, by), graph.add("add", whole, graph.add("div", over, by))
+
+
+def _as_a_constant(op: Op, values: Array) -> Op:
+    return replace(op, kind="const", operands=(), attrs={"value": Constant(np.array(values, order="C"))})
 
 
 def _size_given_by(op: Op | None) -> Expr | None:
