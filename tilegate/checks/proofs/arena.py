@@ -37,7 +37,9 @@ class ArenaClaims:
             made = self._placed(tuple(value.name for value in op.results))
             live = {name: extent for name, extent in live.items() if name not in made}
             if op.kind == "call":  # a kernel writes while it still reads, so its operands count as live
-                yield from ((each, op, path) for each in self._of_call(op, live | self._read_throughout(op), path))
+                yield from (
+                    (each, op, path) for each in self._of_call(op, live | self._read_throughout(op, path), path)
+                )
             elif op.kind == "loop":
                 yield from self._loop(op, live, path.into(op))
             else:
@@ -45,10 +47,11 @@ class ArenaClaims:
                     yield from self._region(branch, live, path.into(op))
             live |= self._placed(op.reads)
 
-    def _read_throughout(self, call: Op) -> dict[str, Extent]:
+    def _read_throughout(self, call: Op, path: Path) -> dict[str, Extent]:
         """List a call's operands, but for one that it overwrites in place, if one run stands for all sizes."""
         index, kernel = overwritten_operand(call, self.module.main.types), self.module.functions[str(call.callee)]
-        is_static = index is not None and not sizes_used.compute(kernel)
+        varying = {*(dim.name for dim in self.module.dims), *dict(self.module.derived), *dict(path.loops)}
+        is_static = index is not None and varying.isdisjoint(sizes_used.compute(kernel))
         return self._placed(tuple(name for k, name in enumerate(call.operands) if not (is_static and k == index)))
 
     def _loop(self, op: Op, after: Mapping[str, Extent], path: Path) -> Iterator[tuple[Claim, Op, Path]]:
