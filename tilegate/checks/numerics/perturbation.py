@@ -27,8 +27,8 @@ SMALLEST_DRAW = 0.6
 FEWEST_STEPS = 16
 _FEWEST_WEIGHT_STEPS = 100  # a weight that takes fewer gets less noise, in proportion
 _MOST_COORDINATES = 16  # in a constant such as the scales or the region of a resize
-_COMPARING = ("lt", "le", "eq")
-_DECIDING = ("floor", "round", "rem", "bitcast", *_COMPARING)
+_COMPARING = ("lt", "le", "eq", "rem")  # a remainder wraps where one operand passes a multiple of the other
+_DECIDING = ("floor", "round", "bitcast", *_COMPARING)
 _TABLE = 1_048_573
 
 
