@@ -12,7 +12,7 @@ from tilegate.checks.numerics import localisation
 from tilegate.checks.numerics.comparison import Comparison, all_finite, compare, describe, holds_floats, relative_bound
 from tilegate.checks.numerics.dataflow import Dataflow, backward_slice
 from tilegate.checks.numerics.input_sets import InputSet
-from tilegate.checks.numerics.jitter import Jitter
+from tilegate.checks.numerics.jitter import SAMPLES_FOR_DOUBT, Jitter
 from tilegate.checks.numerics.layers import Apart, Difference, Following, for_a_witness
 from tilegate.checks.numerics.lineage import lineage
 from tilegate.checks.numerics.noise import Noise
@@ -185,7 +185,7 @@ class DifferentialCheck:
         """
         runtime, ours = self.oracle.named(testimony.witness), self.outputs.flow.outputs
         assert runtime is not None
-        jitter = Jitter(runtime, self.input_set.taken_by(self.oracle.snapshot))
+        jitter = Jitter(runtime, self.input_set.taken_by(self.oracle.snapshot), SAMPLES_FOR_DOUBT)
         return all(
             compare(ours[name].own, theirs, ceiling(theirs) + jitter.doubt(name, theirs)).agrees
             for name, theirs in testimony.outputs.items()

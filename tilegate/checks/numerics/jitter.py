@@ -19,12 +19,13 @@ from tilegate.ir.dtypes import Array, dtype_name
 from tilegate.runtimes import NoAnswer, Runtime
 
 SAMPLES = 8
+SAMPLES_FOR_DOUBT = 48  # a difference that has cancelled to its last bits often comes out the same again
 UNSEEN_ROUNDINGS = 4  # of what is computed from constants alone, which no input moves
 
 
 class Jitter:
-    def __init__(self, runtime: Runtime, inputs: Arrays) -> None:
-        self.runtime, self.inputs = runtime, inputs
+    def __init__(self, runtime: Runtime, inputs: Arrays, count: int = SAMPLES) -> None:
+        self.runtime, self.inputs, self.count = runtime, inputs, count
 
     def bound(self, name: str, want: Any) -> Bound:
         """Return an output's bound. It is never past the ceiling, which is all there is if the inputs move nothing."""
@@ -43,7 +44,7 @@ class Jitter:
 
     def _spread(self, name: str, want: Any) -> Array | None:
         samples = [each[name] for each in self._samples if name in each and each[name].shape == np.shape(want)]
-        if not holds_floats(want) or len(samples) < SAMPLES:
+        if not holds_floats(want) or len(samples) < self.count:
             return None
         squares = [np.square(distance(each, want), dtype=np.float64) for each in samples]
         return np.asarray(np.sqrt(np.mean(squares, axis=0)))
@@ -53,7 +54,7 @@ class Jitter:
         random = np.random.default_rng(0)
         try:
             with self.runtime.load() as run:
-                return [run({name: _moved(x, random) for name, x in self.inputs.items()}) for _ in range(SAMPLES)]
+                return [run({name: _moved(x, random) for name, x in self.inputs.items()}) for _ in range(self.count)]
         except NoAnswer:
             return []
 
