@@ -89,3 +89,11 @@ def test_a_resize_finds_its_places_in_a_wide_input(width, mode):
     assert result.report.verdict == "passed", result.report.summary
     assert np.abs(result.outputs[0]["y"] - run_unoptimised(graph, {"x": x})["y"]).max() < 0.01
     assert bool(result.report.placement.host) == (width == "n")
+
+
+def test_a_resize_finds_a_few_places_in_a_wide_input():
+    body = 'y = Resize<nearest_mode = "ceil">(x, "", "", sizes)'
+    graph = model("(float[1, n] x) => (float[1, 6] y)", body, sizes=np.int64([1, 6]))
+    x = np.arange(1031, dtype="f4")[None]
+    result = tilegate.check(graph, [{"x": x}], target="edge-fp16", probes=0)
+    assert result.outputs[0]["y"].tolist() == [[86, 258, 430, 601, 773, 945]], result.report.summary
