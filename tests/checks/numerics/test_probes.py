@@ -1,6 +1,8 @@
 """Probes, and the report of what no input reached."""
 
 import numpy as np
+import onnx.parser
+import pytest
 
 import tilegate
 from tests.support.pairs import traced
@@ -73,3 +75,13 @@ def test_a_sequence_of_unlike_tensors_is_probed_as_it_is():
     inputs = {"rows": [np.float32([1, 2]), np.float32([3])], "x": np.float32([4, 5, 6])}
     report = tilegate.check(Rewrite("", "", diff).before(), [inputs]).report
     assert (report.verdict, bool(report.coverage.probes)) == ("passed", True)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float", "float16", "int64", "uint8"])
+def test_every_probe_gives_a_scalar_input_as_an_array(dtype):
+    text = f'<ir_version: 9, opset_import: ["": 20]> g ({dtype} x, {dtype} mask) => ({dtype} y, {dtype} z)'
+    graph = onnx.parser.parse_model(f"{text} {{ y = Identity(x) z = Identity(mask) }}")
+    result = tilegate.check(graph)
+    sets = result.record.input_sets
+    assert result.report.verdict == "passed" and len(sets) > 1
+    assert {type(value) for each in sets for value in each.inputs.values()} == {np.ndarray}

@@ -183,7 +183,7 @@ class Variations:
         if values.is_mask(name):
             return self._mask(name, old, recipe.mask)
         if dtype == "bool" and old.size == 1 and self._count <= 2:
-            return ~old if self._count == 1 else old  # a flag is tried both ways before it is left to chance
+            return np.asarray(~old) if self._count == 1 else old  # a flag is tried both ways before chance decides
         if use.below is not None:
             return self._indices(name, old, use, recipe)
         if not is_float(dtype):
