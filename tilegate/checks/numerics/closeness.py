@@ -118,8 +118,9 @@ class Closeness:
             self.past_range = True
             return Comparison()
         overflows = self._where_unsound(pair) if self.is_probe else self._where_spared_an_overflow(pair)
-        from_the_inputs = backward_slice([pair.counterpart], lambda _: False) if precision else []
-        excused = overflows + self._where_rounded_as_declared(pair, from_the_inputs)
+        # The run went on from the reference's value at each cut point, but one of those may be a chance likeness.
+        slices = (pair.old, backward_slice([pair.counterpart], lambda _: False)) if precision else ()
+        excused = overflows + sum(self._where_rounded_as_declared(pair, between) for between in slices)
         return judge(pair, self.excused(pair.want) + excused) if np.any(excused) else found
 
     def excused(self, want: Any) -> Bound:
