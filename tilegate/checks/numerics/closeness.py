@@ -121,6 +121,8 @@ class Closeness:
         # The run went on from the reference's value at each cut point, but one of those may be a chance likeness.
         slices = (pair.old, backward_slice([pair.counterpart], lambda _: False)) if precision else ()
         excused = overflows + sum(self._where_rounded_as_declared(pair, between) for between in slices)
+        if self.is_probe and found.excess <= REORDERING_EXCESS:
+            excused = excused + self._where_true(pair)
         return judge(pair, self.excused(pair.want) + excused) if np.any(excused) else found
 
     def excused(self, want: Any) -> Bound:
@@ -239,6 +241,17 @@ class Closeness:
         truth = in_float64(self.reference, pair.old, pair.counterpart)
         is_true = np.abs(np.asarray(pair.got, np.float64) - truth) <= MARGIN * _unit_of(pair.term) * np.abs(truth)
         return np.where(~np.isfinite(want) & np.isfinite(truth) & is_true, np.inf, 0)
+
+    def _where_true(self, pair: Pair) -> Bound:
+        """Return an infinite bound where the pass has the true value, as it may when the reference's is all noise."""
+        if not self._can_widen or not holds_floats(pair.want):
+            return 0.0
+        form = format_of(dtype_name(pair.want.dtype))
+        truth = in_float64(self.reference, pair.old, pair.counterpart)
+        if np.shape(truth) != pair.want.shape:  # a size that depends on the values
+            return 0.0
+        is_true = distance(pair.got, truth) <= MARGIN * form.unit * magnitude(pair.want, form)
+        return np.where(is_true, np.inf, 0)
 
     def _where_unsound(self, pair: Pair) -> Bound:
         """Return an infinite bound where the reference itself has overflowed on the way to a finite value."""
