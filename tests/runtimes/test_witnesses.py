@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import pytest
 
+import tilegate
 from tests.frontends.graphs import assert_close, model, read, results, witnesses
 from tilegate.runtimes.runtime import NoAnswer, Unimplemented
 
@@ -57,3 +58,10 @@ def test_float32_stands_in_for_nothing_else(node, opset):
 def test_float32_declines_numbers_that_it_cannot_hold():
     with pytest.raises(NoAnswer, match="past the range of float32"):
         witnesses(read(HARDMAX))[IN_FLOAT32].run({"x": X * 1e100})
+
+
+@pytest.mark.parametrize(("outputs", "witness"), [("float[4] y", "onnxruntime"), ("bool[4] mask", "onnx.reference")])
+def test_an_old_dropout_is_witnessed_by_what_gets_its_mask_right(outputs, witness):
+    text = f'<ir_version: 7, opset_import: ["": 10]> g (float[4] x) => ({outputs}) {{ y, mask = Dropout(x) }}'
+    report = tilegate.check(onnx.parser.parse_model(text), probes=0).report
+    assert report.verdict == "passed" and f"match {witness}" in report.summary and not report.passes[0].findings
