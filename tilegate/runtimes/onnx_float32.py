@@ -16,13 +16,13 @@ from tilegate.frontends.source import Arrays
 from tilegate.options import Precision
 from tilegate.runtimes.onnx_models import Evaluate
 from tilegate.runtimes.onnx_runtime import OnnxRuntime
+from tilegate.runtimes.onnx_runtime_defects import OnlyInFloat32, typed_parts
 from tilegate.runtimes.runtime import NoAnswer, Run, Unimplemented
 
 _OTHER_FLOATS: dict[int | None, np.dtype[Any]] = {
     code: helper.tensor_dtype_to_np_dtype(code)
     for code in (TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 }
-_DTYPE_ATTRIBUTES = {"to", "dtype", "output_dtype", "output_datatype", "precision", "softmax_precision", "stash_type"}
 
 
 class OnnxRuntimeInFloat32(OnnxRuntime):
@@ -39,7 +39,7 @@ class OnnxRuntimeInFloat32(OnnxRuntime):
 
     def start(self, inner: Sequence[str]) -> Evaluate:
         model = self.exposing(inner)
-        if not any(map(_names_another_float, _typed_parts(model))) or not self._lacks_a_dtype():
+        if not any(map(_names_another_float, typed_parts(model))) or not self._lacks_a_dtype():
             raise Unimplemented("it stands in only where ONNX Runtime lacks the kernels of a float type")
         _convert(model, ExternalData(self.file, model))
         session = start_session(model.SerializeToString(), self.file.folder)
@@ -55,7 +55,7 @@ class OnnxRuntimeInFloat32(OnnxRuntime):
         try:
             session = self.session(())
         except Exception as problem:  # its errors have no base class
-            return "NOT_IMPLEMENTED" in str(problem)
+            return isinstance(problem, OnlyInFloat32) or "NOT_IMPLEMENTED" in str(problem)
         return any("bfloat16" in port.type for port in (*session.get_inputs(), *session.get_outputs()))
 
     @cached_property
@@ -67,17 +67,6 @@ class OnnxRuntimeInFloat32(OnnxRuntime):
             for part in parts_of(info)
             if isinstance(part, onnx.TypeProto.Tensor) and part.elem_type
         }
-
-
-def _typed_parts(model: onnx.ModelProto) -> Iterator[tuple[Any, str]]:
-    """Yield each part of a model that names an element type, with the field that does."""
-    for part in parts_of(model):
-        if isinstance(part, TensorProto):
-            yield part, "data_type"
-        elif isinstance(part, onnx.TypeProto.Tensor | onnx.TypeProto.SparseTensor):
-            yield part, "elem_type"
-        elif isinstance(part, onnx.AttributeProto) and part.name in _DTYPE_ATTRIBUTES:
-            yield part, "i"
 
 
 def _names_another_float(place: tuple[Any, str]) -> bool:
@@ -92,7 +81,7 @@ def _convert(model: onnx.ModelProto, external: ExternalData) -> None:
         if tensor.data_type in _OTHER_FLOATS:
             array = external_array(tensor, external) if is_external(tensor) else inline_array(tensor)
             tensor.CopyFrom(numpy_helper.from_array(_in_float32(array), tensor.name))
-    for part, field in filter(_names_another_float, _typed_parts(model)):
+    for part, field in filter(_names_another_float, typed_parts(model)):
         setattr(part, field, TensorProto.FLOAT)
 
 

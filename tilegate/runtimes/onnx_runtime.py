@@ -9,15 +9,12 @@ from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
-import onnx
-
 from tilegate.frontends.formats import opened, peek
 from tilegate.frontends.onnx.files import external_tensors
 from tilegate.frontends.onnx.sessions import start_session
-from tilegate.frontends.onnx.structure import subgraphs
-from tilegate.frontends.onnx.support import all_nodes
 from tilegate.frontends.onnx.wire import split_weights
 from tilegate.runtimes.onnx_models import Evaluate, OnnxModelRuntime
+from tilegate.runtimes.onnx_runtime_defects import decline_known_defects
 from tilegate.runtimes.runtime import NoAnswer, Unimplemented
 from tilegate.runtimes.unsigned_weights import make_weights_unsigned
 
@@ -48,10 +45,10 @@ class OnnxRuntime(OnnxModelRuntime):
         given = self.file.given
         with tempfile.TemporaryDirectory(prefix="tilegate-") as folder:
             if (model := self._with_weights_in(Path(folder))) is not None:
-                _decline_an_old_mask(model)
+                decline_known_defects(model)
                 make_weights_unsigned(self.exposing(inner, model))
                 return start_session(model.SerializeToString(), Path(folder))
-        _decline_an_old_mask(model := self.file.load())
+        decline_known_defects(model := self.file.load())
         model = self.exposing(inner, model)
         if make_weights_unsigned(model) or inner or self.draws or not self._is_plain():
             return start_session(model.SerializeToString(), self.file.folder)
@@ -95,14 +92,3 @@ class OnnxRuntime(OnnxModelRuntime):
         """Tell whether the file is a binary protobuf as it stands, and not gzip or text."""
         with opened(self.file.given, self.file.name) as stream:
             return peek(stream).startswith(b"\x08")
-
-
-def _decline_an_old_mask(model: onnx.ModelProto) -> None:
-    """Refuse a model that uses such a mask. No answer is better than one that would be blamed on the import."""
-    nodes = list(all_nodes(model))
-    old = (node for node, opsets in nodes if node.op_type == "Dropout" and opsets.get("", 1) < 12)
-    if masks := {name for node in old for name in node.output[1:] if name}:
-        graphs = [model.graph, *(graph for node, _ in nodes for _, graph in subgraphs(node))]
-        read = {name for node, _ in nodes for name in node.input}
-        if masks & (read | {output.name for graph in graphs for output in graph.output}):
-            raise Unimplemented("its Dropout from before opset 12 gives a mask of zeros")
