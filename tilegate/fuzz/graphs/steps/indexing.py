@@ -5,6 +5,7 @@ import numpy as np
 from tilegate.fuzz.graphs.builder import Builder
 from tilegate.fuzz.graphs.steps.registry import FLOATS, MATRICES, NUMBERS, TENSORS, step
 from tilegate.fuzz.graphs.values import Value, replaced, require
+from tilegate.ir.dtypes import is_float
 
 REDUCTIONS = ("add", "mul", "max", "min")
 
@@ -78,6 +79,8 @@ def compress(g: Builder, x: Value) -> Value:
 def sized_by_data(g: Builder, x: Value) -> Value:
     """Add a result whose size depends on the elements. It leaves the graph, and no step reads it."""
     require(g.nodes)
-    g.op(g.kind("NonZero", "Unique"), x)
+    kind = g.kind("NonZero", "Unique")
+    require(kind != "Unique" or not is_float(x.dtype))  # which floats are distinct depends on their rounding
+    g.op(kind, x)
     g.pool.pop()
     return x
