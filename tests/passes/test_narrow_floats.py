@@ -97,3 +97,9 @@ def test_a_resize_finds_a_few_places_in_a_wide_input():
     x = np.arange(1031, dtype="f4")[None]
     result = tilegate.check(graph, [{"x": x}], target="edge-fp16", probes=0)
     assert result.outputs[0]["y"].tolist() == [[86, 258, 430, 601, 773, 945]], result.report.summary
+
+
+def test_a_size_that_is_an_output_is_not_rounded():
+    graph = model("(float[n] x) => (float y)", "size = Size(x)\ny = Cast<to = 1>(size)")
+    result = tilegate.check(graph, [{"x": np.zeros(70_001, "f4")}], target="edge-fp16", probes=0)
+    assert result.outputs[0]["y"] == 70_001, result.report.summary
