@@ -98,6 +98,7 @@ def test_the_examples_trace_real_tools(tmp_path, example):
     assert any(each.changed for each in report.passes)
 
 
+@pytest.mark.slow
 def test_a_service_gives_the_same_blame_and_a_reproducer(tmp_path):
     (tmp_path / "steps").mkdir()
     write(tmp_path / "steps", a=(), b=("Tanh", "Relu"))

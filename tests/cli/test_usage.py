@@ -38,6 +38,7 @@ def test_a_usage_error_exits_2_and_names_its_cause(tmp_path, line, words):
     assert words in done.stderr and "secret" not in done.stderr
 
 
+@pytest.mark.slow
 def test_serve_refuses_settings_that_cannot_work(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         for flags, words in (

@@ -101,6 +101,7 @@ def test_no_elementwise_op_is_left_out_of_these_tests():
     }
 
 
+@pytest.mark.slow
 def test_arithmetic_is_exact_on_every_type():
     on_all_pairs(EXACT).require_exact()
 

@@ -244,6 +244,7 @@ def test_a_reductions_page_gives_commands_that_fail_the_same_way(page, shown, tm
     expect(page.locator(":target > .line.marked")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_saved_file_holds_every_page_and_needs_no_server(browser, tmp_path):
     graph, file = tmp_path / "m.onnx", tmp_path / "job.html"
     graph.write_bytes(hostile_mlp())

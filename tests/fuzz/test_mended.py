@@ -12,6 +12,7 @@ GRAPHS = sorted(Path(__file__).with_name("mended").glob("*.onnxtxt"))
 
 
 @pytest.mark.parametrize("path", GRAPHS, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_it_passes(path):
     model, inputs = onnx.parser.parse_model(path.read_text()), path.with_suffix(".npz")
     target = path.stem.partition(".")[2] or "default"

@@ -28,6 +28,7 @@ def test_a_plugins_fault_comes_down_to_one_small_node_and_few_passes(tmp_path):
     assert blamed(again(found, plugins=plugins)) == ("mine", "values-unchanged")
 
 
+@pytest.mark.slow
 def test_an_injected_fault_is_reduced(tmp_path):
     options = {"inject": "flag-dropped@insert-sync", "target": "tiny"}
     first = tilegate.check(CONVNET, **options).report

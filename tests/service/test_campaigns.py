@@ -12,6 +12,7 @@ from tilegate.store.jobs.request import JobRequest
 from tilegate.store.jobs.state_machine import LeaseLost
 
 
+@pytest.mark.slow
 def test_two_shares_that_meet_one_bug_put_one_small_job_into_history(served, api, tmp_path, monkeypatch):
     monkeypatch.setattr(campaigns, "SHARE_GRAPHS", 2)
     flags = ("--graphs", 4, "--ops", "Sub", "--dtypes", "float32", "--inject", "swapped-operands@simplify")

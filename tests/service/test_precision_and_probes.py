@@ -57,6 +57,7 @@ def report_of(folder, *arguments):
     return json.loads((folder / "report.json").read_text())
 
 
+@pytest.mark.slow
 def test_a_command_declares_its_precision_in_the_pipeline_file_or_by_flag(tmp_path):
     check = ("check", MLP, "--probes", 1, "--pipeline")
     assert report_of(tmp_path, *check, pipeline(tmp_path))["blame"]["pass"] == "half"
@@ -68,6 +69,7 @@ def test_a_command_declares_its_precision_in_the_pipeline_file_or_by_flag(tmp_pa
     assert "commands.half.precision" in report["summary"]
 
 
+@pytest.mark.slow
 def test_a_reproducer_and_a_reduction_keep_them(tmp_path):
     flags = ("--pipeline", pipeline(tmp_path, scale=1.5), "--precision", "half=float16", "--probes", 1)
     first = report_of(tmp_path, "check", MLP, *flags, "--reproducer", tmp_path / "bug.zip")
